@@ -1,0 +1,43 @@
+"""The lab's own view of a cluster. It shares no code with the product, so that it can judge it."""
+
+import warnings
+
+import requests
+import trustme
+from urllib3.exceptions import InsecureRequestWarning
+
+from lab import LabError
+
+
+class Certificates:
+    """A private CA with a server certificate that names `name` and not the address, as HashiCorp's do."""
+
+    def __init__(self, directory, name):
+        self.name = name
+        self.ca, self.cert, self.key = (directory / f"{name}.{suffix}" for suffix in ("ca", "crt", "key"))
+        authority = trustme.CA()
+        leaf = authority.issue_cert(name)
+        authority.cert_pem.write_to_path(self.ca)
+        leaf.cert_chain_pems[0].write_to_path(self.cert)
+        leaf.private_key_pem.write_to_path(self.key)
+        for path in (self.ca, self.cert, self.key):
+            path.chmod(0o644)
+
+    def settings(self):
+        files = {"ca_cert": self.ca, "client_cert": self.cert, "client_key": self.key}
+        return {key: str(path) for key, path in files.items()} | {"server_name": self.name}
+
+
+def request(method, url, *, headers=None, certificates=None, allow=(), unhealthy=False, **arguments):
+    with requests.Session() as session, warnings.catch_warnings():
+        warnings.simplefilter("ignore", InsecureRequestWarning)
+        session.trust_env = False
+        identity = (str(certificates.cert), str(certificates.key)) if certificates else None
+        answer = session.request(
+            method, url, headers=headers, cert=identity, verify=False, timeout=30, allow_redirects=False, **arguments
+        )
+    if answer.status_code in allow:
+        return None
+    if answer.status_code >= 300 and not (unhealthy and answer.status_code == 429):
+        raise LabError(f"{method} {url}: {answer.status_code} {answer.text[:500]}")
+    return answer.json() if answer.content else None

@@ -1,0 +1,123 @@
+"""A real Consul cluster with fast gossip, ACLs, and mTLS on its HTTPS port."""
+
+import json
+import uuid
+
+from lab import ROOT
+from lab.api import Certificates, request
+from lab.process import until
+from lab.programs import program
+
+STATUS = {1: "alive", 2: "leaving", 3: "left", 4: "failed"}
+_GOSSIP = {"probe_interval": "200ms", "probe_timeout": "100ms", "gossip_interval": "50ms", "suspicion_mult": 4}
+
+
+class ConsulCluster:
+    def __init__(self, lab, servers=1):
+        self.lab, self._expect = lab, servers
+        self.root_token = str(uuid.uuid4())
+        self.certificates = Certificates(lab.on_premises().directory, "server.dc1.consul")
+        self.servers = [lab.launch() for _ in range(servers)]
+        for host in self.servers:
+            self._start(host, True)
+        self.settle()
+        self.token = until(lambda: self.token_for((ROOT / "samplecfg/consul-policy.hcl").read_text()), "Consul's ACLs")
+
+    def settings(self, **changes):
+        address = f"https://{self.servers[0].address}:8501"
+        return {"name": "lab", "address": address, "token": self.token} | self.certificates.settings() | changes
+
+    def api(self, method, path, body=None, on=None, **arguments):
+        url = f"http://{(on or self.servers[0]).address}:8500/v1/{path}"
+        return request(method, url, json=body, headers={"X-Consul-Token": self.root_token}, **arguments)
+
+    def token_for(self, rules):
+        policy = self.api("PUT", "acl/policy", {"Name": f"p{uuid.uuid4().hex}", "Rules": rules})
+        return self.api("PUT", "acl/token", {"Policies": [{"ID": policy["ID"]}]})["SecretID"]
+
+    def add(self, host=None, server=False, wait=True, **options):
+        host = host or self.lab.launch()
+        self._start(host, server, **options)
+        if server:
+            self.servers.append(host)
+        if wait:
+            self.joined(host)
+        return host
+
+    def joined(self, *hosts):
+        def registered(host):
+            if not host.processes["consul"].running:  # 1.7 sometimes crashes as it starts with ACLs.
+                host.processes["consul"].start()
+            entry = (self.api("GET", f"catalog/node/{host.consul_name}") or {}).get("Node") or {}
+            synced = entry.get("ID") == host.consul_id and entry.get("TaggedAddresses")
+            return synced and self.serf_health(host.consul_name) == "passing"
+
+        for host in hosts:
+            until(lambda host=host: registered(host), f"{host.consul_name} to join Consul")
+
+    def settle(self):
+        live = [host for host in self.servers if host.processes["consul"].running]
+        self.joined(*live)
+
+        def healthy():
+            servers = self.api("GET", "operator/autopilot/health")["Servers"]
+            return {s["ID"] for s in servers if s["Voter"] and s["Healthy"]} == {host.consul_id for host in live}
+
+        until(healthy, "Consul's voters")
+
+    def noticed(self, *hosts):
+        def lost(name):
+            return self.members().get(name) in ("failed", "left", None) and self.serf_health(name) != "passing"
+
+        until(lambda: all(lost(host.consul_name) for host in hosts), "Consul to notice")
+
+    def autopilot(self, cleanup):
+        settings = self.api("GET", "operator/autopilot/configuration") | {"CleanupDeadServers": cleanup}
+        self.api("PUT", "operator/autopilot/configuration", settings)
+
+    def serf_health(self, name):
+        checks = self.api("GET", f"health/node/{name}")
+        return next((check["Status"] for check in checks if check["CheckID"] == "serfHealth"), None)
+
+    def members(self):
+        return {member["Name"]: STATUS[member["Status"]] for member in self.api("GET", "agent/members")}
+
+    def catalog(self):
+        return {node["Node"] for node in self.api("GET", "catalog/nodes")}
+
+    def peers(self):
+        return {server["ID"] for server in self.api("GET", "operator/raft/configuration")["Servers"]}
+
+    def _start(self, host, server, name=None, meta=None, node_id=None, ports=None):
+        host.consul_name = name or f"consul-{'server' if server else 'client'}-{host.address.replace('.', '-')}"
+        host.consul_id = node_id or str(uuid.uuid4())
+        folder = host.folder("consul")
+        config = {
+            "node_name": host.consul_name,
+            "node_id": host.consul_id,
+            "node_meta": meta or {},
+            "server": server,
+            "data_dir": str(folder / "data"),
+            "bind_addr": host.address,
+            "client_addr": host.address,
+            "ports": {"dns": -1, "grpc": -1, "https": 8501} | (ports or {}),
+            "retry_join": [self.servers[0].address],
+            "retry_interval": "200ms",
+            "disable_update_check": True,
+            "disable_coordinates": True,
+            "performance": {"raft_multiplier": 1, "leave_drain_time": "100ms"},
+            "gossip_lan": _GOSSIP,
+            "gossip_wan": _GOSSIP,
+            "autopilot": {"server_stabilization_time": "100ms"},
+            "primary_datacenter": "dc1",
+            "acl": {"enabled": True, "default_policy": "deny", "tokens": {"agent": self.root_token}},
+            "ca_file": str(self.certificates.ca),
+            "cert_file": str(self.certificates.cert),
+            "key_file": str(self.certificates.key),
+            "verify_incoming_https": True,
+        }
+        if server:
+            config["acl"]["tokens"]["master"] = self.root_token
+            config["bootstrap_expect"] = self._expect if host in self.servers else 0
+        (folder / "config.json").write_text(json.dumps(config))
+        host.run("consul", [program("consul"), "agent", "-config-file", folder / "config.json"])

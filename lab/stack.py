@@ -1,0 +1,178 @@
+"""The template, deployed in the lab: its rules route events, its queues hold them, and its real handlers run."""
+
+import io
+import json
+import os
+import runpy
+import threading
+import time
+import uuid
+from contextlib import contextmanager, redirect_stdout
+from unittest import mock
+
+from moto.events.models import EventPattern
+
+from fleetmend.cli.main import LocalContext
+from lab import ROOT, LabError
+from lab.template import Template
+
+
+def sample(name, replace=None):
+    text = (ROOT / f"events/{name}.json").read_text()
+    for old, new in (replace or {}).items():
+        text = text.replace(old, json.dumps(new)[1:-1])
+    return json.loads(text)
+
+
+def about(host, name="ec2-terminated"):
+    return sample(name, {"i-0123456789abcdef0": host.id})
+
+
+def matching_rules(template, event):
+    """A schedule sends its own event; every other rule has a pattern."""
+
+    def matches(logical, rule):
+        if "EventPattern" in rule:
+            return EventPattern.load(json.dumps(rule["EventPattern"])).matches_event(event)
+        return event.get("detail-type") == "Scheduled Event" and event["resources"][0].endswith(
+            "/" + template.physical(logical).replace(template.name, "fleetmend", 1)
+        )
+
+    return {logical: rule for logical, rule in template.of_type("AWS::Events::Rule").items() if matches(logical, rule)}
+
+
+class Stack:
+    def __init__(self, lab, config=None, **parameters):
+        """Secrets and files in `config` move to where a deployment keeps them."""
+        self.lab, self.cloud, self.name = lab, lab.cloud, f"fleetmend-{uuid.uuid4().hex[:6]}"
+        self.log = io.StringIO()
+        self._entered, self._turn = [], threading.Condition()
+        if config is not None:
+            parameters = self._store(config) | parameters
+        self.template = template = Template({"Mode": "apply"} | parameters, name=self.name, endpoint=self.cloud.url)
+        self.functions = {
+            function["FunctionName"].removeprefix(f"{self.name}-"): function | {"Logical": logical}
+            for logical, function in template.of_type("AWS::Lambda::Function").items()
+        }
+        table = template.resources["Table"]
+        keys = {key: table[key] for key in ("AttributeDefinitions", "KeySchema", "BillingMode")}
+        self.table = template.physical("Table")
+        self.cloud.client("dynamodb").create_table(TableName=self.table, **keys)
+        for logical, queue in sorted(template.of_type("AWS::SQS::Queue").items(), key=lambda q: q[0] != "DeadLetters"):
+            attributes = {key: json.dumps(queue[key]) for key in queue.keys() & {"RedrivePolicy", "VisibilityTimeout"}}
+            self.cloud.client("sqs").create_queue(QueueName=template.physical(logical), Attributes=attributes)
+
+    def _store(self, config):
+        def secret(name, value):
+            name = f"{name}-{uuid.uuid4().hex[:6]}"
+            self.cloud.client("secretsmanager").create_secret(Name=name, SecretString=value)
+            return f"secret:{name}"
+
+        def parameter(name, value):
+            name = f"/{name}-{uuid.uuid4().hex[:6]}"
+            self.cloud.client("ssm").put_parameter(Name=name, Value=value, Type="SecureString", Tier="Advanced")
+            return f"ssm:{name}"
+
+        config, parameters = json.loads(json.dumps(config)), {"FilesBucket": self.name}
+        for system in config.keys() & {"consul", "nomad"}:
+            parameters[f"{system.title()}Address"] = "config"
+            for cluster in config[system]:
+                for key in cluster.keys() & {"ca_cert", "client_cert", "client_key"}:
+                    with open(cluster[key]) as file:
+                        cluster[key] = parameter(f"{system}/fleetmend", file.read())
+                if cluster.get("token"):
+                    cluster["token"] = secret(f"{system}/fleetmend", cluster["token"] + "\n")
+                if cluster.get("management_token"):
+                    cluster["management_token"] = secret("nomad-management/fleetmend", cluster["management_token"])
+        self.cloud.client("s3").create_bucket(Bucket=self.name)
+        self.cloud.client("s3").put_object(Bucket=self.name, Key="fleetmend/config.yaml", Body=json.dumps(config))
+        return parameters | {"Config": f"s3://{self.name}/fleetmend/config.yaml"}
+
+    def environment(self, fix):
+        variables = self.functions[fix]["Environment"]["Variables"]
+        return {key: str(value) for key, value in variables.items()}
+
+    def invoke(self, fix, event):
+        function = self.functions[fix]
+        with self._inside(fix):
+            handler = runpy.run_path(str(ROOT / function["Code"]["S3Key"] / "app.py"))["handler"]
+            return json.loads(json.dumps(handler(event, LocalContext(function["Timeout"]))))
+
+    @contextmanager
+    def _inside(self, fix):
+        """A process has one environment and one standard output, so only invocations of one function overlap."""
+        with self._turn:
+            self._turn.wait_for(lambda: self._entered[:1] in ([], [fix]))
+            if not self._entered:
+                from fleetmend.aws.telemetry import logger
+
+                self._patches = [
+                    mock.patch.dict(os.environ, self.environment(fix)),
+                    mock.patch.object(logger.registered_handler, "stream", self.log),
+                    redirect_stdout(self.log),
+                ]
+                for patch in self._patches:
+                    patch.__enter__()
+            self._entered.append(fix)
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._entered.pop()
+                for patch in () if self._entered else self._patches:
+                    patch.__exit__(None, None, None)
+                self._turn.notify_all()
+
+    def emit(self, event):
+        """Put an event on the bus."""
+        for rule in matching_rules(self.template, event).values():
+            for target in rule["Targets"]:
+                queue = f"{self.cloud.url}/{'/'.join(target['Arn'].split(':')[4:])}"
+                self.cloud.client("sqs").send_message(QueueUrl=queue, MessageBody=json.dumps(event))
+
+    def queue(self, fix):
+        return self.environment(fix)["FLEETMEND_QUEUE"]
+
+    def depth(self, queue):
+        counts = self.cloud.client("sqs").get_queue_attributes(QueueUrl=queue, AttributeNames=["All"])["Attributes"]
+        return int(counts["ApproximateNumberOfMessages"]) + int(counts["ApproximateNumberOfMessagesNotVisible"])
+
+    def poll(self, fix):
+        """Deliver one batch as Lambda's poller does. Returns how many messages it had and how many must come again."""
+        sqs, queue = self.cloud.client("sqs"), self.queue(fix)
+        size = self.template.resources[f"{self.functions[fix]['Logical']}Queue"]["BatchSize"]
+        messages = []
+        while len(messages) < size:
+            got = sqs.receive_message(QueueUrl=queue, MaxNumberOfMessages=10, AttributeNames=["All"]).get("Messages")
+            if not got:
+                break
+            messages += got
+        if not messages:
+            return 0, 0
+        fields = {
+            "messageId": "MessageId",
+            "receiptHandle": "ReceiptHandle",
+            "body": "Body",
+            "attributes": "Attributes",
+        }
+        records = [{name: message[key] for name, key in fields.items()} for message in messages]
+        again = {failure["itemIdentifier"] for failure in self.invoke(fix, {"Records": records})["batchItemFailures"]}
+        for message in messages:
+            if message["MessageId"] not in again:
+                sqs.delete_message(QueueUrl=queue, ReceiptHandle=message["ReceiptHandle"])
+        return len(messages), len(again)
+
+    def drain(self, *fixes, seconds=120):
+        """Deliver until the queues are empty."""
+        fixes = fixes or [fix for fix in self.functions if "FLEETMEND_QUEUE" in self.environment(fix)]
+        deadline = time.monotonic() + seconds
+        while busy := [fix for fix in fixes if self.depth(self.queue(fix))]:
+            if time.monotonic() > deadline:
+                raise LabError(f"the queues of {busy} are not empty after {seconds} s:\n{self.log.getvalue()[-3000:]}")
+            if not sum(self.poll(fix)[0] for fix in busy):
+                time.sleep(0.25)
+
+    def logged(self):
+        """The results that the functions have logged."""
+        lines = [json.loads(line) for line in self.log.getvalue().splitlines() if line.startswith("{")]
+        return [line["result"] | {"run": line["run"]} for line in lines if "result" in line]

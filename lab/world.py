@@ -1,0 +1,101 @@
+"""One lab: an emulated account, and hosts that each have a loopback address and real processes."""
+
+import os
+import random
+import shutil
+import signal
+import tempfile
+import threading
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from unittest import mock
+
+from lab.cloud import ACCOUNT, Cloud
+from lab.process import Process, hand_over
+
+_AMBIENT = ("AWS_", "CONSUL_", "NOMAD_", "KUBE", "FLEETMEND_", "POWERTOOLS_")
+
+
+def clean_environment():
+    """The caller's environment, less everything that could point at a real cluster or account."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(_AMBIENT) or k.startswith("FLEETMEND_LAB_")}
+
+
+class Host:
+    def __init__(self, lab, instance, address, account=ACCOUNT):
+        self.lab, self.id, self.address, self.account = lab, instance, address, account
+        self.directory = Path(tempfile.mkdtemp(dir=lab.directory, prefix="h"))
+        self.processes = {}
+        self.terminated = False
+        hand_over(self.directory)
+        lab.hosts.append(self)
+
+    def folder(self, name):
+        (self.directory / name).mkdir(exist_ok=True)
+        return self.directory / name
+
+    def run(self, name, command, env=None):
+        self.processes[name] = Process(command, self.folder(name), env)
+        return self.processes[name].start()
+
+    def kill(self, number=signal.SIGKILL):
+        for process in list(self.processes.values()):
+            process.stop(number)
+
+    def freeze(self, frozen=True):
+        for process in self.processes.values():
+            process.send(signal.SIGSTOP if frozen else signal.SIGCONT)
+
+    def stop(self):
+        self.kill()
+        self.lab.cloud.client("ec2", self.account).stop_instances(InstanceIds=[self.id])
+
+    def terminate(self, number=signal.SIGKILL, forget=False):
+        self.kill(number)
+        if self.id and not self.terminated:
+            self.lab.cloud.terminate(self.id, self.account)
+        self.terminated = True
+        if forget:
+            self.lab.cloud.forget(self.id, self.account)
+
+
+class Lab:
+    """While it is open, this process's environment points at the lab and at nothing else."""
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGTERM, signal.SIGHUP):
+                    stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+            # Salt's sockets need a short path, and `nobody` a reachable one.
+            self.directory = Path(tempfile.mkdtemp(prefix="fm-", dir="/tmp"))
+            stack.callback(shutil.rmtree, self.directory, ignore_errors=True)
+            hand_over(self.directory)
+            stack.enter_context(mock.patch.dict(os.environ, clean_environment(), clear=True))
+            self.cloud = Cloud()
+            stack.callback(self.cloud.close)
+            os.environ.update(self.cloud.environ, FLEETMEND_STATE=str(self.directory / "state.db"))
+            self.hosts = []
+            stack.callback(lambda: [host.kill() for host in self.hosts])
+            self.net, self._numbers = f"127.{random.SystemRandom().randrange(2, 250)}", count(10)
+            self.subnets = {ACCOUNT: self.cloud.subnet(f"{self.net}.0.0/18")}
+            self.closing = stack.pop_all()
+        return self
+
+    def __exit__(self, *error):
+        self.closing.close()
+
+    def address(self, block=0):
+        """Block 0 is the account's subnet, block 1 a second account's, and the others are outside AWS."""
+        high, low = divmod(next(self._numbers), 250)
+        return f"{self.net}.{block * 64 + high}.{low + 4}"
+
+    def launch(self, address=None, tags=None, account=ACCOUNT):
+        if account not in self.subnets:
+            self.subnets[account] = self.cloud.subnet(f"{self.net}.64.0/18", account)
+        address = address or self.address(account != ACCOUNT)
+        return Host(self, self.cloud.launch(self.subnets[account], address, tags, account), address, account)
+
+    def on_premises(self):
+        return Host(self, None, self.address(2))

@@ -1,0 +1,1 @@
+"""Repairs what routine infrastructure events leave broken."""

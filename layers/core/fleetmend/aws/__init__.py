@@ -1,0 +1,1 @@
+"""The Lambda side: event parsing and the runtime."""

@@ -1,0 +1,100 @@
+"""Turns what a function receives into a request. An event only says where to look."""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from aws_lambda_powertools.utilities.parser.models import EventBridgeModel
+from pydantic import BaseModel, BeforeValidator, Field
+
+from fleetmend.core.errors import UsageError
+from fleetmend.core.model import Json, Mode, Request
+from fleetmend.core.values import InstanceId, Name, RunId, Strict, validated
+
+MAX_EVENT_BYTES = 256 * 1024
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+class Console(Strict):
+    mode: Mode | None = None
+    instance_id: Annotated[tuple[InstanceId, ...], BeforeValidator(_listed)] = Field((), min_length=1, max_length=1000)
+    cluster: Name | None = None
+    approve: RunId | None = None
+
+
+class _StateChange(BaseModel):
+    instance: InstanceId = Field(alias="instance-id")
+    state: str
+
+
+class _Scaling(BaseModel):
+    instance: InstanceId = Field(alias="EC2InstanceId")
+
+
+def _state_change(event: EventBridgeModel) -> Json:
+    return {"instance_ids": [validated(_StateChange, event.detail, "event: detail").instance]}
+
+
+def _scaling(event: EventBridgeModel) -> Json:
+    return {"instance_ids": [validated(_Scaling, event.detail, "event: detail").instance]}
+
+
+_HOSTS = ("consul-hosts", "nomad-clients", "nomad-servers", "ledger")
+_READERS: dict[tuple[str, str], tuple[Callable[[EventBridgeModel], Json], tuple[str, ...]]] = {
+    ("aws.ec2", "EC2 Instance State-change Notification"): (_state_change, _HOSTS),
+    ("aws.autoscaling", "EC2 Instance Terminate Successful"): (_scaling, _HOSTS),
+}
+
+
+def loads(text: str, what: str = "event") -> Any:
+    if len(text) > MAX_EVENT_BYTES:
+        raise UsageError(f"{what}: larger than {MAX_EVENT_BYTES // 1024} KiB")
+    try:
+        return json.loads(text, object_pairs_hook=_no_repeats)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{what}: not valid JSON: {error}") from None
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    found: Json = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key[:40]!r} is repeated")
+        found[key] = value
+    return found
+
+
+def from_eventbridge(event: object) -> bool:
+    return isinstance(event, dict) and bool({"detail-type", "detail", "source"} & event.keys())
+
+
+def request_for(fix: str, event: object, mode: Mode) -> Request:
+    if not isinstance(event, dict):
+        raise UsageError("event: expected a JSON object; {} runs the sweep")
+    if len(json.dumps(event)) > MAX_EVENT_BYTES:
+        raise UsageError(f"event: larger than {MAX_EVENT_BYTES // 1024} KiB")
+    fields = _bus_event(fix, event) if from_eventbridge(event) else _console(event)
+    return validated(Request, {"mode": mode} | fields, "event")
+
+
+def _console(event: Json) -> Json:
+    # A key that is there but empty was meant to narrow the run.
+    if empty := [key for key, value in event.items() if value is None and key in Console.model_fields]:
+        raise UsageError(f"event: {empty[0]}: has no value")
+    fields = validated(Console, event, "event").model_dump(exclude_unset=True)
+    return {{"instance_id": "instance_ids"}.get(key, key): value for key, value in fields.items()}
+
+
+def _bus_event(fix: str, raw: Json) -> Json:
+    event = validated(EventBridgeModel, raw, "event")
+    if event.source in ("aws.events", "aws.scheduler") and event.detail_type == "Scheduled Event":
+        return {}
+    read, fixes = _READERS.get((event.source, event.detail_type), (None, ()))
+    if read is None or fix not in fixes:
+        raise UsageError(
+            f"event: detail-type: {fix} does not handle {event.detail_type[:80]!r} from {event.source[:80]!r}"
+        )
+    return read(event)

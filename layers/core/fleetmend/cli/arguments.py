@@ -1,0 +1,62 @@
+"""The command line's grammar."""
+
+import argparse
+from importlib.metadata import version
+
+from fleetmend.core.values import seconds
+from fleetmend.fixes import FIXES
+
+_EPILOG = "Exit status: 0 done or nothing to do, 1 failed, 2 bad usage or config, 3 a guard refused."
+
+
+def _duration(text: str) -> float:
+    try:
+        return seconds(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def parser() -> argparse.ArgumentParser:
+    def shared(default: object) -> argparse.ArgumentParser:
+        common = argparse.ArgumentParser(add_help=False, argument_default=default)
+        common.add_argument("--config", metavar="FILE", help="the YAML config, as a path or a reference")
+        common.add_argument("--json", action="store_true", help="print JSON instead of tables")
+        return common
+
+    root = argparse.ArgumentParser(
+        prog="fleetmend",
+        description="Repairs what routine infrastructure events leave broken.",
+        epilog=_EPILOG,
+        parents=[shared(None)],
+        allow_abbrev=False,
+    )
+    root.add_argument("--version", action="version", version=f"fleetmend {version('fleetmend')}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        # Suppressed defaults let a shared option stand before or after the command.
+        parents = [shared(argparse.SUPPRESS)]
+        return commands.add_parser(
+            name, help=summary, description=summary, epilog=_EPILOG, parents=parents, allow_abbrev=False
+        )
+
+    for name, summary in (("plan", "show what would be done, and why"), ("apply", "do it, without a prompt")):
+        run = command(name, summary)
+        run.add_argument("fixes", nargs="*", metavar="FIX", help=f"{', '.join(FIXES)}; default: all that have a sweep")
+        run.add_argument("--instance-id", action="append", metavar="ID", help="look only at this instance")
+        run.add_argument("--cluster", metavar="NAME", help="look only at clusters of this name")
+        run.add_argument("--approve", metavar="RUN", help="lift the cap for exactly the targets of that run")
+        run.add_argument("--timeout", type=_duration, metavar="TIME", help="give up waiting after this long")
+
+    invoke = command("invoke", "run a function's real handler once, locally")
+    invoke.add_argument("fix", metavar="FIX")
+    invoke.add_argument("event", metavar="EVENT.json", help="a file, or - for standard input")
+
+    pause = command("pause", "stop every change at its next step")
+    pause.add_argument("words", nargs="*", metavar="REASON", help="why; it is shown with every refusal")
+    pause.add_argument("--reason", help="the same, as an option")
+    command("resume", "end a pause")
+
+    demo = command("demo", "break real local clusters and mend them")
+    demo.add_argument("scenes", nargs="*", metavar="SCENE", help="default: hosts; `all` plays every scene")
+    return root

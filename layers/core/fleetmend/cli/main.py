@@ -1,0 +1,138 @@
+"""The commands."""
+
+import os
+import sys
+import time
+import uuid
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast
+
+from fleetmend.aws.events import MAX_EVENT_BYTES, loads
+from fleetmend.cli import render
+from fleetmend.cli.arguments import parser
+from fleetmend.cli.passes import PASS_SECONDS, until_ended
+from fleetmend.core.errors import FleetmendError, UsageError
+from fleetmend.core.model import Json, Request, new_run
+from fleetmend.core.state import Pause
+from fleetmend.core.values import decoded, stamp, validated
+from fleetmend.fixes.context import Context
+from fleetmend.store import open_store
+from fleetmend.systems.aws import Aws
+
+EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
+CLEAN_UP_TIMEOUT = 900
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    try:
+        if args.config is not None:
+            if not args.config.strip():
+                raise UsageError("--config: has no value")
+            os.environ["FLEETMEND_CONFIG"] = args.config
+        return _COMMANDS[args.command](args)
+    except FleetmendError as error:
+        render.console(errors=True).print(render.plain(f"fleetmend: {error}"), soft_wrap=True)
+        if args.json:
+            render.as_json({"status": "failed", "error": str(error)})
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        print("fleetmend: interrupted; the same command goes on from here", file=sys.stderr)
+        return 130
+
+
+def _show(args: Namespace, report: Json) -> int:
+    if args.json:
+        render.as_json(report)
+    else:
+        render.report(report, render.console())
+    return EXIT[report["status"]]
+
+
+def _run(args: Namespace) -> int:
+    fields = {"mode": args.command, "instance_ids": args.instance_id, "cluster": args.cluster, "approve": args.approve}
+    request = validated(Request, {key: value for key, value in fields.items() if value is not None}, "arguments")
+    run = new_run(time.time())
+    with render.progress() as progress:
+
+        def one_pass() -> Json:
+            context = Context.load(os.environ)
+            context.progress = progress
+            return context.run(args.fixes, request, run, time.time() + PASS_SECONDS).public()
+
+        report = until_ended(one_pass, CLEAN_UP_TIMEOUT if args.timeout is None else args.timeout, progress)
+    return _show(args, report)
+
+
+class LocalContext:
+    """The part of Lambda's context object that the handlers use."""
+
+    def __init__(self, seconds: float = PASS_SECONDS) -> None:
+        self.aws_request_id, self._deadline = str(uuid.uuid4()), time.time() + seconds
+
+    def get_remaining_time_in_millis(self) -> int:
+        return int((self._deadline - time.time()) * 1000)
+
+
+def _invoke(args: Namespace) -> int:
+    try:
+        with open(0 if args.event == "-" else args.event, "rb") as file:
+            raw = file.read(MAX_EVENT_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {args.event}: {error.strerror}") from None
+    if len(raw) > MAX_EVENT_BYTES:
+        raise UsageError(f"{args.event}: larger than {MAX_EVENT_BYTES // 1024} KiB")
+    event = loads(decoded(raw, args.event), args.event)
+    with redirect_stdout(sys.stderr):  # A function logs to standard output.
+        from fleetmend.aws.runtime import handler_for
+
+        answer = handler_for(args.fix)(event, cast(Any, LocalContext()))
+    if "results" in answer:
+        return _show(args, answer)
+    render.as_json(answer)
+    return 1 if answer["batchItemFailures"] else 0
+
+
+def _pause(args: Namespace) -> int:
+    # The config is not read: a broken one must not stand in the way of a pause.
+    pause = Pause(open_store(os.environ, Aws().client))
+    if args.command == "resume":
+        pause.clear()
+    elif reason := (args.reason or " ".join(args.words)).strip():
+        pause.set(reason[:500], stamp(time.time()))
+    else:
+        raise UsageError('say why, for whoever meets the pause: fleetmend pause "network maintenance"')
+    now = pause.reason()
+    if args.json:
+        render.as_json({"paused": now is not None, "reason": now})
+    else:
+        render.console().print(render.plain(now or "not paused"), soft_wrap=True)
+    return 0
+
+
+def _demo(args: Namespace) -> int:
+    roots = (*Path(__file__).resolve().parents[4:5], Path.cwd())
+    checkout = next((root for root in roots if (root / "lab/demo").is_dir()), None)
+    hint = "the demo needs the lab, which comes with the source: run `make demo` in a checkout"
+    if checkout is None:
+        raise UsageError(hint)
+    sys.path.insert(0, str(checkout))
+    try:
+        demo = import_module("lab.demo")
+    except ModuleNotFoundError as error:
+        raise UsageError(f"{error.name} is not installed; {hint}") from None
+    return int(demo.main(args.scenes))
+
+
+_COMMANDS: dict[str, Callable[[Namespace], int]] = {
+    "plan": _run,
+    "apply": _run,
+    "invoke": _invoke,
+    "pause": _pause,
+    "resume": _pause,
+    "demo": _demo,
+}

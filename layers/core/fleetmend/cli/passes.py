@@ -1,0 +1,45 @@
+"""Calls passes until a run ends, and joins their reports."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from fleetmend.core.model import Json
+
+PASS_SECONDS = 180
+
+
+def until_ended(one_pass: Callable[[], Json], timeout: float, progress: Callable[[str], None]) -> Json:
+    give_up, report = time.monotonic() + timeout, one_pass()
+    while report["mode"] == "apply" and (waiting := [r for r in report["results"] if _unfinished(r)]):
+        delay = min(result["retry_after"] for result in waiting) or 1
+        if time.monotonic() + delay > give_up:
+            for result in waiting:
+                result |= {"status": "failed", "message": f"gave up waiting after {timeout:g} s: {result['message']}"}
+            return report | {"status": "failed"}
+        progress(f"waiting: {waiting[0]['fix']} on {waiting[0]['cluster']}: {waiting[0]['message']}")
+        time.sleep(delay)
+        report = _joined(report, one_pass())
+    return report
+
+
+def _unfinished(result: Json) -> bool:
+    """A refusal of some targets can stand beside others that only wait their turn."""
+    turn = result["status"] == "refused" and result["retry_after"] and result["totals"]["outcomes"].get("waiting")
+    return bool(result["status"] == "waiting" or turn)
+
+
+def _joined(earlier: Json, later: Json) -> Json:
+    """The later pass has the last word on everything except what was already done."""
+    for old, new in zip(earlier["results"], later["results"], strict=True):
+        done = [action for action in old["actions"] if action["outcome"] == "done"]
+        count = old["totals"]["outcomes"].get("done", 0)
+        hosts = {action["host"] for action in done} - {""}
+        skipped = [skip for skip in new["skipped"] if skip["target"] not in hosts]
+        new["totals"] = {
+            "actions": new["totals"]["actions"] + count,
+            "skipped": new["totals"]["skipped"] - len(new["skipped"]) + len(skipped),
+            "outcomes": dict(Counter(done=count) + Counter(new["totals"]["outcomes"])),
+        }
+        new["actions"], new["skipped"] = done + new["actions"], skipped
+    return later

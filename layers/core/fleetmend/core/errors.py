@@ -1,0 +1,26 @@
+"""The errors that fleetmend raises on purpose. Their text is safe to log and to report."""
+
+
+class FleetmendError(Exception):
+    pass
+
+
+class UsageError(FleetmendError):
+    """The config, an event or an argument is wrong. Trying again cannot help."""
+
+
+class StoreError(FleetmendError):
+    """The state store cannot be read or written."""
+
+
+class RemoteError(FleetmendError):
+    """A cluster or AWS did not answer, or answered with an error."""
+
+    def __init__(self, message: str, *, status: int = 0, code: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+def explain(error: Exception) -> str:
+    return str(error) if isinstance(error, FleetmendError) else f"unexpected {type(error).__name__}: {error}"

@@ -1,0 +1,43 @@
+"""The rules that stand between a plan and its actions."""
+
+from collections.abc import Sequence
+
+from fleetmend.core.config import Limits
+from fleetmend.core.model import Action, Quorum
+from fleetmend.core.state import Cell, Store
+
+
+def quorum_objection(quorum: Quorum | None, action: Action) -> str | None:
+    """Why this voter may not go now."""
+    if quorum is None or not quorum.leader:
+        return "the cluster has no leader"
+    voters = len(quorum.voters)
+    healthy = sum(quorum.voters.values())
+    if healthy <= voters // 2:
+        return f"only {healthy} of {voters} voters are healthy"
+    staying = [ok for voter, ok in quorum.voters.items() if voter != action.voter]
+    size = len(staying)
+    if sum(staying) <= size // 2:
+        return f"that would leave {sum(staying)} healthy of {size} voters, which is no majority"
+    return None
+
+
+class Cap:
+    """Counts actions on weak evidence across invocations. A target that is tried twice counts once."""
+
+    def __init__(self, store: Store, name: str, limits: Limits, now: float) -> None:
+        self._cell, self._limits, self._now = Cell(store, "cap", name), limits, now
+
+    def objection(self, weak: Sequence[Action], population: int) -> str | None:
+        spent = self._recent(self._cell.read()).keys() - {action.key for action in weak}
+        allowed = max(self._limits.count, int(self._limits.share * (population + len(spent)) + 1e-9))
+        if len(spent) + len(weak) <= allowed:
+            return None
+        return f"{len(weak)} on weak evidence, after {len(spent)} in this window, is past the cap of {allowed}"
+
+    def spend(self, weak: Sequence[Action]) -> None:
+        if weak:
+            self._cell.change(lambda spent: self._recent(spent) | {action.key: self._now for action in weak})
+
+    def _recent(self, spent: dict[str, float] | None) -> dict[str, float]:
+        return {key: when for key, when in (spent or {}).items() if when > self._now - self._limits.window}

@@ -1,0 +1,91 @@
+"""Hosts as a cluster sees them and as their provider does."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network, ip_address
+from typing import Protocol
+
+from fleetmend.core.model import Json
+from fleetmend.core.values import INSTANCE_ID
+
+
+@dataclass(slots=True)
+class Node:
+    id: str
+    name: str
+    address: str
+    alive: bool
+    status: str
+    instance: str = ""
+    """The instance id that the node itself carries."""
+    ignored: bool | None = None
+    """None if the cluster did not show the node's meta."""
+    died: float | None = None
+    """When the cluster lost it, if the cluster says."""
+    voter: bool = False
+    data: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    id: str
+    state: str
+    address: str = ""
+    since: float = 0
+    """Since when it has held its address."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    name: str = ""
+    where: str = ""
+    """Which of the configured accounts and regions has it."""
+
+    @property
+    def ignored(self) -> bool:
+        return exempt(self.tags)
+
+
+@dataclass(frozen=True, slots=True)
+class Subnet:
+    network: IPv4Network
+    vpc: str
+    owner: str
+
+    def holds(self, address: str) -> bool:
+        try:
+            return ip_address(address) in self.network
+        except ValueError:
+            return False
+
+
+@dataclass(frozen=True, slots=True)
+class Interface:
+    id: str
+    vpc: str
+    owner: str
+    since: float
+    """When it was attached; 0 if that is not known."""
+
+
+class Provider(Protocol):
+    """Each answer covers every configured account and region, or the call raises."""
+
+    def by_id(self, ids: Collection[str]) -> Sequence[Instance]: ...
+
+    def by_address(self, addresses: Collection[str]) -> Sequence[Instance]: ...
+
+    def subnets(self) -> Sequence[Subnet]: ...
+
+    def interfaces(self) -> Mapping[str, Sequence[Interface]]:
+        """Every network interface, under each address that it holds."""
+
+
+def exempt(labels: Mapping[str, str] | None) -> bool:
+    return str((labels or {}).get("fleetmend", "")).strip().lower() == "ignore"
+
+
+def instance_in(*texts: str | None) -> str:
+    """The first instance id that stands as a word of its own in one of the texts."""
+    for text in texts:
+        if found := re.search(rf"(?<![A-Za-z0-9]){INSTANCE_ID}(?![A-Za-z0-9])", text or ""):
+            return found[0]
+    return ""

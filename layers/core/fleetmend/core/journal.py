@@ -1,0 +1,104 @@
+"""The audit record: what each pass meant to do, the copies that it took first, and how it ended."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from fleetmend.core.errors import UsageError
+from fleetmend.core.model import Action, Json, Request, Result
+from fleetmend.core.state import Cell, Store, pack, unpack
+from fleetmend.core.values import stamp
+
+_PART = 300_000
+
+
+class Entry:
+    """The record of one pass of one fix over one cluster."""
+
+    def __init__(self, store: Store, run: str, request: Request, result: Result, now: float, keep: float) -> None:
+        self._store, self._result, self._expires = store, result, now + keep
+        self._id = f"{stamp(now)}.{time.time_ns()}.{secrets.token_hex(2)}"
+        self._batches = 0
+        self._head = {
+            "id": self._id,
+            "run": run,
+            "time": stamp(now),
+            "fix": result.fix,
+            "cluster": result.cluster,
+            "request": request.model_dump(mode="json", exclude_defaults=True),
+        }
+
+    def intend(self, actions: Sequence[Action]) -> None:
+        """Store the evidence and the copies. Raises if that fails, and then nothing may be changed."""
+        if not self._batches:
+            self._open()
+        self._batches += 1
+        rows = [{**action.public(), "key": action.key, "data": action.data, "outcome": "unknown"} for action in actions]
+        self._write(f"copies/{self._id}.{self._batches:06}", rows)
+
+    def close(self) -> None:
+        """Store the result, unless it is a quiet one that only repeats the last."""
+        result = self._result
+        record = result.public()
+        for row, action in zip(record["actions"], result.actions, strict=True):
+            row["key"] = action.key
+        last = Cell(self._store, "last", f"{result.fix}/{result.cluster}")
+        quiet = not result.actions and result.status in ("done", "waiting")
+        digest = hashlib.sha256(pack(record)).hexdigest()
+        if last.read() == digest and quiet:
+            return
+        if result.skipped or result.message or not quiet:
+            self._write(f"result/{self._id}", record)
+            self._open()
+        last.write(digest)
+
+    def _open(self) -> None:
+        self._store.put("passes", self._id, pack(self._head), self._expires)
+        self._write(f"head/{self._id}", self._head)
+
+    def _write(self, name: str, value: object) -> None:
+        raw = pack(value)
+        starts = range(0, len(raw), _PART)
+        for number, start in enumerate(starts):
+            key = f"{name}#{number:04}of{len(starts)}"
+            self._store.put(f"run/{self._head['run']}", key, raw[start : start + _PART], self._expires)
+
+
+class Journal:
+    """Reads the record back."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def passes(self, run: str) -> list[Json]:
+        heads = list(self._documents(run, "head/"))
+        if not heads:
+            raise UsageError(f"run {run} is not on record in this store; is it the store that the run used?")
+        return heads
+
+    def result(self, head: Json) -> Json:
+        """How a pass ended. One that was cut short shows what it had set out to do, with outcome `unknown`."""
+        for record in self._documents(head["run"], f"result/{head['id']}"):
+            return dict(record)
+        actions = list(self.copies(head))
+        return {"status": "failed", "message": "the pass was cut short", "actions": actions, "skipped": []}
+
+    def copies(self, head: Json) -> Iterator[Json]:
+        for rows in self._documents(head["run"], f"copies/{head['id']}"):
+            yield from rows
+
+    def reviewed(self, run: str, fix: str, cluster: str) -> set[str]:
+        """The identities of the targets that a run listed."""
+        heads = [head for head in self.passes(run) if (head["fix"], head["cluster"]) == (fix, cluster)]
+        return {action["key"] for head in heads for action in self.result(head)["actions"]}
+
+    def _documents(self, run: str, prefix: str) -> Iterator[Any]:
+        for name, group in groupby(self._store.scan(f"run/{run}", prefix), lambda item: item[0].partition("#")[0]):
+            if not name.startswith(prefix):
+                return
+            parts = list(group)
+            if len(parts) == int(parts[0][0].rpartition("of")[2]):  # Otherwise its writer crashed.
+                yield unpack(b"".join(raw for _, raw in parts))

@@ -1,0 +1,100 @@
+"""The host ledger: which instance each node ran on, learnt while both were alive.
+
+A terminated instance loses its address at once and vanishes within an hour, so this cannot be found out later.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleetmend.core.hosts import Instance, Interface, Node, Provider, Subnet
+from fleetmend.core.state import Sheet, Store
+
+NOTICE = 300
+"""Seconds that a cluster gets to notice a death. A node that is still alive then did not run on that instance."""
+
+
+class Binding(NamedTuple):
+    """Stored as a list: new fields go last, with a default."""
+
+    address: str
+    instance: str = ""
+    carried: bool = False
+    tagged: bool = False
+    """The instance had the ignore tag when EC2 last showed it."""
+    marked: bool = False
+    """The node had the ignore meta when the cluster last showed its meta."""
+    dead_since: float | None = None
+    terminated: float | None = None
+
+
+@dataclass
+class Survey:
+    """A cluster's nodes, and all that the ledger and the provider know about those in question."""
+
+    now: float
+    nodes: Sequence[Node]
+    named: Collection[str]
+    """The instances that the request asks about. Empty in a sweep."""
+    bindings: dict[str, Binding] = field(default_factory=dict)
+    instances: dict[str, Instance] = field(default_factory=dict)
+    holders: Mapping[str, list[Instance]] = field(default_factory=dict)
+    live: Collection[str] = ()
+    """The addresses of the cluster's live members."""
+    subnets: Sequence[Subnet] = ()
+    interfaces: Mapping[str, Sequence[Interface]] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
+    """A cache of what speaks against each VPC's listing."""
+
+    def in_question(self, node: Node) -> bool:
+        return self.bindings[node.id].instance in self.named if self.named else not node.alive
+
+
+class Ledger:
+    def __init__(self, store: Store, name: str) -> None:
+        self._sheet = Sheet(store, f"ledger/{name}")
+        self._stored = self._sheet.read()
+        self.known = {node: Binding(*row) for node, row in self._stored.items()}
+
+    def survey(self, nodes: Sequence[Node], named: Collection[str], provider: Provider, now: float) -> Survey:
+        """Bring the ledger up to date. The provider is asked only about nodes that are new, dead or named."""
+        survey = Survey(now, nodes, frozenset(named), live={node.address for node in nodes if node.alive})
+        survey.bindings = {node.id: self._carry_over(node, now) for node in nodes}
+        unbound = [node for node in nodes if node.alive and not survey.bindings[node.id].instance]
+        suspects = [node for node in nodes if not node.alive and survey.in_question(node)]
+
+        holders = defaultdict(list)
+        for instance in provider.by_address({node.address for node in unbound + suspects}):
+            holders[instance.address].append(instance)
+        survey.holders = dict(holders)
+        for node in unbound:
+            # Overlapping networks can give one address two holders, and then it identifies neither.
+            if len(found := holders[node.address]) == 1 and found[0].state == "running":
+                bound = survey.bindings[node.id]._replace(instance=found[0].id, tagged=found[0].ignored)
+                survey.bindings[node.id] = bound
+
+        # A node that carries its instance's id is looked up once too, to learn the instance's tags.
+        new = [node for node in nodes if node.instance and node.id not in self.known]
+        ids = {survey.bindings[node.id].instance for node in suspects + new} | set(named)
+        survey.instances = {instance.id: instance for instance in provider.by_id(ids - {""})}
+        for node_id, binding in survey.bindings.items():
+            if seen := survey.instances.get(binding.instance):
+                ended = (binding.terminated or now) if seen.state == "terminated" else None
+                # EC2 drops a terminated instance's tags before it drops the instance.
+                tagged = seen.ignored or (binding.tagged and ended is not None)
+                survey.bindings[node_id] = binding._replace(terminated=ended, tagged=tagged)
+
+        self._sheet.save(self._stored, {node: list(binding) for node, binding in survey.bindings.items()})
+        return survey
+
+    def _carry_over(self, node: Node, now: float) -> Binding:
+        old = self.known.get(node.id)
+        outlived = old and node.alive and old.terminated and now - old.terminated > NOTICE and not node.instance
+        if old is None or outlived or old.address != node.address or node.instance not in ("", old.instance):
+            old = Binding(node.address, node.instance)
+        return old._replace(
+            carried=old.carried or bool(node.instance),
+            marked=old.marked if node.ignored is None else node.ignored,
+            dead_since=None if node.alive else node.died or old.dead_since or now,
+        )

@@ -1,0 +1,175 @@
+"""What a fix is asked, what it plans, and what the engine reports."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+
+from pydantic import Field
+
+from fleetmend.core.values import InstanceId, Name, RunId, Strict, stamp
+
+Mode = Literal["plan", "apply"]
+Status = Literal["done", "waiting", "refused", "failed"]
+State = Literal["planned", "done", "kept", "refused", "waiting", "failed", "unknown"]
+Json = dict[str, Any]
+Seen = TypeVar("Seen")
+
+SEVERITY: tuple[Status, ...] = ("done", "waiting", "refused", "failed")
+
+
+class Request(Strict):
+    mode: Mode = "plan"
+    instance_ids: tuple[InstanceId, ...] = Field((), max_length=1000)
+    cluster: Name | None = None
+    approve: RunId | None = None
+
+
+class Outcome(NamedTuple):
+    state: State
+    detail: str = ""
+
+
+DONE = Outcome("done")
+
+
+@dataclass(slots=True)
+class Action:
+    action: str
+    target: str
+    evidence: str
+    key: str = ""
+    """The target's identity, which a later holder of its name does not share. Approvals and the cap go by it."""
+    weak: bool = False
+    voter: str = ""
+    """The raft voter that this action takes out."""
+    host: str = ""
+    data: Json = field(default_factory=dict)
+    """What `apply` needs, and the copy that is stored before it."""
+    outcome: State = "planned"
+    detail: str = ""
+
+    def __post_init__(self) -> None:
+        self.key = self.key or f"{self.action} {self.target}"
+
+    def public(self) -> Json:
+        names = ("action", "target", "evidence", "outcome", "detail", "weak", "host")
+        return {name: getattr(self, name) for name in names}
+
+
+class Skip(NamedTuple):
+    target: str
+    reason: str
+    host: str = ""
+
+
+@dataclass(frozen=True)
+class Quorum:
+    leader: str
+    voters: Mapping[str, bool]
+    """Whether each voter is healthy, by id."""
+
+
+@dataclass
+class Plan:
+    actions: list[Action] = field(default_factory=list)
+    skipped: list[Skip] = field(default_factory=list)
+    population: int = 0
+    """How many things of the targets' kind exist; the cap's share is taken of it."""
+    quorum: Quorum | None = None
+    status: Status = "done"
+    message: str = ""
+    retry_after: int = 0
+
+    def wait(self, seconds: int, why: str) -> "Plan":
+        self.status, self.message, self.retry_after = "waiting", why, seconds
+        return self
+
+    def refuse(self, why: str, *, retry_after: int = 0) -> "Plan":
+        self.status, self.message, self.retry_after = "refused", why, retry_after
+        return self
+
+
+class Fix(ABC, Generic[Seen]):
+    """One fix for one cluster. Only the engine calls `apply`."""
+
+    name: ClassVar[str]
+    batch: ClassVar[int] = 1
+    """How many actions go between two checks of the pause and the deadline."""
+
+    def __init__(self, system: str, cluster: str) -> None:
+        self.cluster = cluster
+        self.lease = f"{system}/{cluster}"
+
+    @abstractmethod
+    def observe(self) -> Seen: ...
+
+    @abstractmethod
+    def plan(self, seen: Seen) -> Plan:
+        """Decide from `seen` alone, with no call to anything."""
+
+    @abstractmethod
+    def apply(self, actions: Sequence[Action]) -> Sequence[Outcome]:
+        """Check each target again, act, and read the result back."""
+
+
+@dataclass
+class Result:
+    fix: str
+    cluster: str
+    status: Status = "done"
+    message: str = ""
+    retry_after: int = 0
+    actions: list[Action] = field(default_factory=list)
+    skipped: list[Skip] = field(default_factory=list)
+
+    def end(self, status: Status, message: str, retry_after: int = 0) -> None:
+        """Keep the worst status, and the soonest reason to come back."""
+        if SEVERITY.index(status) >= SEVERITY.index(self.status):
+            self.status, self.message = status, message or self.message
+        if retry_after:
+            self.retry_after = min(self.retry_after or retry_after, retry_after)
+
+    def public(self, most: int | None = None) -> Json:
+        outcomes: dict[str, int] = {}
+        for action in self.actions:
+            outcomes[action.outcome] = outcomes.get(action.outcome, 0) + 1
+        return {
+            "fix": self.fix,
+            "cluster": self.cluster,
+            "status": self.status,
+            "message": self.message,
+            "retry_after": self.retry_after,
+            "actions": [action.public() for action in self.actions[:most]],
+            "skipped": [skip._asdict() for skip in self.skipped[:most]],
+            "totals": {"actions": len(self.actions), "skipped": len(self.skipped), "outcomes": outcomes},
+        }
+
+
+@dataclass
+class Report:
+    run: str
+    mode: Mode
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def status(self) -> Status:
+        return max((result.status for result in self.results), key=SEVERITY.index, default="done")
+
+    @property
+    def retry_after(self) -> int:
+        return min((result.retry_after for result in self.results if result.retry_after), default=0)
+
+    def public(self, most: int | None = None) -> Json:
+        return {
+            "run": self.run,
+            "mode": self.mode,
+            "status": self.status,
+            "retry_after": self.retry_after,
+            "results": [result.public(most) for result in self.results],
+        }
+
+
+def new_run(now: float) -> str:
+    return f"{stamp(now).replace('-', '').replace(':', '')}-{secrets.token_hex(4)}"

@@ -1,0 +1,133 @@
+"""What lasts between invocations, on top of a small key-value protocol."""
+
+import json
+import secrets
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+from fleetmend.core.errors import StoreError
+from fleetmend.core.model import Json
+
+Clock = Callable[[], float]
+
+
+class Store(Protocol):
+    """Reads are strongly consistent. A value takes up to 350 kB. `expires` only permits a later clean-up."""
+
+    def get(self, space: str, key: str) -> bytes | None: ...
+
+    def scan(self, space: str, start: str = "") -> Iterator[tuple[str, bytes]]:
+        """The items from `start` on, in the order of their keys."""
+
+    def put(self, space: str, key: str, value: bytes, expires: float | None = None) -> None: ...
+
+    def swap(self, space: str, key: str, old: bytes | None, new: bytes | None, expires: float | None = None) -> bool:
+        """Replace `old` with `new` in one step, or answer False. None stands for no item."""
+
+
+def pack(value: object) -> bytes:
+    return zlib.compress(json.dumps(value, separators=(",", ":")).encode(), 3)
+
+
+def unpack(raw: bytes | None) -> Any:
+    try:
+        return None if raw is None else json.loads(zlib.decompress(raw))
+    except (zlib.error, ValueError) as error:
+        raise StoreError(f"a stored record is damaged: {error}") from error
+
+
+class Cell:
+    """One stored JSON value."""
+
+    def __init__(self, store: Store, space: str, key: str) -> None:
+        self._store, self._space, self._key = store, space, key
+
+    def read(self) -> Any:
+        return unpack(self._store.get(self._space, self._key))
+
+    def write(self, value: object, expires: float | None = None) -> None:
+        self._store.put(self._space, self._key, pack(value), expires)
+
+    def change(self, edit: Callable[[Any], Any], expires: float | None = None) -> Any:
+        """Store `edit(value)` without losing a concurrent change, and return it. None deletes."""
+        for _ in range(20):
+            old = self._store.get(self._space, self._key)
+            value = edit(unpack(old))
+            new = None if value is None else pack(value)
+            if new == old or self._store.swap(self._space, self._key, old, new, expires):
+                return value
+        raise StoreError(f"{self._space}/{self._key} keeps changing under this invocation")
+
+
+class Sheet:
+    """A large map, kept in a fixed number of items so that reading it costs pages and not entries."""
+
+    SHARDS = 16
+
+    def __init__(self, store: Store, space: str) -> None:
+        self._store, self._space = store, space
+
+    def read(self) -> Json:
+        return {key: value for _, raw in self._store.scan(self._space) for key, value in unpack(raw).items()}
+
+    def save(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+        """Write only what differs. An entry that someone else has changed since `before` keeps their value."""
+        shards: dict[int, list[str]] = defaultdict(list)
+        for key in before.keys() | after.keys():
+            if before.get(key) != after.get(key):
+                shards[zlib.crc32(key.encode(errors="replace")) % self.SHARDS].append(key)
+        for shard, keys in shards.items():
+
+            def merge(stored: Json | None, keys: list[str] = keys) -> Json | None:
+                merged = stored or {}
+                merged |= {key: after.get(key) for key in keys if merged.get(key) == before.get(key)}
+                return {key: value for key, value in merged.items() if value is not None} or None
+
+            Cell(self._store, self._space, f"{shard:02}").change(merge)
+
+
+class Lease:
+    """The right to act alone until a given time. A holder that crashes loses it by expiry."""
+
+    def __init__(self, store: Store, name: str, clock: Clock, owner: str = "") -> None:
+        self._cell, self._clock = Cell(store, "lease", name), clock
+        self._owner = owner or secrets.token_hex(8)
+
+    def take(self, until: float) -> bool:
+        def claim(held: Json | None) -> Json:
+            if held and held["owner"] != self._owner and held["until"] > self._clock():
+                return held
+            return {"owner": self._owner, "until": until}
+
+        return bool(self._cell.change(claim, until + 86400)["owner"] == self._owner)
+
+    def release(self) -> None:
+        self._cell.change(lambda held: None if held and held["owner"] == self._owner else held)
+
+    @contextmanager
+    def held(self, until: float) -> Iterator[bool]:
+        taken = self.take(until)
+        try:
+            yield taken
+        finally:
+            if taken:
+                with suppress(StoreError):  # It expires by itself.
+                    self.release()
+
+
+class Pause:
+    def __init__(self, store: Store) -> None:
+        self._cell = Cell(store, "control", "pause")
+
+    def reason(self) -> str | None:
+        paused = self._cell.read()
+        return None if paused is None else f"paused since {paused['since']}: {paused['reason']}"
+
+    def set(self, reason: str, since: str) -> None:
+        self._cell.write({"reason": reason, "since": since})
+
+    def clear(self) -> None:
+        self._cell.change(lambda _: None)

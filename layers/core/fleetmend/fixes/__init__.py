@@ -1,0 +1,32 @@
+"""One module for each fix: what to do, and why.
+
+A module offers `build(context, request)`, which returns the fix for each configured cluster and calls nothing.
+"""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from fleetmend.core.errors import UsageError
+from fleetmend.core.values import nearest
+
+
+class Kind(NamedTuple):
+    systems: tuple[str, ...]
+    options: tuple[str, ...]
+    """The fields of a request that it takes, besides those that every fix does."""
+    sweeps: bool = True
+
+
+FIXES = {
+    "consul-hosts": Kind(("consul",), ("instance_ids",)),
+    "nomad-clients": Kind(("nomad",), ("instance_ids",)),
+    "nomad-servers": Kind(("nomad",), ("instance_ids",)),
+    "ledger": Kind(("consul", "nomad"), ("instance_ids",), sweeps=False),
+}
+
+
+def module(name: str) -> Any:
+    """Imported on demand, so that a function loads only its own fix."""
+    if name not in FIXES:
+        raise UsageError(f"unknown fix {name[:40]!r}; {nearest(name[:40], list(FIXES))}")
+    return import_module(f"fleetmend.fixes.{name.replace('-', '_')}")

@@ -1,0 +1,79 @@
+"""What a fix is built from, and the one way to run fixes that the CLI and the functions share."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fleetmend.core.config import Config
+from fleetmend.core.config_source import read_config
+from fleetmend.core.engine import Engine
+from fleetmend.core.errors import UsageError
+from fleetmend.core.journal import Journal
+from fleetmend.core.model import Fix, Report, Request
+from fleetmend.core.state import Clock, Store
+from fleetmend.fixes import FIXES, module
+from fleetmend.store import open_store
+from fleetmend.systems.aws import Aws
+from fleetmend.systems.ec2 import Ec2
+from fleetmend.systems.references import References
+
+_COMMON = {"mode", "cluster", "approve"}
+
+
+@dataclass
+class Context:
+    config: Config
+    store: Store
+    aws: Aws
+    ec2: Ec2
+    references: References
+    clock: Clock = time.time
+    progress: Callable[[str], None] = logging.getLogger("fleetmend").debug
+
+    @classmethod
+    def load(cls, environ: Mapping[str, str]) -> "Context":
+        aws = Aws()
+        references = References(aws)
+        source = environ.get("FLEETMEND_CONFIG", "").strip()
+        config = read_config(references.file(source, "config") if source else "", environ, source or "environment")
+        return cls(config, open_store(environ, aws.client), aws, Ec2(config.accounts), references)
+
+    def configured(self, name: str) -> bool:
+        return any(getattr(self.config, system) for system in FIXES[name].systems)
+
+    def run(self, names: Sequence[str], request: Request, run: str, deadline: float) -> Report:
+        """One pass of each named fix. With no name: those of the approved run, or else every sweep that fits."""
+        request, reviewed = self._as_reviewed(request)
+        asked = request.model_dump(exclude_defaults=True).keys() - _COMMON
+        fitting = [n for n, k in FIXES.items() if k.sweeps and self.configured(n) and asked <= set(k.options)]
+        fixes: list[Fix[Any]] = []
+        for name in dict.fromkeys(names or sorted({name for name, _ in reviewed}) or fitting):
+            build = module(name).build
+            if extra := asked - set(FIXES[name].options):
+                raise UsageError(f"{name} does not take {', '.join(sorted(extra))}")
+            if not self.configured(name):
+                raise UsageError(f"{name} has no cluster: add `{FIXES[name].systems[0]}` to the config")
+            fixes += [fix for fix in build(self, request) if request.cluster in (None, fix.cluster)]
+        if request.approve:
+            fixes = [fix for fix in fixes if (fix.name, fix.cluster) in reviewed]
+        if not fixes:
+            raise UsageError(_nothing(request))
+        return Engine(self.config, self.store, deadline, self.clock, self.progress).run(run, request, fixes)
+
+    def _as_reviewed(self, request: Request) -> tuple[Request, set[tuple[str, str]]]:
+        """An approval asks the question that the reviewed run asked."""
+        if not request.approve:
+            return request, set()
+        heads = Journal(self.store).passes(request.approve)
+        merged = heads[0]["request"] | request.model_dump(exclude_defaults=True) | {"mode": request.mode}
+        return Request.model_validate(merged), {(head["fix"], head["cluster"]) for head in heads}
+
+
+def _nothing(request: Request) -> str:
+    if request.approve:
+        return f"run {request.approve} has no target for this fix and cluster"
+    if request.cluster:
+        return f"no cluster is named {request.cluster!r}"
+    return "no cluster is configured: set CONSUL_HTTP_ADDR or NOMAD_ADDR, or pass --config"

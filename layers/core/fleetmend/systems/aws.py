@@ -1,0 +1,85 @@
+"""AWS clients with timeouts, bounded retries and fleetmend's errors, for one account and region."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from typing import Any
+
+import boto3
+from botocore.config import Config as BotoConfig
+from botocore.exceptions import BotoCoreError, ClientError
+
+from fleetmend.core.config import Account
+from fleetmend.core.errors import RemoteError, UsageError
+from fleetmend.core.model import Json
+
+_PATIENCE = BotoConfig(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 3})
+
+
+@lru_cache(maxsize=1)
+def _session(_settings: frozenset[tuple[str, str]]) -> Any:
+    """One session for as long as the environment stands: a warm function need not load the service models again."""
+    return boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+
+
+@contextmanager
+def translated(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        code = error.response["Error"].get("Code", "")
+        raise RemoteError(f"{what}: {code}: {error.response['Error'].get('Message', '')}", code=code) from error
+    except BotoCoreError as error:
+        raise RemoteError(f"{what}: {error}") from error
+
+
+class Aws:
+    def __init__(self, account: Account | None = None, region: str | None = None) -> None:
+        self.account, self._region = account or Account(), region
+        self._clients: dict[str, Any] = {}
+
+    @cached_property
+    def session(self) -> Any:
+        with translated("AWS"):
+            return _session(frozenset(item for item in os.environ.items() if item[0].startswith("AWS_")))
+
+    @property
+    def region(self) -> str:
+        if region := self._region or self.session.region_name:
+            return str(region)
+        raise UsageError("no AWS region: set AWS_REGION, or list `regions` under `accounts` in the config")
+
+    @property
+    def name(self) -> str:
+        return f"{self.account.role.split(':')[4]}/{self.region}" if self.account.role else self.region
+
+    def client(self, service: str, **settings: Any) -> Any:
+        if service not in self._clients:
+            with translated(service):
+                config = _PATIENCE.merge(BotoConfig(**settings))
+                self._clients[service] = self.session.client(service, self.region, config=config, **self._credentials)
+        return self._clients[service]
+
+    def call(self, service: str, operation: str, /, **arguments: object) -> Json:
+        with translated(f"{service} {operation} in {self.name}"):
+            return dict(getattr(self.client(service), operation)(**arguments))
+
+    def pages(self, service: str, operation: str, key: str, /, **arguments: object) -> Iterator[Json]:
+        with translated(f"{service} {operation} in {self.name}"):
+            for page in self.client(service).get_paginator(operation).paginate(**arguments):
+                yield from page.get(key, ())
+
+    @cached_property
+    def _credentials(self) -> dict[str, str]:
+        if not self.account.role:
+            return {}
+        external = {"ExternalId": self.account.external_id} if self.account.external_id else {}
+        granted = Aws(region=self.region).call(
+            "sts", "assume_role", RoleArn=self.account.role, RoleSessionName="fleetmend", **external
+        )["Credentials"]
+        return {
+            "aws_access_key_id": granted["AccessKeyId"],
+            "aws_secret_access_key": granted["SecretAccessKey"],
+            "aws_session_token": granted["SessionToken"],
+        }

@@ -1,0 +1,90 @@
+"""EC2 as the witness of which hosts exist, across the configured accounts and regions."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from ipaddress import IPv4Network
+
+from fleetmend.core.config import Account
+from fleetmend.core.hosts import Instance, Interface, Subnet
+from fleetmend.core.model import Json
+from fleetmend.core.values import chunks
+from fleetmend.systems.aws import Aws
+
+_FILTER_VALUES = 200
+
+
+class Ec2:
+    def __init__(self, accounts: Sequence[Account]) -> None:
+        self._accounts = accounts
+
+    @cached_property
+    def scopes(self) -> dict[str, Aws]:
+        regions = [Aws(account, region) for account in self._accounts for region in account.regions or (None,)]
+        return {f"{number}:{aws.name}": aws for number, aws in enumerate(regions)}
+
+    def by_id(self, ids: Collection[str]) -> list[Instance]:
+        # Unlike `InstanceIds`, a filter does not fail over an id that EC2 has forgotten.
+        return self._matching("instance-id", ids, anywhere=True)
+
+    def by_address(self, addresses: Collection[str]) -> list[Instance]:
+        found = self._matching("private-ip-address", addresses)
+        return [instance for instance in found if instance.state != "terminated"]
+
+    def subnets(self) -> list[Subnet]:
+        return [
+            Subnet(IPv4Network(subnet["CidrBlock"]), subnet["VpcId"], subnet["OwnerId"])
+            for aws in self.scopes.values()
+            for subnet in aws.pages("ec2", "describe_subnets", "Subnets", Filters=_vpcs(aws))
+            if subnet.get("CidrBlock")
+        ]
+
+    def interfaces(self) -> Mapping[str, Sequence[Interface]]:
+        held = defaultdict(list)
+        for aws in self.scopes.values():
+            for found in aws.pages("ec2", "describe_network_interfaces", "NetworkInterfaces", **_listing(_vpcs(aws))):
+                attached = found.get("Attachment", {}).get("AttachTime")
+                since = attached.timestamp() if attached else 0
+                interface = Interface(found["NetworkInterfaceId"], found["VpcId"], found["OwnerId"], since)
+                for address in set(_addresses(found)):
+                    held[address].append(interface)
+        return dict(held)
+
+    def _matching(self, name: str, values: Collection[str], *, anywhere: bool = False) -> list[Instance]:
+        found: dict[str, Instance] = {}
+        for chunk in chunks(sorted(values), _FILTER_VALUES):
+            for where, aws in self.scopes.items():
+                filters = [{"Name": name, "Values": list(chunk)}, *([] if anywhere else _vpcs(aws))]
+                for reservation in aws.pages("ec2", "describe_instances", "Reservations", **_listing(filters)):
+                    found |= {raw["InstanceId"]: _instance(raw, where) for raw in reservation["Instances"]}
+        return list(found.values())
+
+
+def _listing(filters: list[Json]) -> Json:
+    return {"Filters": filters, "IncludeManagedResources": True, "PaginationConfig": {"PageSize": 1000}}
+
+
+def _vpcs(aws: Aws) -> list[Json]:
+    return [{"Name": "vpc-id", "Values": list(aws.account.vpcs)}] if aws.account.vpcs else []
+
+
+def _addresses(interface: Json) -> Iterator[str]:
+    if primary := interface.get("PrivateIpAddress"):
+        yield primary
+    yield from (entry["PrivateIpAddress"] for entry in interface.get("PrivateIpAddresses", ()))
+    for prefix in interface.get("Ipv4Prefixes", ()):
+        yield from map(str, IPv4Network(prefix["Ipv4Prefix"]))
+
+
+def _instance(raw: Json, where: str) -> Instance:
+    # LaunchTime moves with every start; an interface's attachment does not.
+    attached = [interface.get("Attachment", {}).get("AttachTime") for interface in raw.get("NetworkInterfaces", ())]
+    return Instance(
+        id=raw["InstanceId"],
+        state=raw["State"]["Name"],
+        address=raw.get("PrivateIpAddress", ""),
+        since=min(when.timestamp() for when in (raw["LaunchTime"], *attached) if when),
+        tags={tag["Key"]: tag["Value"] for tag in raw.get("Tags", ())},
+        name=raw.get("PrivateDnsName", ""),
+        where=where,
+    )

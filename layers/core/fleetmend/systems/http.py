@@ -1,0 +1,123 @@
+"""An HTTP session that goes where it was told and nowhere else: no redirects, no proxies, no ambient trust."""
+
+import ssl
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
+
+from fleetmend.core.config import Endpoint
+from fleetmend.core.errors import RemoteError, UsageError
+from fleetmend.systems.references import References
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+THREADS = 8
+
+
+class _Adapter(HTTPAdapter):
+    def __init__(self, context: ssl.SSLContext | None, server_name: str | None) -> None:
+        self._tls = {"ssl_context": context, "server_hostname": server_name}
+        if context and context.verify_mode == ssl.CERT_NONE:
+            self._tls["cert_reqs"] = "CERT_NONE"
+        # A write is sent again only if it never left: its effect is read back instead.
+        retry = Retry(
+            total=2,
+            other=0,
+            backoff_factor=0.2,
+            allowed_methods=["GET"],
+            status_forcelist=[429, 502, 503, 504],
+            raise_on_status=False,
+            respect_retry_after_header=False,
+        )
+        super().__init__(max_retries=retry, pool_maxsize=THREADS)
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(request, verify, cert)
+        return host, self._tls if host["scheme"] == "https" else {}
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """The context decides. The library would add its bundle of public authorities to a private one."""
+
+
+class _Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Consul redirects `x//y` to `x/y`, which is another service."""
+
+
+def session(context: ssl.SSLContext | None, server_name: str | None = None) -> requests.Session:
+    made = _Session()
+    made.trust_env = False
+    adapter = _Adapter(context, server_name)
+    made.mount("http://", adapter)
+    made.mount("https://", adapter)
+    return made
+
+
+def tls(ca: str | None, identity: str | None, *, verify: bool, what: str) -> ssl.SSLContext:
+    """`identity` is a certificate followed by its key."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if not verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif ca is None:
+            context.load_default_certs()
+        else:
+            context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
+    except (ssl.SSLError, ValueError):
+        raise UsageError(f"{what}: the CA file holds no PEM certificate") from None
+    if identity:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+            file.write(identity)
+            file.flush()
+            try:
+                context.load_cert_chain(file.name, password="")
+            except ssl.SSLError:
+                raise UsageError(f"{what}: the client certificate and key are not a pair in unencrypted PEM") from None
+    return context
+
+
+def endpoint_tls(endpoint: Endpoint, references: References, what: str) -> ssl.SSLContext | None:
+    if not endpoint.address.startswith("https:"):
+        return None
+    ca = references.file(endpoint.ca_cert, f"{what}: ca_cert") if endpoint.ca_cert else None
+    identity = None
+    if endpoint.client_cert and endpoint.client_key:
+        certificate = references.file(endpoint.client_cert, f"{what}: client_cert")
+        identity = f"{certificate}\n{references.file(endpoint.client_key.get_secret_value(), f'{what}: client_key')}"
+    return tls(ca, identity, verify=endpoint.verify, what=what)
+
+
+def unreachable(what: str, error: BaseException) -> RemoteError:
+    """Name the innermost cause, without the three layers that the library wraps around it."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return RemoteError(f"{what}: {error}", code="tls" if isinstance(error, ssl.SSLError) else "unreachable")
+
+
+def rejected(what: str, status: int, body: str, token: str) -> RemoteError:
+    text = " ".join((body.replace(token, "[token]") if token else body).split())
+    return RemoteError(f"{what}: HTTP {status} {text[:200]}".rstrip(), status=status)
+
+
+def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def settle(read: Callable[[], T], settled: Callable[[T], bool], seconds: float = 4) -> T:
+    """Read until the answer is settled or a short time is up, and return the last answer."""
+    deadline, pause = time.monotonic() + seconds, 0.02
+    while not settled(answer := read()) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(pause * 2, 0.5)
+    return answer

@@ -1,0 +1,134 @@
+"""Nomad's HTTP API, through python-nomad's requester, which reaches the endpoints that its client lacks."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+import requests
+from nomad.api.base import Requester
+from nomad.api.exceptions import BaseNomadException
+
+from fleetmend.core.config import NomadCluster
+from fleetmend.core.errors import RemoteError
+from fleetmend.core.model import Json
+from fleetmend.systems import http
+from fleetmend.systems.gossip import Member, Peer, host_of, peers_from
+from fleetmend.systems.references import References
+
+PRUNES_SINCE = (1, 6, 3)
+
+
+def oldest_build(members: Mapping[str, Member]) -> tuple[int, ...]:
+    builds = [re.findall(r"\d+", member.tags.get("build", ""))[:3] for member in members.values() if member.alive]
+    return min((tuple(map(int, build)) for build in builds), default=())
+
+
+class Nomad:
+    def __init__(self, config: NomadCluster, references: References, *, manage: bool = False) -> None:
+        """Only a client that may `manage` ever reads the management token."""
+        self.config, self._references, self._manage = config, references, manage
+        self._what = f"nomad {config.name}"
+
+    @cached_property
+    def _token(self) -> str:
+        return self._references.secret(self.config.token, f"{self._what}: token")
+
+    @cached_property
+    def _raft_token(self) -> str:
+        management = self.config.management_token if self._manage else None
+        return self._references.secret(management, f"{self._what}: management_token") or self._token
+
+    @cached_property
+    def _session(self) -> requests.Session:
+        return http.session(http.endpoint_tls(self.config, self._references, self._what), self.config.server_name)
+
+    def call(self, method: str, *path: str, body: object = None, via: str = "", **query: str) -> Any:
+        token = self._raft_token if path[:2] == ("operator", "raft") else self._token
+        address = via or self.config.address
+        what = f"{self._what}: {method.upper()} {address}/v1/{'/'.join(path)}"
+        requester = Requester(address, token=token, region=self.config.region, session=self._session)
+        requester.ENDPOINT, *rest = (quote(part, safe="") for part in path)
+        try:
+            answer = requester.request(*rest, method=method, params=query, json=body, timeout=self.config.timeout)
+        except BaseNomadException as error:
+            answer = error.nomad_resp
+            if not isinstance(answer, requests.Response):
+                raise http.unreachable(what, error) from None
+        # Autopilot's report on an unhealthy cluster comes with 429.
+        if answer.status_code != 200 and (answer.status_code, path[-1]) != (429, "health"):
+            raise http.rejected(what, answer.status_code, answer.text, token)
+        try:
+            return answer.json() if answer.content else None
+        except ValueError:
+            raise RemoteError(f"{what}: the answer is not JSON; is this Nomad's HTTP port?") from None
+
+    def optional(self, missing: tuple[int, ...], *path: str) -> Any:
+        try:
+            return self.call("get", *path)
+        except RemoteError as error:
+            if error.status in missing:
+                return None
+            raise
+
+    def leader(self) -> str:
+        """Ask this first: without a leader, other reads hang."""
+        return str(self.call("get", "status", "leader", stale="true") or "")
+
+    def nodes(self) -> list[Json]:
+        return list(self.call("get", "nodes"))
+
+    def node(self, node: str) -> Json | None:
+        found: Json | None = self.optional((404,), "node", node)
+        if found:
+            found.pop("SecretID", None)
+        return found
+
+    def purge(self, node: str) -> None:
+        self.call("put", "node", node, "purge")
+
+    def members(self) -> dict[str, Member]:
+        """This region's servers. The list itself spans all federated regions."""
+        answer = self.call("get", "agent", "members")
+        region = self.config.region or answer["ServerRegion"]
+        members = {}
+        for m in (m for m in answer["Members"] if m["Tags"].get("region") == region):
+            # Before raft protocol 3, a peer's id is its address.
+            by_address = int(m["Tags"].get("raft_vsn", 3)) < 3
+            identity = f"{m['Addr']}:{m['Tags']['port']}" if by_address else m["Tags"]["id"]
+            members[m["Name"]] = Member(identity, m["Name"], m["Addr"], m["Status"], m["Tags"])
+        return members
+
+    def force_leave(self, name: str, *, prune: bool) -> None:
+        query = {"node": name} | ({"prune": "true"} if prune else {})
+        try:
+            self.call("put", "agent", "force-leave", **query)
+        except RemoteError as error:
+            if error.status != 501:
+                raise
+            # A client agent does not pass this call on.
+            host = host_of(self.leader())
+            scheme = self.config.address.partition(":")[0]
+            server = f"{scheme}://{f'[{host}]' if ':' in host else host}:{self.config.server_port}"
+            self.call("put", "agent", "force-leave", via=server, **query)
+
+    def peers(self) -> list[Peer]:
+        health = (self.optional((400, 500), "operator", "autopilot", "health") or {}).get("Servers") or ()
+        if configuration := self.optional((403,), "operator", "raft", "configuration"):
+            return peers_from(configuration["Servers"], health)
+        # Without a management token: the peers' addresses are public, and autopilot knows the rest, a little late.
+        known, leader = {server["Address"]: server for server in health}, self.leader()
+        servers = [
+            {"ID": address, "Voter": True} | known.get(address, {}) | {"Address": address, "Leader": address == leader}
+            for address in self.call("get", "status", "peers")
+        ]
+        return peers_from(servers, health)
+
+    def remove_peer(self, peer: str) -> None:
+        try:
+            self.call("delete", "operator", "raft", "peer", id=peer)
+        except RemoteError as error:
+            if error.status == 403:
+                raise RemoteError(f"{error}; set management_token, or turn on autopilot's clean-up") from None
+            raise

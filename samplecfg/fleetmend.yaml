@@ -1,0 +1,25 @@
+# Every key is explained in docs/configuration.md.
+accounts:
+  - regions: [us-east-1]
+  - role: arn:aws:iam::111122223333:role/fleetmend-read
+    regions: [us-east-1, eu-west-1]
+
+grace: 10m
+limits: {count: 5, share: 20%, window: 1h}
+
+consul:
+  - name: prod
+    address: https://consul.internal:8501
+    token: secret:consul/fleetmend
+    ca_cert: ssm:/fleetmend/consul-ca
+    server_name: server.dc1.consul
+
+nomad:
+  - name: prod
+    address: https://nomad.internal:4646
+    token: secret:nomad/fleetmend
+    management_token: secret:nomad-management/fleetmend
+    ca_cert: ssm:/fleetmend/nomad-ca
+    client_cert: secret:nomad/fleetmend-tls#certificate
+    client_key: secret:nomad/fleetmend-tls#key
+    server_name: server.global.nomad

@@ -1,0 +1,17 @@
+# nomad acl policy apply fleetmend nomad-policy.hcl
+# Nomad's raft endpoints take only a management token: see `management_token` in docs/configuration.md.
+
+# List and purge nodes.
+node {
+  policy = "write"
+}
+
+# Force-leave.
+agent {
+  policy = "write"
+}
+
+# Autopilot's health report.
+operator {
+  policy = "read"
+}
