@@ -1,6 +1,7 @@
 """A real Consul cluster with fast gossip, ACLs, and mTLS on its HTTPS port."""
 
 import json
+import signal
 import uuid
 
 from lab import ROOT
@@ -49,7 +50,7 @@ class ConsulCluster:
             if not host.processes["consul"].running:  # 1.7 sometimes crashes as it starts with ACLs.
                 host.processes["consul"].start()
             entry = (self.api("GET", f"catalog/node/{host.consul_name}") or {}).get("Node") or {}
-            synced = entry.get("ID") == host.consul_id and entry.get("TaggedAddresses")
+            synced = entry.get("ID") == host.consul_id and host.consul_meta.items() <= (entry.get("Meta") or {}).items()
             return synced and self.serf_health(host.consul_name) == "passing"
 
         for host in hosts:
@@ -60,7 +61,7 @@ class ConsulCluster:
         self.joined(*live)
 
         def healthy():
-            servers = self.api("GET", "operator/autopilot/health")["Servers"]
+            servers = self.api("GET", "operator/autopilot/health", unhealthy=True)["Servers"] or ()
             return {s["ID"] for s in servers if s["Voter"] and s["Healthy"]} == {host.consul_id for host in live}
 
         until(healthy, "Consul's voters")
@@ -70,6 +71,25 @@ class ConsulCluster:
             return self.members().get(name) in ("failed", "left", None) and self.serf_health(name) != "passing"
 
         until(lambda: all(lost(host.consul_name) for host in hosts), "Consul to notice")
+
+    def reset(self, hosts):
+        """Terminate these hosts and clear every trace of them, so that the next test finds a clean cluster."""
+        for host in hosts:
+            host.terminate(signal.SIGINT if host in self.servers else signal.SIGKILL, forget=bool(host.id))
+        self.servers = [host for host in self.servers if host not in hosts]
+        known = [host for host in self.lab.hosts if not host.terminated and hasattr(host, "consul_name")]
+        live = {host.consul_name for host in known}
+
+        def clean():
+            for name, status in self.members().items():
+                if name not in live and status != "alive":
+                    self.api("PUT", f"agent/force-leave/{name}{'?prune' if status == 'left' else ''}", allow=(500,))
+            for name in self.catalog() - live - self.members().keys():
+                self.api("PUT", "catalog/deregister", {"Node": name})
+            return self.members().keys() == live == self.catalog()
+
+        until(clean, "a clean Consul")
+        self.settle()
 
     def autopilot(self, cleanup):
         settings = self.api("GET", "operator/autopilot/configuration") | {"CleanupDeadServers": cleanup}
@@ -90,12 +110,12 @@ class ConsulCluster:
 
     def _start(self, host, server, name=None, meta=None, node_id=None, ports=None):
         host.consul_name = name or f"consul-{'server' if server else 'client'}-{host.address.replace('.', '-')}"
-        host.consul_id = node_id or str(uuid.uuid4())
+        host.consul_id, host.consul_meta = node_id or str(uuid.uuid4()), meta or {}
         folder = host.folder("consul")
         config = {
             "node_name": host.consul_name,
             "node_id": host.consul_id,
-            "node_meta": meta or {},
+            "node_meta": host.consul_meta,
             "server": server,
             "data_dir": str(folder / "data"),
             "bind_addr": host.address,

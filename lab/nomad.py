@@ -90,7 +90,7 @@ class NomadCluster:
         return next(host for host in self.live_servers if host.address == address)
 
     def healthy_voters(self):
-        servers = self.api("GET", "operator/autopilot/health", unhealthy=True)["Servers"]
+        servers = self.api("GET", "operator/autopilot/health", unhealthy=True)["Servers"] or ()
         return {server["Name"] for server in servers if server["Voter"] and server["Healthy"]}
 
     def run_job(self, name, count=1, **group):

@@ -1,5 +1,6 @@
 """Turns YAML and the tools' own environment variables into a `Config`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,7 +64,7 @@ def read_yaml(text: str, what: str) -> Any:
 
 
 def _check(root: yaml.Node, what: str) -> None:
-    """Refuse a repeated key, which YAML would drop in silence, and aliases that expand without end."""
+    """Refuse what YAML would misread in silence, and aliases that expand without end."""
     todo, count = [root], 0
     while todo:
         node = todo.pop()
@@ -77,6 +78,9 @@ def _check(root: yaml.Node, what: str) -> None:
                 todo += (key, value)
         elif isinstance(node, yaml.SequenceNode):
             todo += node.value
+        elif node.tag.endswith((":int", ":float")) and re.search(r"^[-+]?0\d|:", node.value):
+            line = node.start_mark.line + 1
+            raise UsageError(f"{what}: line {line}: YAML reads that number as octal or base 60; write it plainly")
         count += 1
         if count + len(todo) > MAX_VALUES:
             raise UsageError(f"{what}: more than {MAX_VALUES} values, with aliases expanded")

@@ -24,7 +24,7 @@ M = TypeVar("M", bound=BaseModel)
 
 INSTANCE_ID = r"i-(?:[0-9a-f]{17}|[0-9a-f]{8})"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_SPAN = r"(\d+(?:\.\d+)?) ?(ms|[smhd]) ?"
+_SPAN = r"(\d+(?:\.\d+)?) ?(ms|[smhd])(?:(?<=s)ec(?:ond)?s?|(?<=m)in(?:ute)?s?|(?<=h)(?:ou)?rs?|(?<=d)ays?)? ?"
 _LONGEST = 3650 * 86400
 
 

@@ -1,0 +1,104 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import SecretStr
+
+from fleetmend.core.config_source import read_config
+from fleetmend.core.errors import FleetmendError, UsageError
+from fleetmend.systems.aws import Aws
+from fleetmend.systems.references import References
+from lab import ROOT
+
+SAMPLE = (ROOT / "samplecfg/fleetmend.yaml").read_text()
+
+
+def test_the_defaults():
+    config = read_config("", {})
+    assert (config.grace, config.limits.count, config.limits.share, config.limits.window) == (600, 5, 0.2, 3600)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"\xef\xbb\xbf" + SAMPLE.encode(),
+        SAMPLE.replace("\n", "\r\n").encode(),
+        SAMPLE.encode("utf-16"),
+        f"---\n{SAMPLE.rstrip()}".encode(),
+        SAMPLE.replace("grace: 10m", "grace: 600").encode(),
+        SAMPLE.replace("grace: 10m", "grace: 10 min").replace("20%", "0.2").encode(),
+        SAMPLE.replace("https://consul.internal:8501", "consul.internal").encode(),
+        SAMPLE.replace(":4646", ":4646/").encode(),
+    ],
+    ids=range(8),
+)
+def test_the_sample_reads_the_same_however_it_is_saved(tmp_path, saved):
+    (tmp_path / "f.yaml").write_bytes(saved)
+    assert read_config(References(Aws()).file(str(tmp_path / "f.yaml"), "config"), {}) == read_config(SAMPLE, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("grase: 1m", "unknown key 'grase'; did you mean 'grace'?"),
+        ("consul: [{address: a, tokn: hunter2}]", "consul[0]: unknown key 'tokn'; did you mean 'token'?"),
+        ("consul: [{name: a}]", "consul[0].address: Field required"),
+        ("consul: {address: a}", "consul: expected a list"),
+        ("consul: [{address: 'ftp://a'}]", "consul[0].address"),
+        ("consul: [{address: 'https://me:hunter2@a'}]", "no credentials"),
+        ("consul: [{address: a}, {address: b}]", "same name"),
+        ("consul: [{name: a, address: a}, {name: b, address: a}]", "same address"),
+        ("nomad: [{address: a, client_key: hunter2}]", "client_cert and client_key go together"),
+        ("grace: soon", "grace: expected a duration"),
+        ("grace: -5", "grace: expected a duration"),
+        ("grace: 010", "line 1"),
+        ("grace: 1:30", "line 1"),
+        ("limits: {share: 20}", "limits.share"),
+        ("limits: {count: yes}", "limits.count"),
+        ("accounts: [{regions: [useast1]}]", "accounts[0].regions[0]"),
+        ("grace: 1m\ngrace: 2m", "line 2 repeats the key 'grace'"),
+        ("consul:\n\t- token: hunter2", "line 2 is not valid YAML: a tab"),
+        ("consul: [{token: 'hunter2}]", "not valid YAML"),
+        ("- a", "expected keys and values"),
+        ("a: &a [*a]", "more than 50000 values"),
+        ("[" * 5000, "nesting"),
+        ("#" * 300_000, "larger than 256 KiB"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_config_names_its_cause_and_changes_nothing(cli, tmp_path, text, named):
+    (tmp_path / "f.yaml").write_text(text)
+    ran = cli.text("apply", "--config", tmp_path / "f.yaml")
+    assert (ran.code, cli.state.exists()) == (2, False)
+    assert named in ran.err
+    assert "hunter2" not in ran.err
+
+
+@given(st.text("grace:limts[]{}-,&*!%'\" \n\t0123456789.", max_size=40))
+def test_any_text_is_a_config_or_a_usage_error(text):
+    try:
+        assert read_config(text, {}).grace >= 0
+    except UsageError as error:
+        assert str(error).startswith("config: ")
+
+
+def test_a_token_from_the_environment_never_goes_to_a_cluster_from_the_file():
+    environ = {"CONSUL_HTTP_ADDR": "a", "CONSUL_HTTP_TOKEN": "t", "NOMAD_ADDR": "https://n:1", "NOMAD_TOKEN": "u"}
+    config = read_config("consul: [{address: b}]", environ)
+    assert (config.consul[0].address, config.consul[0].token) == ("http://b:8500", None)
+    assert (config.nomad[0].address, config.nomad[0].token.get_secret_value()) == ("https://n:1", "u")
+
+
+def test_every_kind_of_reference(lab, tmp_path, monkeypatch):
+    lab.cloud.client("ssm").put_parameter(Name="/a/b", Value="token\n", Type="SecureString")
+    lab.cloud.client("secretsmanager").create_secret(Name="plain", SecretString="token")
+    lab.cloud.client("secretsmanager").create_secret(Name="pairs", SecretString='{"key": "token"}')
+    lab.cloud.client("s3").create_bucket(Bucket="files")
+    lab.cloud.client("s3").put_object(Bucket="files", Key="a b", Body=b"token\r\n")
+    (tmp_path / "token").write_bytes(b"\xef\xbb\xbftoken\n")
+    monkeypatch.setenv("TOKEN", "token")
+    references = References(Aws())
+    given = ["token", "ssm:/a/b", "secret:plain", "secret:pairs#key", "s3://files/a b", "env:TOKEN"]
+    assert {references.secret(SecretStr(text), "token") for text in [*given, f"file:{tmp_path}/token"]} == {"token"}
+    for missing in ("ssm:/gone", "secret:gone", "secret:pairs#gone", "s3://files/gone", "env:gone", "file:/gone"):
+        with pytest.raises(FleetmendError, match="gone"):
+            references.secret(SecretStr(missing), "token")

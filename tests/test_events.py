@@ -1,0 +1,77 @@
+import json
+
+import pytest
+
+from fleetmend.aws.events import request_for
+from fleetmend.aws.runtime import REPLY_BYTES, reply
+from fleetmend.core.errors import UsageError
+from fleetmend.core.model import Action, Report, Request, Result
+from lab.stack import Stack, sample
+
+ID = "i-0123456789abcdef0"
+
+
+@pytest.mark.parametrize(
+    ("event", "fields"),
+    [
+        (sample("ec2-terminated"), {"instance_ids": [ID]}),
+        (sample("autoscaling-terminated"), {"instance_ids": [ID]}),
+        (sample("schedule"), {}),
+        (sample("schedule") | {"source": "aws.scheduler", "detail": "{}"}, {}),
+        (sample("console-sweep"), {}),
+        (sample("console-instance"), {"instance_ids": [ID], "mode": "plan"}),
+        (sample("console-approve"), {"approve": "20260131T120000Z-0a1b2c3d"}),
+    ],
+)
+def test_an_event_says_where_to_look(event, fields):
+    assert request_for("consul-hosts", event, "apply") == Request(**{"mode": "apply"} | fields)
+
+
+@pytest.mark.parametrize(
+    ("event", "named"),
+    [
+        ({"instanceid": ID}, "did you mean 'instance_id'?"),
+        ({"instance_id": "*"}, "instance_id[0]: expected an EC2 instance id"),
+        ({"instance_id": None}, "instance_id: has no value"),
+        ({"instance_id": []}, "instance_id"),
+        ({"instance_id": [ID] * 1001}, "at most 1000"),
+        ({"mode": "aply"}, "mode"),
+        ({"cluster": "x" * 300_000}, "larger than 256 KiB"),
+        ([], "expected a JSON object"),
+        (None, "expected a JSON object"),
+        ({"Records": [{}]}, "Records[0].messageId"),
+        ({"detail": {"instance-id": ID}}, "Field required"),
+        (sample("ec2-terminated") | {"detail": {"state": "terminated"}}, "detail: instance-id: Field required"),
+        (sample("ec2-terminated") | {"detail-type": "Other"}, "does not handle 'Other'"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_malformed_event_names_its_field_and_changes_nothing(cli, tmp_path, event, named):
+    (tmp_path / "event.json").write_text(json.dumps(event))
+    ran = cli.text("invoke", "consul-hosts", tmp_path / "event.json", consul=[{"address": "127.0.0.1:1"}])
+    assert (ran.code, cli.state.exists()) == (2, False)
+    assert named in ran.err
+
+
+def test_a_mode_that_is_misspelt_is_an_error(lab):
+    stack = Stack(lab, ConsulAddress="127.0.0.1:1")
+    stack.functions["consul-hosts"]["Environment"]["Variables"]["FLEETMEND_MODE"] = "aply"
+    with pytest.raises(UsageError, match="FLEETMEND_MODE"):
+        stack.invoke("consul-hosts", {})
+
+
+def test_a_message_that_keeps_failing_ends_in_the_dead_letter_queue(lab, monkeypatch):
+    monkeypatch.setattr("fleetmend.aws.runtime._redeliver", lambda messages: None)
+    stack, sqs = Stack(lab, ConsulAddress="127.0.0.1:1"), lab.cloud.client("sqs")
+    sqs.set_queue_attributes(QueueUrl=stack.queue("consul-hosts"), Attributes={"VisibilityTimeout": "0"})
+    sqs.send_message(QueueUrl=stack.queue("consul-hosts"), MessageBody="not JSON")
+    stack.drain("consul-hosts")
+    assert stack.depth(stack.template.ref("DeadLetters")) == 1
+    assert "not valid JSON" in stack.log.getvalue()
+
+
+def test_a_long_report_is_cut_to_fit_and_keeps_its_totals():
+    actions = [Action("remove", f"target-{number}", "é" * 300) for number in range(5000)]
+    answer = reply(Report("run", "plan", [Result("fix", "prod", actions=actions)]))
+    assert len(json.dumps(answer)) <= REPLY_BYTES
+    assert 0 < len(answer["results"][0]["actions"]) < answer["results"][0]["totals"]["actions"] == 5000

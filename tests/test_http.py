@@ -1,0 +1,72 @@
+"""What the Consul and Nomad adapters do about a server that misbehaves."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from fleetmend.core.config import ConsulCluster, NomadCluster
+from fleetmend.core.errors import RemoteError
+from fleetmend.systems.aws import Aws
+from fleetmend.systems.consul import Consul
+from fleetmend.systems.nomad import Nomad
+from fleetmend.systems.references import References
+
+
+class Scripted(BaseHTTPRequestHandler):
+    def answer(self):
+        self.server.seen.append(self.command)
+        status = self.server.statuses[min(len(self.server.seen), len(self.server.statuses)) - 1]
+        if status is None:
+            self.server.over.wait()
+            return
+        self.send_response(status)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+        self.wfile.write(b'"bad token hunter2"')
+
+    do_GET = do_PUT = answer
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as made:
+        made.seen, made.over = [], threading.Event()
+        threading.Thread(target=made.serve_forever, args=(0.01,)).start()
+        yield made
+        made.over.set()
+        made.shutdown()
+
+
+@pytest.fixture(params=[(Consul, ConsulCluster), (Nomad, NomadCluster)], ids=["consul", "nomad"])
+def client(request, server, monkeypatch):
+    for name in ("CONSUL_HTTP_ADDR", "NOMAD_ADDR", "HTTP_PROXY"):
+        monkeypatch.setenv(name, "http://127.0.0.1:1")
+    adapter, config = request.param
+    return adapter(config(address=f"127.0.0.1:{server.server_port}", token="hunter2", timeout=0.2), References(Aws()))
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "sent", "cause"),
+    [
+        ("put", 301, 1, "HTTP 301"),
+        ("get", 307, 1, "HTTP 307"),
+        ("get", 503, 3, "HTTP 503"),
+        ("put", 503, 1, "HTTP 503"),
+        ("get", 403, 1, r"HTTP 403 .bad token \[token\]"),
+        ("get", None, 3, "timed out"),
+        ("put", None, 1, "timed out"),
+    ],
+)
+def test_no_redirect_is_followed_no_write_is_repeated_and_no_wait_is_endless(
+    server, client, method, status, sent, cause
+):
+    server.statuses = [status]
+    with pytest.raises(RemoteError, match=cause):
+        client.call(method, "thing")
+    assert server.seen == [method.upper()] * sent
+
+
+def test_a_throttled_read_is_tried_again(server, client):
+    server.statuses = [429, 200]
+    assert client.call("get", "thing") == "bad token hunter2"

@@ -1,0 +1,28 @@
+import pytest
+
+from lab.template import Template
+
+
+@pytest.mark.parametrize(
+    ("parameters", "fixes"),
+    [
+        ({}, set()),
+        ({"ConsulAddress": "consul"}, {"consul-hosts", "ledger"}),
+        ({"NomadAddress": "nomad"}, {"nomad-clients", "nomad-servers", "ledger"}),
+    ],
+)
+def test_a_system_that_is_not_configured_deploys_nothing(parameters, fixes):
+    template = Template(parameters)
+    functions = template.of_type("AWS::Lambda::Function").values()
+    assert {function["FunctionName"].removeprefix("fleetmend-") for function in functions} == fixes
+    assert len({function["Role"] for function in functions}) == len(fixes)
+    assert {function["Environment"]["Variables"]["FLEETMEND_MODE"] for function in functions} <= {"plan"}
+    for system in ("Consul", "Nomad", "Etcd", "Salt"):
+        if not any(name.startswith(system) for name in parameters):
+            assert [name for name in template.resources if system in name] == []
+
+
+def test_only_the_functions_that_change_raft_can_read_the_management_token():
+    template = Template({"ConsulAddress": "consul", "NomadAddress": "nomad"})
+    roles = template.of_type("AWS::IAM::Role")
+    assert {role for role in roles if "nomad-management" in str(template.statements(role))} == {"NomadServersRole"}
