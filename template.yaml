@@ -164,7 +164,7 @@ Resources:
 
   Layer:
     Type: AWS::Serverless::LayerVersion
-    Metadata: {BuildMethod: python3.13, BuildArchitecture: x86_64}
+    Metadata: {BuildMethod: makefile, BuildArchitecture: x86_64}
     Properties:
       LayerName: !Ref AWS::StackName
       ContentUri: layers/core

@@ -1,30 +1,15 @@
 """The three ways in which fleetmend reaches its users, each run outside the checkout against a real cluster."""
 
-import json
-import os
-import shutil
-import subprocess
 import sys
 
 import pytest
 
 from lab import ROOT
+from lab.built import Built, copy_of_source, run
 from lab.consul import ConsulCluster
-from lab.programs import program
 from lab.stack import Stack, about
 
 UV = [sys.executable, "-m", "uv"]
-CALL = """
-import json, sys, types, app
-context = types.SimpleNamespace(aws_request_id="1", get_remaining_time_in_millis=lambda: 180000)
-print(json.dumps(app.handler(json.loads(sys.argv[1]), context)))
-"""
-
-
-def run(*command, cwd, **env):
-    done = subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +28,7 @@ def dead(lab, consul):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     """The work tree as a repository of its own."""
-    copy = tmp_path_factory.mktemp("source") / "fleetmend"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    copy = copy_of_source(tmp_path_factory.mktemp("source"))
     run("git", "init", cwd=copy)
     run("git", "add", ".", cwd=copy)
     run("git", "-c", "user.name=lab", "-c", "user.email=lab@localhost", "commit", "-m", "copy", cwd=copy)
@@ -52,22 +36,14 @@ def source(tmp_path_factory):
 
 
 def test_the_output_of_sam_build_runs_with_only_its_layer(lab, consul, dead, source):
-    sam = program("sam")
-    run(sam, "build", cwd=source, SAM_CLI_TELEMETRY="0", PATH=f"{sam.parent}:{os.environ['PATH']}")
-    built, stack = source / ".aws-sam/build", Stack(lab, {"consul": [consul.settings()]})
-    python = [sam.parent / "python", "-S", "-c"]
-    env = stack.environment("consul-hosts") | {"PYTHONPATH": str(built / "Layer/python")}
-
-    out = run(*python, CALL, json.dumps(about(dead)), cwd=built / "ConsulHostsFunction", **env)
-
-    assert json.loads(out.splitlines()[-1])["status"] == "done"
+    built, stack = Built(source), Stack(lab, {"consul": [consul.settings()]}, NomadAddress="nomad")
+    assert built.invoke(stack, "consul-hosts", about(dead))["reply"]["status"] == "done"
     assert dead.consul_name not in consul.members()
-    assert not (built / "Layer/python/rich").exists()
-    functions = list(built.glob("*Function"))
-    assert len(functions) == len(list(ROOT.glob("functions/*/app.py")))
-    for function in functions:
-        loaded = run(*python, "import sys, app; print(*sys.modules)", cwd=function, **env).split()
-        assert not {"consul", "nomad"} <= set(loaded) or function.name in ("LedgerFunction", "ConsulZombiesFunction")
+    assert not (built.layer / "rich").exists()
+    assert len(stack.functions) == len(list(ROOT.glob("functions/*/app.py")))
+    for fix in stack.functions:
+        clients = {"consul", "nomad"} & set(built.invoke(stack, fix)["modules"])
+        assert clients <= {fix.partition("-")[0]} or fix == "ledger"
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

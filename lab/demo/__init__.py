@@ -17,7 +17,8 @@ class Stage:
         self.out = render.console()
 
     def say(self, text):
-        self.out.print(render.plain(f"\n{text}", "bold"))
+        self.out.print()
+        self.out.print(render.plain(text, "bold"))
 
     def show(self, columns, rows):
         self.out.print(render.table(columns, rows))

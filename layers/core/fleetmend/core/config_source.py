@@ -13,6 +13,11 @@ from fleetmend.core.values import validated
 
 MAX_VALUES = 50_000
 
+_STRAYS = {
+    "\t": "a tab; indent with spaces",
+    "\xa0": "a no-break space on it or just before it; retype the spaces",
+    "```": "a Markdown fence; remove it",
+}
 _VARIABLES = {
     "consul": {
         "address": "CONSUL_HTTP_ADDR",
@@ -57,7 +62,8 @@ def read_yaml(text: str, what: str) -> Any:
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = "a tab; indent with spaces" if "'\\t'" in str(error.problem) else str(error.problem).split(" '")[0]
+        near = "\n".join(text.splitlines()[max(line - 2, 0) : line])
+        problem = next((hint for mark, hint in _STRAYS.items() if mark in near), str(error.problem).split(" '")[0])
         raise UsageError(f"{what}: line {line} is not valid YAML: {problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise UsageError(f"{what}: not valid YAML: a control character, an impossible date or deep nesting") from None

@@ -37,7 +37,10 @@ class Context:
         aws = Aws()
         references = References(aws)
         source = environ.get("FLEETMEND_CONFIG", "").strip()
-        config = read_config(references.file(source, "config") if source else "", environ, source or "environment")
+        text = references.file(source, "config") if source else ""
+        if source and not text.strip():
+            raise UsageError(f"{source}: the config is empty")
+        config = read_config(text, environ, source or "environment")
         return cls(config, open_store(environ, aws.client), aws, Ec2(config.accounts), references)
 
     def configured(self, name: str) -> bool:

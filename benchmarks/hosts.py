@@ -1,0 +1,43 @@
+"""From a cold handler's start to a clean cluster, once the cluster has noticed the death."""
+
+from benchmarks import figure, spread
+from lab.consul import ConsulCluster
+from lab.nomad import REGION, NomadCluster
+from lab.stack import Stack, about
+
+
+def clean(built, stack, fix, host, listed):
+    assert listed()
+    ran = built.invoke(stack, fix, about(host))
+    assert ran["reply"]["status"] == "done" and not listed(), ran["reply"]
+    return ran["seconds"]
+
+
+def measure(lab, built):
+    consul = ConsulCluster(lab, servers=3)
+    hosts = [consul.add() for _ in range(5)]
+    stack = Stack(lab, {"consul": [consul.settings()]})
+    stack.invoke("consul-hosts", {})
+    for host in hosts:
+        host.terminate()
+    consul.noticed(*hosts)
+    times = [clean(built, stack, "consul-hosts", h, lambda h=h: h.consul_name in consul.members()) for h in hosts]
+    figure("`consul-hosts`, one client", spread(times))
+    for host in consul.servers:
+        host.terminate()
+
+    nomad = NomadCluster(lab, servers=4)
+    nomad.autopilot(False)
+    servers, clients = [nomad.add(server=True) for _ in range(3)], [nomad.add() for _ in range(5)]
+    stack = Stack(lab, {"nomad": [nomad.settings()]})
+    stack.invoke("ledger", {})
+    for host in servers + clients:
+        host.terminate()
+    nomad.noticed(*servers, *clients)
+    times = [clean(built, stack, "nomad-clients", h, lambda h=h: nomad.status(h)) for h in clients]
+    figure("`nomad-clients`, one client", spread(times))
+    times = [
+        clean(built, stack, "nomad-servers", h, lambda h=h: f"{h.nomad_name}.{REGION}" in nomad.members())
+        for h in servers
+    ]
+    figure("`nomad-servers`, one server that is still a voter", spread(times))

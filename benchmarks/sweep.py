@@ -1,0 +1,57 @@
+"""A repeated sweep with nothing to do, over a small fleet and a large one."""
+
+import json
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from benchmarks import figure, spread
+from lab import crowd
+from lab.consul import ConsulCluster
+from lab.nomad import NomadCluster
+from lab.stack import Stack
+
+
+def enlarged(consul, instances):
+    """Gossip needs a process for each member. So this passes calls on to a real Consul, and lengthens two lists."""
+    member, entry = consul.api("GET", "agent/members")[0], consul.api("GET", "catalog/nodes")[0]
+    lists = {"agent/members": [member], "catalog/nodes": [entry]}
+    for instance, address in instances:
+        node, name = str(uuid.uuid4()), f"web-{address}"
+        lists["agent/members"].append(member | {"Name": name, "Addr": address, "Tags": member["Tags"] | {"id": node}})
+        lists["catalog/nodes"].append(
+            entry | {"Node": name, "ID": node, "Address": address, "Meta": {"instance-id": instance}}
+        )
+
+    class Relay(BaseHTTPRequestHandler):
+        def answer(self):
+            path, body = self.path.removeprefix("/v1/"), self.rfile.read(int(self.headers["Content-Length"] or 0))
+            answer = lists.get(path) or consul.api(self.command, path, json.loads(body or "null"))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+        do_GET = do_POST = answer
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Relay)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return {"address": f"127.0.0.1:{server.server_port}"}
+
+
+def measure(lab, built):
+    consul, nomad, instances = ConsulCluster(lab), NomadCluster(lab, min_heartbeat_ttl="2h"), []
+    for size in (500, 5000):
+        new = crowd.launch(lab, size - len(instances))
+        crowd.register(nomad, new)
+        instances += new
+        assert list(nomad.nodes().values()) == ["ready"] * size
+        stack = Stack(lab, {"consul": [enlarged(consul, instances)], "nomad": [nomad.settings()]})
+        for fix in ("consul-hosts", "nomad-clients"):
+            first, *runs = (built.invoke(stack, fix, {}, lifetime=900) for _ in range(6))
+            assert {ran["reply"]["status"] for ran in runs} == {"done"}, runs[0]["reply"]
+            cost = f"{max(ran['megabytes'] for ran in runs):.0f} MB, {runs[0]['calls']} calls"
+            times = spread([ran["seconds"] for ran in runs])
+            figure(f"`{fix}`, {size:,} nodes", f"{times}, {cost}; the first sweep made {first['calls']:,} calls")
