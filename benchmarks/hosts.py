@@ -1,5 +1,7 @@
 """From a cold handler's start to a clean cluster, once the cluster has noticed the death."""
 
+import signal
+
 from benchmarks import figure, spread
 from lab.consul import ConsulCluster
 from lab.nomad import REGION, NomadCluster
@@ -29,15 +31,19 @@ def measure(lab, built):
     nomad = NomadCluster(lab, servers=4)
     nomad.autopilot(False)
     servers, clients = [nomad.add(server=True) for _ in range(3)], [nomad.add() for _ in range(5)]
+    departed = [nomad.add(server=True) for _ in range(3)]
     stack = Stack(lab, {"nomad": [nomad.settings()]})
     stack.invoke("ledger", {})
+    for host in departed:
+        host.terminate(signal.SIGINT)
     for host in servers + clients:
         host.terminate()
     nomad.noticed(*servers, *clients)
     times = [clean(built, stack, "nomad-clients", h, lambda h=h: nomad.status(h)) for h in clients]
     figure("`nomad-clients`, one client", spread(times))
-    times = [
-        clean(built, stack, "nomad-servers", h, lambda h=h: f"{h.nomad_name}.{REGION}" in nomad.members())
-        for h in servers
-    ]
-    figure("`nomad-servers`, one server that is still a voter", spread(times))
+
+    def server(host):
+        return clean(built, stack, "nomad-servers", host, lambda: f"{host.nomad_name}.{REGION}" in nomad.members())
+
+    figure("`nomad-servers`, one failed server that is still a voter", spread([server(host) for host in servers]))
+    figure("`nomad-servers`, one server that has left raft", spread([server(host) for host in departed]))

@@ -111,9 +111,9 @@ class Consul:
         # `prune=false` prunes too.
         self.call("put", f"agent/force-leave/{name}", None, (), **({"prune": "true"} if prune else {}))
 
-    def peers(self) -> list[Peer]:
-        health = self.call("get", "operator/autopilot/health", allow=(429,)) or {}
-        return peers_from(self.get("operator/raft/configuration")["Servers"], health.get("Servers") or ())
+    def peers(self, *, health: bool = True) -> list[Peer]:
+        report = self.call("get", "operator/autopilot/health", allow=(429,)) if health else None
+        return peers_from(self.get("operator/raft/configuration")["Servers"], (report or {}).get("Servers") or ())
 
     def remove_peer(self, peer: str) -> None:
         self.call("delete", "operator/raft/peer", id=peer)

@@ -38,7 +38,8 @@ class Gossip(Protocol):
 
     def force_leave(self, name: str, *, prune: bool) -> None: ...
 
-    def peers(self) -> Sequence[Peer]: ...
+    def peers(self, *, health: bool = True) -> Sequence[Peer]:
+        """Autopilot is slow to answer while a peer is dead, so `health` can be left out."""
 
     def remove_peer(self, peer: str) -> None: ...
 
@@ -124,11 +125,11 @@ def erase(cluster: Gossip, doomed: Sequence[Json], *, prune: bool = True) -> lis
 
 
 def _leave_raft(cluster: Gossip, peer: str) -> Outcome:
-    def listed() -> Peer | None:
-        return next((found for found in cluster.peers() if found.id == peer), None)
+    def listed(health: bool = False) -> Peer | None:
+        return next((found for found in cluster.peers(health=health) if found.id == peer), None)
 
     # The leader usually drops a peer by itself as soon as its member has left.
-    found = settle(listed, lambda found: found is None, 0.3)
+    found = settle(listed, lambda found: found is None, 0.3) and listed(health=True)
     if found and (found.healthy or found.leader):
         return Outcome("kept", "it is healthy in raft")
     problem = ""

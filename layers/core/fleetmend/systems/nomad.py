@@ -113,17 +113,19 @@ class Nomad:
             server = f"{scheme}://{f'[{host}]' if ':' in host else host}:{self.config.server_port}"
             self.call("put", "agent", "force-leave", via=server, **query)
 
-    def peers(self) -> list[Peer]:
-        health = (self.optional((400, 500), "operator", "autopilot", "health") or {}).get("Servers") or ()
+    def autopilot(self) -> list[Json]:
+        return list((self.optional((400, 500), "operator", "autopilot", "health") or {}).get("Servers") or ())
+
+    def peers(self, *, health: bool = True) -> list[Peer]:
         if configuration := self.optional((403,), "operator", "raft", "configuration"):
-            return peers_from(configuration["Servers"], health)
+            return peers_from(configuration["Servers"], self.autopilot() if health else ())
         # Without a management token: the peers' addresses are public, and autopilot knows the rest, a little late.
-        known, leader = {server["Address"]: server for server in health}, self.leader()
+        known, leader = {server["Address"]: server for server in self.autopilot()}, self.leader()
         servers = [
             {"ID": address, "Voter": True} | known.get(address, {}) | {"Address": address, "Leader": address == leader}
             for address in self.call("get", "status", "peers")
         ]
-        return peers_from(servers, health)
+        return peers_from(servers, list(known.values()))
 
     def remove_peer(self, peer: str) -> None:
         try:
