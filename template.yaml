@@ -54,6 +54,11 @@ Parameters:
     Default: consul/fleetmend
     AllowedPattern: '\w[\w/+=.@-]*'
     Description: The Consul functions may read the secrets and SSM parameters whose names start with this.
+  EksClusters:
+    Type: String
+    Default: ""
+    AllowedPattern: '[\w*-]*'
+    Description: The name of the EKS cluster that Config lists as a witness for Consul; * stands for any text.
   NomadAddress:
     Type: String
     Default: ""
@@ -124,6 +129,7 @@ Conditions:
   HasHosts: !Or [!Condition HasConsul, !Condition HasNomad]
   ConsulInConfig: !Equals [!Ref ConsulAddress, config]
   NomadInConfig: !Equals [!Ref NomadAddress, config]
+  HasEks: !And [!Condition HasConsul, !Not [!Equals [!Ref EksClusters, ""]]]
   HasBucket: !Not [!Equals [!Ref FilesBucket, ""]]
   HasOtherAccounts: !Not [!Equals [!Join ["", !Ref OtherAccounts], ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
@@ -196,6 +202,7 @@ Resources:
       Queues:
         - !Ref DeadLetters
         - !If [HasConsul, !Ref ConsulHostsQueue, !Ref AWS::NoValue]
+        - !If [HasConsul, !Ref ConsulZombiesQueue, !Ref AWS::NoValue]
         - !If [HasNomad, !Ref NomadClientsQueue, !Ref AWS::NoValue]
         - !If [HasNomad, !Ref NomadServersQueue, !Ref AWS::NoValue]
         - !If [HasHosts, !Ref LedgerQueue, !Ref AWS::NoValue]
@@ -306,6 +313,17 @@ Resources:
           - Effect: Allow
             Action: ssm:GetParameter
             Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/${ConsulSecretPrefix}*
+  EksPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasEks
+    Properties:
+      Description: Finding an EKS cluster's address and authority
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: eks:DescribeCluster
+            Resource: !Sub arn:${AWS::Partition}:eks:*:${AWS::AccountId}:cluster/${EksClusters}
   NomadSecretsPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasNomad
@@ -389,6 +407,10 @@ Resources:
       Targets:
         - !If
           - HasConsul
+          - {Id: consul-zombies, Arn: !GetAtt ConsulZombiesQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasConsul
           - {Id: consul-hosts, Arn: !GetAtt ConsulHostsQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
           - !Ref AWS::NoValue
         - !If
@@ -447,7 +469,12 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
-      ManagedPolicyArns: [!Ref BasePolicy, !Ref InstancesPolicy, !Ref AbsencePolicy, !Ref ConsulSecretsPolicy]
+      ManagedPolicyArns:
+        - !Ref BasePolicy
+        - !Ref InstancesPolicy
+        - !Ref AbsencePolicy
+        - !Ref ConsulSecretsPolicy
+        - !If [HasEks, !Ref EksPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
           PolicyDocument:
@@ -456,6 +483,56 @@ Resources:
               - Effect: Allow
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
                 Resource: !GetAtt ConsulHostsQueue.Arn
+
+  # ---- consul-zombies
+
+  ConsulZombiesFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasConsul
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-consul-zombies
+      Description: Removes service instances whose workload is gone
+      CodeUri: functions/consul_zombies
+      Role: !GetAtt ConsulZombiesRole.Arn
+      Environment:
+        Variables:
+          FLEETMEND_QUEUE: !Ref ConsulZombiesQueue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt ConsulZombiesQueue.Arn
+            BatchSize: 100
+            MaximumBatchingWindowInSeconds: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: 2}
+  ConsulZombiesQueue:
+    Type: AWS::SQS::Queue
+    Condition: HasConsul
+    Properties:
+      VisibilityTimeout: 240
+      SqsManagedSseEnabled: true
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetters.Arn, maxReceiveCount: 50}
+  ConsulZombiesRole:
+    Type: AWS::IAM::Role
+    Condition: HasConsul
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns:
+        - !Ref BasePolicy
+        - !Ref ConsulSecretsPolicy
+        - !If [HasNomad, !Ref NomadSecretsPolicy, !Ref AWS::NoValue]
+        - !If [HasEks, !Ref EksPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
+                Resource: !GetAtt ConsulZombiesQueue.Arn
 
   # ---- nomad-clients
 

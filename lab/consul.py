@@ -91,6 +91,29 @@ class ConsulCluster:
         until(clean, "a clean Consul")
         self.settle()
 
+    def services(self):
+        """The ids of all instances, less the servers' own."""
+        nodes = self.api("GET", "internal/ui/nodes")
+        return {service["ID"] for node in nodes for service in node["Services"] or ()} - {"consul"}
+
+    def register(self, instance, status, service="web", address="", node="k8s-1-virtual", meta=None, **fields):
+        """An entry with no agent, as consul-k8s makes them."""
+        check = {"CheckID": f"check {instance}", "Name": "ready", "Status": status, "ServiceID": instance}
+        body = {"ID": instance, "Service": service, "Address": address, "Meta": meta} | fields
+        where = {"Node": node, "Address": "127.0.0.1", "NodeMeta": {"synthetic-node": str("-virtual" in node).lower()}}
+        self.api("PUT", "catalog/register", where | {"Service": body, "Check": check})
+
+    def register_on(self, agent, instance, status, service="web", address="", meta=None, **fields):
+        check = {"CheckID": f"check {instance}", "TTL": "1h", "Status": status}
+        body = {"ID": instance, "Name": service, "Address": address, "Meta": meta, "Port": 80, "Check": check}
+        self.api("PUT", "agent/service/register", body | fields, on=agent)
+
+        def synced():
+            checks = self.api("GET", f"health/node/{agent.consul_name}")
+            return (check["CheckID"], status) in [(found["CheckID"], found["Status"]) for found in checks]
+
+        until(synced, f"{instance} to reach the catalog")
+
     def autopilot(self, cleanup):
         settings = self.api("GET", "operator/autopilot/configuration") | {"CleanupDeadServers": cleanup}
         self.api("PUT", "operator/autopilot/configuration", settings)

@@ -93,7 +93,7 @@ class NomadCluster:
         servers = self.api("GET", "operator/autopilot/health", unhealthy=True)["Servers"] or ()
         return {server["Name"] for server in servers if server["Voter"] and server["Healthy"]}
 
-    def run_job(self, name, count=1, **group):
+    def run_job(self, name, count=1, namespace="default", **group):
         task = {"Name": "work", "Driver": "mock_driver", "Config": {"run_for": "1h"}}
         task["Resources"] = {"CPU": 20, "MemoryMB": 16}
         timing = {
@@ -103,12 +103,14 @@ class NomadCluster:
             "HealthyDeadline": 6 * 10**10,
         }
         groups = [{"Name": "work", "Count": count, "Tasks": [task], "Migrate": timing, "Update": timing} | group]
-        self.api("POST", "jobs", {"Job": {"ID": name, "Type": "service", "Datacenters": ["dc1"], "TaskGroups": groups}})
-        until(lambda: len(self.running(name)) == count, f"job {name}")
-        return self.running(name)
+        job = {"ID": name, "Namespace": namespace, "Type": "service", "Datacenters": ["dc1"], "TaskGroups": groups}
+        self.api("POST", "jobs", {"Job": job})
+        until(lambda: len(self.running(name, namespace)) == count, f"job {name}")
+        return self.running(name, namespace)
 
-    def running(self, job):
-        return [found for found in self.api("GET", f"job/{job}/allocations") if found["ClientStatus"] == "running"]
+    def running(self, job, namespace="default"):
+        allocations = self.api("GET", f"job/{job}/allocations?namespace={namespace}")
+        return [found for found in allocations if found["ClientStatus"] == "running"]
 
     def _start(self, host, server, name=None, meta=None):
         host.nomad_name = name or f"nomad-{'server' if server else 'client'}-{host.address.replace('.', '-')}"

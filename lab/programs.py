@@ -18,6 +18,8 @@ PROGRAMS = {
     "consul": ("consul", ["consul=1.7.3"], []),
     "nomad": ("nomad", ["nomad=1.11.3"], []),
     "old-nomad": ("nomad", ["nomad=1.3.14"], []),
+    "etcd": ("etcd", ["etcd=3.4.16"], []),
+    "kube-apiserver": ("kube-apiserver", ["kubernetes-server=1.34.3"], []),
     # Its Python is also the one that `sam build` needs for the functions' runtime.
     "sam": ("sam", ["python=3.13", "pip"], ["aws-sam-cli==1.170.0"]),
 }

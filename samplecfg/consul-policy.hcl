@@ -7,7 +7,7 @@ node_prefix "" {
   policy = "write"
 }
 
-# The copy that is stored before a host is removed includes its services.
+# Zombies. With "read", consul-hosts still works and consul-zombies only plans.
 service_prefix "" {
-  policy = "read"
+  policy = "write"
 }

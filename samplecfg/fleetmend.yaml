@@ -13,6 +13,12 @@ consul:
     token: secret:consul/fleetmend
     ca_cert: ssm:/fleetmend/consul-ca
     server_name: server.dc1.consul
+    zombies:
+      critical_for: 15m
+      agent_networks: [10.2.0.0/16]
+      agent_server_name: client.dc1.consul
+    kubernetes:
+      - {eks: prod, pod_networks: [100.64.0.0/16]}
 
 nomad:
   - name: prod

@@ -15,3 +15,8 @@ agent {
 operator {
   policy = "read"
 }
+
+# Which allocations have ended, and whether drained work runs again.
+namespace "*" {
+  capabilities = ["list-jobs", "read-job"]
+}

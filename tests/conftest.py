@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from dataclasses import dataclass
 from unittest import mock
 
@@ -84,3 +85,14 @@ class Cli:
 @pytest.fixture
 def cli(tmp_path, capsys):
     return Cli(tmp_path, capsys)
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Moves the clock of every later run forward."""
+
+    def forward(seconds):
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + seconds)
+
+    return forward

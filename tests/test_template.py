@@ -7,7 +7,7 @@ from lab.template import Template
     ("parameters", "fixes"),
     [
         ({}, set()),
-        ({"ConsulAddress": "consul"}, {"consul-hosts", "ledger"}),
+        ({"ConsulAddress": "consul"}, {"consul-hosts", "consul-zombies", "ledger"}),
         ({"NomadAddress": "nomad"}, {"nomad-clients", "nomad-servers", "ledger"}),
     ],
 )

@@ -5,24 +5,23 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from aws_lambda_powertools.utilities.parser.models import EventBridgeModel
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, Field
 
 from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Json, Mode, Request
-from fleetmend.core.values import InstanceId, Name, RunId, Strict, validated
+from fleetmend.core.values import Duration, InstanceId, Name, OneOrMore, RunId, Strict, validated
 
 MAX_EVENT_BYTES = 256 * 1024
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
 class Console(Strict):
     mode: Mode | None = None
-    instance_id: Annotated[tuple[InstanceId, ...], BeforeValidator(_listed)] = Field((), min_length=1, max_length=1000)
+    instance_id: Annotated[tuple[InstanceId, ...], OneOrMore] = Field((), min_length=1, max_length=1000)
     cluster: Name | None = None
     approve: RunId | None = None
+    undo: RunId | None = None
+    service: Annotated[tuple[str, ...], OneOrMore] = Field((), min_length=1, max_length=1000)
+    critical_for: Duration | None = None
 
 
 class _StateChange(BaseModel):
@@ -85,7 +84,9 @@ def _console(event: Json) -> Json:
     if empty := [key for key, value in event.items() if value is None and key in Console.model_fields]:
         raise UsageError(f"event: {empty[0]}: has no value")
     fields = validated(Console, event, "event").model_dump(exclude_unset=True)
-    return {{"instance_id": "instance_ids"}.get(key, key): value for key, value in fields.items()}
+    return {
+        {"instance_id": "instance_ids", "service": "services"}.get(key, key): value for key, value in fields.items()
+    }
 
 
 def _bus_event(fix: str, raw: Json) -> Json:

@@ -43,10 +43,20 @@ def parser() -> argparse.ArgumentParser:
     for name, summary in (("plan", "show what would be done, and why"), ("apply", "do it, without a prompt")):
         run = command(name, summary)
         run.add_argument("fixes", nargs="*", metavar="FIX", help=f"{', '.join(FIXES)}; default: all that have a sweep")
-        run.add_argument("--instance-id", action="append", metavar="ID", help="look only at this instance")
+        run.add_argument(
+            "--instance-id", dest="instance_ids", action="append", metavar="ID", help="look only at this instance"
+        )
         run.add_argument("--cluster", metavar="NAME", help="look only at clusters of this name")
+        run.add_argument(
+            "--service", dest="services", action="append", metavar="NAME", help="consul-zombies: only this service"
+        )
+        run.add_argument("--critical-for", type=_duration, metavar="TIME", help="consul-zombies: let time count")
         run.add_argument("--approve", metavar="RUN", help="lift the cap for exactly the targets of that run")
         run.add_argument("--timeout", type=_duration, metavar="TIME", help="give up waiting after this long")
+
+    undo = command("undo", "restore what a run removed, where that can be done")
+    undo.add_argument("undo", metavar="RUN")
+    undo.set_defaults(fixes=[], timeout=None)
 
     invoke = command("invoke", "run a function's real handler once, locally")
     invoke.add_argument("fix", metavar="FIX")

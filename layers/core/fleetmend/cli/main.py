@@ -54,8 +54,9 @@ def _show(args: Namespace, report: Json) -> int:
 
 
 def _run(args: Namespace) -> int:
-    fields = {"mode": args.command, "instance_ids": args.instance_id, "cluster": args.cluster, "approve": args.approve}
-    request = validated(Request, {key: value for key, value in fields.items() if value is not None}, "arguments")
+    given = vars(args) | {"mode": "plan" if args.command == "plan" else "apply"}
+    fields = {key: given[key] for key in Request.model_fields if given.get(key) is not None}
+    request = validated(Request, fields, "arguments")
     run = new_run(time.time())
     with render.progress() as progress:
 
@@ -131,6 +132,7 @@ def _demo(args: Namespace) -> int:
 _COMMANDS: dict[str, Callable[[Namespace], int]] = {
     "plan": _run,
     "apply": _run,
+    "undo": _run,
     "invoke": _invoke,
     "pause": _pause,
     "resume": _pause,

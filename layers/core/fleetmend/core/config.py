@@ -1,10 +1,10 @@
 """The configuration's shape. `config_source` reads it."""
 
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from fleetmend.core.values import Duration, Name, Share, Strict, matching, url
+from fleetmend.core.values import Duration, Name, Network, OneOrMore, Share, Strict, matching, url
 
 Region = Annotated[str, matching(r"[a-z]{2,4}(-[a-z]+)+-\d", "a region such as us-east-1")]
 RoleArn = Annotated[str, matching(r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", "the ARN of an IAM role")]
@@ -53,8 +53,46 @@ class Endpoint(Strict):
         return self
 
 
+class KubernetesCluster(Strict):
+    kubeconfig: str | None = None
+    context: str | None = None
+    in_cluster: bool = False
+    eks: Annotated[str, matching(r"[0-9A-Za-z][\w-]{0,99}", "an EKS cluster's name")] | None = None
+    region: Region | None = None
+    pod_networks: Annotated[tuple[Network, ...], OneOrMore] = ()
+    exclusive: bool = False
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if sum(map(bool, (self.kubeconfig, self.in_cluster, self.eks))) != 1:
+            raise ValueError("expected exactly one of kubeconfig, in_cluster and eks")
+        return self
+
+
+class ServiceRule(Strict):
+    critical_for: Duration | None = None
+
+
+class Zombies(Strict):
+    critical_for: Duration | None = None
+    services: dict[str, ServiceRule] = Field({})
+    ignore: Annotated[tuple[str, ...], OneOrMore] = ()
+    agent_networks: Annotated[tuple[Network, ...], OneOrMore] = ()
+    agent_scheme: Literal["http", "https"] | None = None
+    agent_port: Port | None = None
+    agent_server_name: str | None = None
+
+    def critical_for_service(self, name: str) -> float | None:
+        return self.services[name].critical_for if name in self.services else self.critical_for
+
+
 class ConsulCluster(Endpoint):
     ports = (8500, 8501)
+
+    namespace: Annotated[str, matching(r"\*|[\w-]{1,64}", "a namespace, or * for all")] | None = None
+    partition: Name | None = None
+    zombies: Zombies = Zombies()
+    kubernetes: Annotated[tuple[KubernetesCluster, ...], OneOrMore] = Field((), max_length=100)
 
 
 class NomadCluster(Endpoint):
@@ -66,7 +104,7 @@ class NomadCluster(Endpoint):
 
 
 class Config(Strict):
-    accounts: tuple[Account, ...] = Field((Account(),), min_length=1, max_length=100)
+    accounts: tuple[Account, ...] = Field((Account(),), max_length=100)
     grace: Duration = 600
     limits: Limits = Limits()
     retention: Duration = Field(90 * 86400, ge=86400)
@@ -78,7 +116,8 @@ class Config(Strict):
     def _distinct(cls, clusters: tuple[Any, ...]) -> tuple[Any, ...]:
         # Leases and ledgers go by name, so one cluster under two names would have two actors.
         for key in ("name", "address"):
-            values = [(getattr(c, key), key == "address" and getattr(c, "region", None)) for c in clusters]
+            within = ("region", "partition") if key == "address" else ()
+            values = [tuple(getattr(cluster, name, None) for name in (key, *within)) for cluster in clusters]
             if len(set(values)) < len(values):
                 raise ValueError(f"two clusters have the same {key}")
         return clusters

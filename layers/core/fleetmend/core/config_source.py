@@ -27,6 +27,8 @@ _VARIABLES = {
         "client_key": "CONSUL_CLIENT_KEY",
         "server_name": "CONSUL_TLS_SERVER_NAME",
         "verify": "CONSUL_HTTP_SSL_VERIFY",
+        "namespace": "CONSUL_NAMESPACE",
+        "partition": "CONSUL_PARTITION",
     },
     "nomad": {
         "address": "NOMAD_ADDR",

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from ipaddress import IPv4Network, ip_address
+from ipaddress import IPv4Network
 from typing import Protocol
 
 from fleetmend.core.model import Json
-from fleetmend.core.values import INSTANCE_ID
+from fleetmend.core.pods import Pod
+from fleetmend.core.values import INSTANCE_ID, within
 
 
 @dataclass(slots=True)
@@ -24,6 +25,7 @@ class Node:
     died: float | None = None
     """When the cluster lost it, if the cluster says."""
     voter: bool = False
+    pod: Pod | None = None
     data: Json = field(default_factory=dict)
 
 
@@ -51,10 +53,7 @@ class Subnet:
     owner: str
 
     def holds(self, address: str) -> bool:
-        try:
-            return ip_address(address) in self.network
-        except ValueError:
-            return False
+        return within(address, [self.network])
 
 
 @dataclass(frozen=True, slots=True)

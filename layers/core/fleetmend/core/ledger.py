@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fleetmend.core.hosts import Instance, Interface, Node, Provider, Subnet
+from fleetmend.core.pods import Pods
 from fleetmend.core.state import Sheet, Store
 
 NOTICE = 300
@@ -44,6 +45,7 @@ class Survey:
     """The addresses of the cluster's live members."""
     subnets: Sequence[Subnet] = ()
     interfaces: Mapping[str, Sequence[Interface]] = field(default_factory=dict)
+    pods: Pods | None = None
     doubts: dict[str, str] = field(default_factory=dict)
     """A cache of what speaks against each VPC's listing."""
 

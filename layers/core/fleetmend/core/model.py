@@ -4,11 +4,11 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import Field
 
-from fleetmend.core.values import InstanceId, Name, RunId, Strict, stamp
+from fleetmend.core.values import Duration, InstanceId, Name, RunId, Strict, stamp
 
 Mode = Literal["plan", "apply"]
 Status = Literal["done", "waiting", "refused", "failed"]
@@ -24,6 +24,9 @@ class Request(Strict):
     instance_ids: tuple[InstanceId, ...] = Field((), max_length=1000)
     cluster: Name | None = None
     approve: RunId | None = None
+    undo: RunId | None = None
+    services: tuple[str, ...] = Field((), max_length=1000)
+    critical_for: Duration | None = None
 
 
 class Outcome(NamedTuple):
@@ -71,24 +74,36 @@ class Quorum:
     """Whether each voter is healthy, by id."""
 
 
+@dataclass(kw_only=True)
+class Ending:
+    status: Status = "done"
+    message: str = ""
+    retry_after: int = 0
+
+    def end(self, status: Status, message: str, retry_after: int = 0) -> Self:
+        """Keep the worst status with its reason first, and the soonest time to come back."""
+        reasons = self.message.split(" | ")
+        if SEVERITY.index(status) > SEVERITY.index(self.status):
+            self.status, reasons = status, [message, *reasons]
+        self.message = " | ".join(list(dict.fromkeys(filter(None, [*reasons, message])))[:3])
+        if retry_after:
+            self.retry_after = min(self.retry_after or retry_after, retry_after)
+        return self
+
+
 @dataclass
-class Plan:
+class Plan(Ending):
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
     population: int = 0
     """How many things of the targets' kind exist; the cap's share is taken of it."""
     quorum: Quorum | None = None
-    status: Status = "done"
-    message: str = ""
-    retry_after: int = 0
 
-    def wait(self, seconds: int, why: str) -> "Plan":
-        self.status, self.message, self.retry_after = "waiting", why, seconds
-        return self
+    def wait(self, seconds: int, why: str) -> Self:
+        return self.end("waiting", why, seconds)
 
-    def refuse(self, why: str, *, retry_after: int = 0) -> "Plan":
-        self.status, self.message, self.retry_after = "refused", why, retry_after
-        return self
+    def refuse(self, why: str, *, retry_after: int = 0) -> Self:
+        return self.end("refused", why, retry_after)
 
 
 class Fix(ABC, Generic[Seen]):
@@ -115,21 +130,11 @@ class Fix(ABC, Generic[Seen]):
 
 
 @dataclass
-class Result:
+class Result(Ending):
     fix: str
     cluster: str
-    status: Status = "done"
-    message: str = ""
-    retry_after: int = 0
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
-
-    def end(self, status: Status, message: str, retry_after: int = 0) -> None:
-        """Keep the worst status, and the soonest reason to come back."""
-        if SEVERITY.index(status) >= SEVERITY.index(self.status):
-            self.status, self.message = status, message or self.message
-        if retry_after:
-            self.retry_after = min(self.retry_after or retry_after, retry_after)
 
     def public(self, most: int | None = None) -> Json:
         outcomes: dict[str, int] = {}

@@ -28,7 +28,8 @@ def look_for_absence(survey: Survey, provider: Provider, grace: float) -> None:
 
 
 def judge(survey: Survey, node: Node, grace: float) -> Verdict:
-    return _by_identity(survey, node) or _too_soon_or_elsewhere(survey, node, grace) or _by_absence(survey, node)
+    verdict = _by_identity(survey, node) or _by_pod(survey, node, grace)
+    return verdict or _too_soon_or_elsewhere(survey, node, grace) or _by_absence(survey, node)
 
 
 def plan_removals(survey: Survey, action: str, verdict_for: Callable[[Node], Verdict]) -> Plan:
@@ -70,6 +71,31 @@ def _by_identity(survey: Survey, node: Node) -> Verdict | None:
             return Verdict("keep", f"{binding.instance} is terminated, but {holder.id} now holds {node.address}")
     link = "the node carries its id" if binding.carried else "the ledger bound the node to it while both were alive"
     return Verdict("proven", f"{node.status}; EC2 says that {binding.instance} is terminated, and {link}")
+
+
+def _by_pod(survey: Survey, node: Node, grace: float) -> Verdict | None:
+    """For an agent that ran in a pod, Kubernetes is the provider."""
+    pods, died = survey.pods, survey.bindings[node.id].dead_since or survey.now
+    if pods is None:
+        return None
+    if node.pod and not pods.has(node.pod):
+        why = f"{node.status}; Kubernetes has no running pod {node.pod}"
+        live = [other for other in survey.nodes if other.alive and other.pod]
+        stray = next((other for other in live if other.pod and not pods.has(other.pod)), None)
+        if stray and not pods.exclusive:
+            return Verdict("keep", f"{why}, but neither has it that of {stray.name}, which is alive")
+        return Verdict("proven", why)
+    if node.pod and pods.runs(node.pod, node.address):
+        return Verdict("keep", f"{node.status}, but its pod {node.pod} runs")
+    # Where pods take their addresses from a VPC, EC2 sees more of them than Kubernetes does.
+    if not pods.vacant(node.address) or any(subnet.holds(node.address) for subnet in survey.subnets):
+        return None
+    why = f"{node.status} since {stamp(died)}, and no pod holds {node.address}"
+    if doubt := pods.doubt(survey.live):
+        return Verdict("keep", f"{why}, but {doubt}")
+    if survey.now - died < grace:
+        return Verdict("keep", f"{why}; grace lasts until {stamp(died + grace)}")
+    return Verdict("weak", why)
 
 
 def _too_soon_or_elsewhere(survey: Survey, node: Node, grace: float) -> Verdict | None:

@@ -19,6 +19,7 @@ class Kind(NamedTuple):
 
 FIXES = {
     "consul-hosts": Kind(("consul",), ("instance_ids",)),
+    "consul-zombies": Kind(("consul",), ("services", "critical_for")),
     "nomad-clients": Kind(("nomad",), ("instance_ids",)),
     "nomad-servers": Kind(("nomad",), ("instance_ids",)),
     "ledger": Kind(("consul", "nomad"), ("instance_ids",), sweeps=False),

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
+from fleetmend.core.errors import FleetmendError
 from fleetmend.core.hosts import Node, exempt, instance_in
 from fleetmend.core.ledger import Binding, Survey
 from fleetmend.core.model import DONE, Action, Json, Outcome, Request
+from fleetmend.core.pods import pod_in
 from fleetmend.core.witness import Verdict
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.hosts import NO_LEADER, HostFix, Roster
 from fleetmend.systems.consul import HIDDEN, Consul, addressable, delete_check, delete_node, service_exempt
 from fleetmend.systems.gossip import erase, nodes_of, quorum_of
 from fleetmend.systems.http import each
+from fleetmend.systems.kubernetes import list_pods
 
 
 class ConsulHosts(HostFix):
@@ -53,12 +56,18 @@ class ConsulHosts(HostFix):
                 continue
             meta = entry.get("Meta") or {}
             node.instance, node.ignored = instance_in(meta.get("instance-id"), node.name), exempt(meta)
+            node.pod = pod_in(meta)
             if not node.alive and node.name not in lost:
                 node.alive, node.status = True, "passing in the catalog"
         return roster
 
     def observe(self) -> tuple[Roster, Survey | None]:
         roster, survey = super().observe()
+        if survey and self.consul.config.kubernetes and any(map(survey.in_question, survey.nodes)):
+            try:
+                survey.pods = list_pods(self.consul.config.kubernetes, self.context.references)
+            except FleetmendError as error:
+                roster.problem = f"no evidence from Kubernetes: {error}"
         if survey:
             doomed = [n for n in survey.nodes if survey.in_question(n) and self.verdict(roster, survey, n).removes]
             for node, copy in zip(doomed, each(lambda node: self.consul.node(node.name), doomed), strict=True):

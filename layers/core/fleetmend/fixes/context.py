@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from fleetmend.core.config import Config
@@ -29,7 +30,7 @@ class Context:
     aws: Aws
     ec2: Ec2
     references: References
-    clock: Clock = time.time
+    clock: Clock
     progress: Callable[[str], None] = logging.getLogger("fleetmend").debug
 
     @classmethod
@@ -41,14 +42,29 @@ class Context:
         if source and not text.strip():
             raise UsageError(f"{source}: the config is empty")
         config = read_config(text, environ, source or "environment")
-        return cls(config, open_store(environ, aws.client), aws, Ec2(config.accounts), references)
+        return cls(config, open_store(environ, aws.client), aws, Ec2(config.accounts), references, time.time)
 
     def configured(self, name: str) -> bool:
         return any(getattr(self.config, system) for system in FIXES[name].systems)
 
     def run(self, names: Sequence[str], request: Request, run: str, deadline: float) -> Report:
         """One pass of each named fix. With no name: those of the approved run, or else every sweep that fits."""
-        request, reviewed = self._as_reviewed(request)
+        if request.undo:
+            fixes = self._undoing(request)
+        else:
+            request, reviewed = self._as_reviewed(request)
+            fixes = self._fixes(names, request, reviewed)
+        if not fixes:
+            raise UsageError(_nothing(request))
+        return Engine(self.config, self.store, deadline, self.clock, self.progress).run(run, request, fixes)
+
+    def _undoing(self, request: Request) -> list[Fix[Any]]:
+        if extra := request.model_dump(exclude_defaults=True).keys() - {"mode", "cluster", "undo"}:
+            raise UsageError(f"undo does not take {', '.join(sorted(extra))}")
+        fixes = import_module("fleetmend.fixes.undo").build(self, request)
+        return [fix for fix in fixes if request.cluster in (None, fix.cluster)]
+
+    def _fixes(self, names: Sequence[str], request: Request, reviewed: set[tuple[str, str]]) -> list[Fix[Any]]:
         asked = request.model_dump(exclude_defaults=True).keys() - _COMMON
         fitting = [n for n, k in FIXES.items() if k.sweeps and self.configured(n) and asked <= set(k.options)]
         fixes: list[Fix[Any]] = []
@@ -59,11 +75,7 @@ class Context:
             if not self.configured(name):
                 raise UsageError(f"{name} has no cluster: add `{FIXES[name].systems[0]}` to the config")
             fixes += [fix for fix in build(self, request) if request.cluster in (None, fix.cluster)]
-        if request.approve:
-            fixes = [fix for fix in fixes if (fix.name, fix.cluster) in reviewed]
-        if not fixes:
-            raise UsageError(_nothing(request))
-        return Engine(self.config, self.store, deadline, self.clock, self.progress).run(run, request, fixes)
+        return [fix for fix in fixes if not request.approve or (fix.name, fix.cluster) in reviewed]
 
     def _as_reviewed(self, request: Request) -> tuple[Request, set[tuple[str, str]]]:
         """An approval asks the question that the reviewed run asked."""

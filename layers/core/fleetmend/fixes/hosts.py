@@ -19,6 +19,8 @@ class Roster:
     nodes: list[Node] = field(default_factory=list)
     quorum: Quorum | None = None
     refusal: str = ""
+    problem: str = ""
+    """A failure that left the other evidence standing."""
     neighbours: Collection[str] = ()
     """Addresses of the cluster's other live members."""
     verdicts: dict[str, Verdict] = field(default_factory=dict)
@@ -56,7 +58,7 @@ class HostFix(Fix[tuple[Roster, Survey | None]]):
             return Plan().refuse(roster.refusal, retry_after=15)
         plan = plan_removals(survey, self.action, lambda node: self.verdict(roster, survey, node))
         plan.quorum = roster.quorum
-        return plan
+        return plan.end("failed", roster.problem) if roster.problem else plan
 
     def verdict(self, roster: Roster, survey: Survey, node: Node) -> Verdict:
         verdict = judge(survey, node, self.context.config.grace)

@@ -2,7 +2,9 @@
 
 import json
 import secrets
-from collections.abc import Sequence
+import ssl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +22,7 @@ from fleetmend.systems.references import References
 TXN_OPERATIONS = 64
 HIDDEN = "the token hides part of the catalog; it needs to read every node and service"
 
+_FILTERED = "X-Consul-Results-Filtered-By-ACLs"
 _STATUSES = {0: "none", 1: "alive", 2: "leaving", 3: "left", 4: "failed"}
 
 
@@ -48,40 +51,74 @@ class Consul:
         self.config, self._references = config, references
         self._what = f"consul {config.name}"
         self._filtered = False
+        self._agents: dict[str, Consul] = {}
 
     @cached_property
     def _token(self) -> str:
-        return self._references.secret(self.config.token, f"{self._what}: token")
+        what = f"{self._what}: token"
+        return http.header(self._references.secret(self.config.token, what), what)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return http.endpoint_tls(self.config, self._references, self._what)
 
     @cached_property
     def _transport(self) -> Any:
         transport = HTTPClient(timeout=self.config.timeout)
         transport.base_uri = self.config.address
-        context = http.endpoint_tls(self.config, self._references, self._what)
-        transport.session = http.session(context, self.config.server_name)
+        secure = self.config.address.startswith("https:")
+        transport.session = http.session(self._tls if secure else None, self.config.server_name)
         return transport
 
-    def call(self, method: str, path: str, body: object = None, allow: Sequence[int] = (), **query: str) -> Any:
-        """The decoded answer. A status in `allow` gives its JSON body, or None if it has none."""
+    def agent(self, address: str, timeout: float) -> "Consul":
+        """One agent of this cluster, with the same token and authority."""
+        if address not in self._agents:
+            name = self.config.zombies.agent_server_name or self.config.server_name
+            changes = {"address": address, "timeout": timeout, "server_name": name}
+            agent = self._agents[address] = Consul(self.config.model_copy(update=changes), self._references)
+            agent._token = self._token
+            if address.startswith("https:"):
+                agent._tls = self._tls
+        return self._agents[address]
+
+    @contextmanager
+    def _request(self, method: str, path: str, query: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
         what = f"{self._what}: {method.upper()} {self.config.address}/v1/{path}"
         if not addressable(path):
             raise RemoteError(f"{what}: that name cannot be part of a URL")
-        headers = {"X-Consul-Token": self._token} if self._token else {}
-        data = {} if body is None else {"data": json.dumps(body)}
+        if self.config.partition:
+            query.setdefault("partition", self.config.partition)
         try:
-            send = getattr(self._transport, method)
-            answer = send(lambda raw: raw, f"/v1/{path}", params=query, headers=headers, **data)
+            yield what, {"X-Consul-Token": self._token} if self._token else {}
         except requests.RequestException as error:
             raise http.unreachable(what, error) from None
+
+    def call(self, method: str, path: str, body: object = None, allow: Sequence[int] = (), **query: str) -> Any:
+        """The decoded answer. A status in `allow` gives its JSON body, or None if it has none."""
+        data = {} if body is None else {"data": json.dumps(body)}
+        with self._request(method, path, query) as (what, headers):
+            send = getattr(self._transport, method)
+            answer = send(lambda raw: raw, f"/v1/{path}", params=query, headers=headers, **data)
         if answer.code != 200 and answer.code not in allow:
             raise http.rejected(what, answer.code, answer.body, self._token)
-        self._filtered |= answer.headers.get("X-Consul-Results-Filtered-By-ACLs") == "true"
+        self._filtered |= answer.headers.get(_FILTERED) == "true"
         try:
             return json.loads(answer.body) if answer.body else None
         except ValueError:
             if answer.code in allow:
                 return None
             raise RemoteError(f"{what}: the answer is not JSON; is this Consul's HTTP port?") from None
+
+    def items(self, path: str, **query: str) -> Iterator[tuple[Json, str]]:
+        """A list of any length: each item, and its text."""
+        transport = self._transport
+        with self._request("get", path, query) as (what, headers):
+            url = transport.uri(f"/v1/{path}", query)
+            with transport.session.get(url, headers=headers, timeout=self.config.timeout, stream=True) as answer:
+                if answer.status_code != 200:
+                    raise http.rejected(what, answer.status_code, answer.text, self._token)
+                self._filtered |= answer.headers.get(_FILTERED) == "true"
+                yield from http.array_items(answer)
 
     def get(self, path: str, **query: str) -> Any:
         return self.call("get", path, None, (), **query)
@@ -126,9 +163,39 @@ class Consul:
         services = list((found["Services"] or {}).values())
         return {"node": found["Node"], "services": services, "checks": self.get(f"health/node/{name}") or []}
 
+    def node_services(self, name: str, **query: str) -> dict[str, Json]:
+        found = self.get(f"catalog/node-services/{name}", **query) or {}
+        return {service["ID"]: service for service in found.get("Services") or ()}
+
     def transact(self, operations: Sequence[Json]) -> dict[int, str]:
         """Apply all of the operations or none. Returns why not, by the index of the operation."""
         answer = self.call("put", "txn", operations, (409,))
         if answer is None:
             raise RemoteError(f"{self._what}: the transaction got no answer")
         return {error["OpIndex"]: error["What"] for error in answer.get("Errors") or ()}
+
+    def transact_each(self, groups: Sequence[Sequence[Json]]) -> dict[int, str]:
+        """Apply each group whole or not at all, in few transactions. Returns why not, by the index of the group."""
+        packs, room = list[list[int]](), 0
+        for number, group in enumerate(groups):
+            if len(group) > room:
+                packs.append([])
+                room = TXN_OPERATIONS
+            packs[-1].append(number)
+            room -= len(group)
+        refused: dict[int, str] = {}
+
+        def send(pack: list[int]) -> None:
+            while pack:
+                owners = [number for number in pack for _ in groups[number]]
+                try:
+                    errors = self.transact([operation for number in pack for operation in groups[number]])
+                except RemoteError as error:
+                    if error.status != 413:  # One group alone is more than a transaction takes.
+                        raise
+                    errors = dict.fromkeys(range(len(owners)), str(error))
+                refused.update({owners[index]: why for index, why in errors.items()})
+                pack = [number for number in pack if number not in refused] if errors else []
+
+        http.each(send, packs)
+        return refused

@@ -1,9 +1,11 @@
 """An HTTP session that goes where it was told and nowhere else: no redirects, no proxies, no ambient trust."""
 
+import json
+import re
 import ssl
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -83,15 +85,40 @@ def tls(ca: str | None, identity: str | None, *, verify: bool, what: str) -> ssl
     return context
 
 
-def endpoint_tls(endpoint: Endpoint, references: References, what: str) -> ssl.SSLContext | None:
-    if not endpoint.address.startswith("https:"):
-        return None
+def endpoint_tls(endpoint: Endpoint, references: References, what: str) -> ssl.SSLContext:
     ca = references.file(endpoint.ca_cert, f"{what}: ca_cert") if endpoint.ca_cert else None
     identity = None
     if endpoint.client_cert and endpoint.client_key:
         certificate = references.file(endpoint.client_cert, f"{what}: client_cert")
         identity = f"{certificate}\n{references.file(endpoint.client_key.get_secret_value(), f'{what}: client_key')}"
     return tls(ca, identity, verify=endpoint.verify, what=what)
+
+
+def header(token: str, what: str) -> str:
+    """The HTTP library would quote a header that it cannot send in its error."""
+    if not re.fullmatch(r"[!-~]*", token):
+        raise UsageError(f"{what} holds a space, a line break or a character outside ASCII")
+    return token
+
+
+def bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def array_items(answer: requests.Response) -> Iterator[tuple[Any, str]]:
+    """Each object of a JSON array with its own text, as it arrives. Parsed whole, a large one would not fit."""
+    answer.encoding, decoder, rest = "utf-8", json.JSONDecoder(), ""
+    for chunk in answer.iter_content(1 << 20, decode_unicode=True):
+        rest, done = rest + chunk, 0
+        while (start := rest.find("{", done)) >= 0:
+            try:
+                item, done = decoder.raw_decode(rest, start)
+            except ValueError:
+                break
+            yield item, rest[start:done]
+        rest = rest[done:]
+    if rest.replace("[", "", 1).strip() not in ("]", "null"):
+        raise requests.RequestException("the answer is not a whole JSON array")
 
 
 def unreachable(what: str, error: BaseException) -> RemoteError:

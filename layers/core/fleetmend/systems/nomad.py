@@ -33,16 +33,20 @@ class Nomad:
 
     @cached_property
     def _token(self) -> str:
-        return self._references.secret(self.config.token, f"{self._what}: token")
+        what = f"{self._what}: token"
+        return http.header(self._references.secret(self.config.token, what), what)
 
     @cached_property
     def _raft_token(self) -> str:
         management = self.config.management_token if self._manage else None
-        return self._references.secret(management, f"{self._what}: management_token") or self._token
+        what = f"{self._what}: management_token"
+        return http.header(self._references.secret(management, what), what) or self._token
 
     @cached_property
     def _session(self) -> requests.Session:
-        return http.session(http.endpoint_tls(self.config, self._references, self._what), self.config.server_name)
+        secure = self.config.address.startswith("https:")
+        context = http.endpoint_tls(self.config, self._references, self._what) if secure else None
+        return http.session(context, self.config.server_name)
 
     def call(self, method: str, *path: str, body: object = None, via: str = "", **query: str) -> Any:
         token = self._raft_token if path[:2] == ("operator", "raft") else self._token
@@ -88,6 +92,21 @@ class Nomad:
     def purge(self, node: str) -> None:
         self.call("put", "node", node, "purge")
 
+    def allocations(self) -> dict[str, str]:
+        """The status of each allocation that the token may see."""
+        found = self.call("get", "allocations", namespace="*", task_states="false")
+        return {allocation["ID"]: allocation["ClientStatus"] for allocation in found}
+
+    def lacks_allocation(self, allocation: str) -> bool:
+        """One that the token may not see is answered with an error too, so only these words count as absence."""
+        try:
+            self.call("get", "allocation", allocation)
+        except RemoteError as error:
+            if error.status not in (403, 404, 500):
+                raise
+            return error.status == 404 and str(error).endswith("alloc not found")
+        return False
+
     def members(self) -> dict[str, Member]:
         """This region's servers. The list itself spans all federated regions."""
         answer = self.call("get", "agent", "members")
@@ -108,9 +127,8 @@ class Nomad:
             if error.status != 501:
                 raise
             # A client agent does not pass this call on.
-            host = host_of(self.leader())
             scheme = self.config.address.partition(":")[0]
-            server = f"{scheme}://{f'[{host}]' if ':' in host else host}:{self.config.server_port}"
+            server = f"{scheme}://{http.bracketed(host_of(self.leader()))}:{self.config.server_port}"
             self.call("put", "agent", "force-leave", via=server, **query)
 
     def autopilot(self) -> list[Json]:

@@ -16,6 +16,11 @@ MAX_BYTES = 256 * 1024
 _REFERENCE = re.compile(r"(ssm:|secret:|s3://|file:|env:)(.*)", re.DOTALL)
 
 
+def local_path(reference: str) -> Path | None:
+    found = _REFERENCE.fullmatch(reference)
+    return None if found and found[1] != "file:" else Path(found[2].strip() if found else reference).expanduser()
+
+
 class References:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
@@ -27,9 +32,6 @@ class References:
             reference, text = text, self.file(text, what).strip()
             if not text:
                 raise UsageError(f"{what}: {reference} is empty")
-        # The HTTP library would quote such a header in its error.
-        if not re.fullmatch(r"[!-~]*", text):
-            raise UsageError(f"{what} holds a space, a line break or a character outside ASCII")
         return text
 
     def file(self, reference: str, what: str) -> str:

@@ -1,0 +1,115 @@
+"""Reads every service instance in Consul, in a form small enough to hold 200,000 of them."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from sys import intern
+
+from fleetmend.core.hosts import exempt
+from fleetmend.core.model import Json
+from fleetmend.core.pods import Pod, pod_in
+from fleetmend.systems.consul import Consul, addressable, service_exempt
+from fleetmend.systems.http import each
+
+MAINTENANCE = ("_node_maintenance", "_service_maintenance:")
+_ALLOCATION = re.compile(r"_nomad-task-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-")
+
+
+@dataclass(slots=True)
+class Entry:
+    namespace: str
+    service: str
+    id: str
+    node: str
+    node_address: str
+    address: str
+    created: int
+    changed: int
+    """The highest index among its own checks."""
+    failing: bool
+    """One of its own checks is critical."""
+    passing: bool
+    agent: str
+    """The status of its node's `serfHealth`; empty if the node has no agent."""
+    spared: str
+    pod: Pod | None
+    allocation: str
+    parent: str
+    """The instance whose sidecar this is."""
+    raw: str
+    """Consul's own JSON for it: the node, the service and the checks."""
+
+    @property
+    def critical(self) -> bool:
+        return self.failing or self.agent == "critical"
+
+    @property
+    def target(self) -> str:
+        return f"{self.id} on {self.node}" + (f" in {self.namespace}" if self.namespace else "")
+
+
+def owns(service: str, check: Json) -> bool:
+    """A check registered with a service, but without its id, belongs to the node and would be left an orphan."""
+    if check["ServiceID"]:
+        return bool(check["ServiceID"] == service)
+    return bool(check["CheckID"] == f"service:{service}")
+
+
+def scope(thing: Json) -> dict[str, str]:
+    """The query that addresses an Enterprise object's own namespace and partition."""
+    return {name: thing[key] for name, key in (("ns", "Namespace"), ("partition", "Partition")) if thing.get(key)}
+
+
+def read_entries(consul: Consul) -> tuple[list[Entry], list[str]]:
+    """Also returns the names of the services that no URL can ask for."""
+    spaces = [consul.config.namespace]
+    if spaces == ["*"]:
+        spaces = [space["Name"] for space in consul.get("namespaces")]
+    queries = [{"ns": space} if space else {} for space in spaces]
+    services = [(name, query) for query in queries for name in consul.get("catalog/services", **query) or ()]
+
+    def read(service: tuple[str, dict[str, str]]) -> list[Entry]:
+        return [_entry(item, raw) for item, raw in consul.items(f"health/service/{service[0]}", **service[1])]
+
+    lists = each(read, [service for service in services if addressable(service[0])])
+    return [entry for found in lists for entry in found], [name for name, _ in services if not addressable(name)]
+
+
+def synthetic_nodes(consul: Consul) -> list[Json]:
+    return list(consul.get("catalog/nodes", **{"node-meta": "synthetic-node:true"}) or ())
+
+
+def parsed(texts: Sequence[str]) -> list[Json]:
+    return [json.loads(text) for text in texts]
+
+
+def _entry(item: Json, raw: str) -> Entry:
+    node, service, checks = item["Node"], item["Service"], item["Checks"] or ()
+    own = [check for check in checks if owns(service["ID"], check)]
+    spared = ""
+    if service["Service"] == "consul":
+        spared = "the consul service is never removed"
+    elif any(check["CheckID"].startswith(MAINTENANCE) for check in checks):
+        spared = "in maintenance"
+    elif service_exempt(service) or exempt(node.get("Meta")):
+        spared = "exempt by fleetmend=ignore"
+    allocation = _ALLOCATION.match(service["ID"])
+    return Entry(
+        namespace=intern(service.get("Namespace", "")),
+        service=intern(service["Service"]),
+        id=service["ID"],
+        node=intern(node["Node"]),
+        node_address=intern(node["Address"]),
+        address=service["Address"] or node["Address"],
+        created=service["CreateIndex"],
+        changed=max((check["ModifyIndex"] for check in own), default=0),
+        failing=any(check["Status"] == "critical" for check in own),
+        passing=all(check["Status"] == "passing" for check in checks),
+        agent=next((intern(check["Status"]) for check in checks if check["CheckID"] == "serfHealth"), ""),
+        spared=spared,
+        pod=pod_in(service.get("Meta")),
+        allocation=allocation[1] if allocation else "",
+        parent=(service.get("Proxy") or {}).get("DestinationServiceID", ""),
+        raw=raw,
+    )
