@@ -77,7 +77,11 @@ def measure(lab, built):
 
     size = 5000
     targets = [(f"n{n % NODES}", f"critical-{n}") for n in range(size)]
-    deletions = [{"Service": {"Verb": "delete", "Node": node, "Service": {"ID": i}}} for node, i in targets]
+    services = [{"ID": instance, "Service": f"s{n % SERVICES}"} for n, (_, instance) in enumerate(targets)]
+    deletions = [
+        {"Service": {"Verb": "delete", "Node": node, "Service": service}}
+        for (node, _), service in zip(targets, services, strict=True)
+    ]
     loop = cli_loop(consul, catalog, size)
     catalog.fill(3 * size, "passing")
     serial, _ = catalog.timed(
