@@ -21,6 +21,10 @@ Parameters:
     Type: String
     Default: rate(5 minutes)
     Description: How often the clean-ups sweep.
+  WorkflowSchedule:
+    Type: String
+    Default: rate(30 minutes)
+    Description: How often etcd-restart and salt-wake sweep. EC2 shows a terminated instance for about an hour.
   ConsulAddress:
     Type: String
     Default: ""
@@ -102,6 +106,23 @@ Parameters:
     Default: nomad-management/fleetmend
     AllowedPattern: '\w[\w/+=.@-]*'
     Description: Only the functions that change raft may read names that start with this. Keep it apart from the other prefixes.
+  Etcd:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Whether Config lists etcd clusters.
+  EtcdBucket:
+    Type: String
+    Default: ""
+    Description: A bucket that renewed certificates are published to. It must send its events to EventBridge.
+  EtcdPrefix:
+    Type: String
+    Default: etcd/
+    Description: Their prefix in that bucket.
+  EtcdCertificates:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The ARNs of ACM certificates that etcd uses.
   OtherAccounts:
     Type: CommaDelimitedList
     Default: ""
@@ -127,6 +148,10 @@ Conditions:
   HasConsul: !Not [!Equals [!Ref ConsulAddress, ""]]
   HasNomad: !Not [!Equals [!Ref NomadAddress, ""]]
   HasHosts: !Or [!Condition HasConsul, !Condition HasNomad]
+  HasEtcd: !Equals [!Ref Etcd, "true"]
+  HasEtcdBucket: !And [!Condition HasEtcd, !Not [!Equals [!Ref EtcdBucket, ""]]]
+  HasEtcdCertificates: !And [!Condition HasEtcd, !Not [!Equals [!Join ["", !Ref EtcdCertificates], ""]]]
+  HasWorkflows: !Or [!Condition HasEtcd, !Condition HasNomad]
   ConsulInConfig: !Equals [!Ref ConsulAddress, config]
   NomadInConfig: !Equals [!Ref NomadAddress, config]
   HasEks: !And [!Condition HasConsul, !Not [!Equals [!Ref EksClusters, ""]]]
@@ -151,6 +176,8 @@ Globals:
         FLEETMEND_MODE: !Ref Mode
         FLEETMEND_TABLE: !Ref Table
         FLEETMEND_CONFIG: !Ref Config
+        FLEETMEND_STACK: !Ref AWS::StackName
+        FLEETMEND_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflows
         CONSUL_HTTP_ADDR: !If [ConsulInConfig, "", !Ref ConsulAddress]
         CONSUL_HTTP_TOKEN: !Ref ConsulToken
         CONSUL_CACERT: !Ref ConsulCaCert
@@ -675,6 +702,305 @@ Resources:
               - Effect: Allow
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
                 Resource: !GetAtt LedgerQueue.Arn
+
+  # ---- Shared by the workflows
+
+  Machine:
+    Type: AWS::StepFunctions::StateMachine
+    Condition: HasWorkflows
+    Properties:
+      StateMachineName: !Sub ${AWS::StackName}-workflows
+      RoleArn: !GetAtt MachineRole.Arn
+      Definition:
+        Comment: Calls a function until its workflow ends. The work's own state is in the table.
+        StartAt: Wait
+        States:
+          Wait: {Type: Wait, SecondsPath: $.retry_after, Next: Step}
+          Step:
+            Type: Task
+            Resource: !Sub arn:${AWS::Partition}:states:::lambda:invoke
+            Parameters: {FunctionName.$: $.function, Payload.$: $}
+            OutputPath: $.Payload
+            Retry: # After a crash or a timeout. This outlasts the lease that the dead step held.
+              - {ErrorEquals: [States.ALL], IntervalSeconds: 2, BackoffRate: 2, MaxAttempts: 8}
+            Next: Ended?
+          Ended?:
+            Type: Choice
+            Choices:
+              - {Variable: $.retry_after, NumericGreaterThan: 0, Next: Wait}
+              - {Variable: $.status, StringEquals: failed, Next: Failed}
+            Default: Done
+          Failed: {Type: Fail, Error: WorkflowFailed, CausePath: $.message}
+          Done: {Type: Succeed}
+  MachineRole:
+    Type: AWS::IAM::Role
+    Condition: HasWorkflows
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: states.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource:
+                  - !If [HasEtcd, !GetAtt EtcdRestartFunction.Arn, !Ref AWS::NoValue]
+  WorkflowPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasWorkflows
+    Properties:
+      Description: Handing work to the state machine, and a failed event to the dead-letter queue
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: states:StartExecution
+            Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflows
+          - Effect: Allow
+            Action: sqs:SendMessage
+            Resource: !GetAtt DeadLetters.Arn
+
+  # ---- etcd-restart
+
+  EtcdRestartFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasEtcd
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-etcd-restart
+      Description: Gets renewed certificates loaded, one member at a time
+      CodeUri: functions/etcd_restart
+      Role: !GetAtt EtcdRestartRole.Arn
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+  EtcdRestartRole:
+    Type: AWS::IAM::Role
+    Condition: HasEtcd
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: [!Ref BasePolicy, !Ref WorkflowPolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ssm:SendCommand
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${EtcdDocument}
+              - Effect: Allow
+                Action: ssm:SendCommand
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition: {StringLike: {"ssm:resourceTag/fleetmend:etcd": "*"}}
+              - Effect: Allow
+                Action: [ssm:DescribeInstanceInformation, ssm:GetCommandInvocation, ec2:DescribeInstances]
+                Resource: "*"
+  EtcdRestartPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasEtcd
+    Properties:
+      FunctionName: !Ref EtcdRestartFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-etcd-*
+  EtcdUploadRule:
+    Type: AWS::Events::Rule
+    Condition: HasEtcdBucket
+    Properties:
+      Name: !Sub ${AWS::StackName}-etcd-upload
+      EventPattern:
+        source: [aws.s3]
+        detail-type: [Object Created]
+        detail: {bucket: {name: [!Ref EtcdBucket]}, object: {key: [{prefix: !Ref EtcdPrefix}]}}
+      Targets:
+        - {Id: etcd-restart, Arn: !GetAtt EtcdRestartFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  EtcdRenewalRule:
+    Type: AWS::Events::Rule
+    Condition: HasEtcdCertificates
+    Properties:
+      Name: !Sub ${AWS::StackName}-etcd-renewal
+      EventPattern:
+        source: [aws.acm]
+        detail-type: [ACM Certificate Available]
+        resources: !Ref EtcdCertificates
+        detail: {Action: [RENEWAL, REIMPORT]}
+      Targets:
+        - {Id: etcd-restart, Arn: !GetAtt EtcdRestartFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  EtcdSweepRule:
+    Type: AWS::Events::Rule
+    Condition: HasEtcd
+    Properties:
+      Name: !Sub ${AWS::StackName}-etcd-sweep
+      ScheduleExpression: !Ref WorkflowSchedule
+      Targets:
+        - {Id: etcd-restart, Arn: !GetAtt EtcdRestartFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  EtcdDocument:
+    Type: AWS::SSM::Document
+    Condition: HasEtcd
+    Properties:
+      Name: !Sub ${AWS::StackName}-etcd
+      DocumentType: Command
+      UpdateMethod: NewVersion
+      Content:
+        schemaVersion: "2.2"
+        description: Inspects an etcd member's certificates, installs staged ones, and restarts it. It prints no key.
+        parameters: # SSM pastes these into the script, so no pattern allows a character that a shell reads.
+          Operation: {type: String, allowedValues: [inspect, change, restore, dependant]}
+          Deadline: {type: String, allowedPattern: '^[0-9]{10}$'}
+          Unit: {type: String, allowedPattern: '^[A-Za-z0-9_][A-Za-z0-9_.@-]*$'}
+          User: {type: String, allowedPattern: '^[A-Za-z0-9_][A-Za-z0-9_.@-]*$'}
+          Files: {type: String, allowedPattern: '^(/[A-Za-z0-9_.@+/-]+ ){5}/[A-Za-z0-9_.@+/-]+$'}
+          Endpoints: {type: String, allowedPattern: '^[0-9.]+:[0-9]+ [0-9.]+:[0-9]+$'}
+          Source: {type: String, default: none, allowedPattern: '^(none|/[A-Za-z0-9_.@+/-]+|arn:[a-z0-9:/-]+)$'}
+          Roll: {type: String, default: none, allowedPattern: '^(none|[0-9a-f]{16})$'}
+          Epoch: {type: String, default: "0", allowedPattern: '^[0-9]+$'}
+          Marker: {type: String, default: "0", allowedPattern: '^[0-9a-f-]+$'}
+          Expect: {type: String, default: "0", allowedPattern: '^[0-9a-f]+$'}
+          Install: {type: String, default: none, allowedValues: [none, bundle, ca, leaf, all]}
+          Restart: {type: String, default: "false", allowedValues: ["true", "false"]}
+        mainSteps:
+          - name: etcd
+            action: aws:runShellScript
+            inputs:
+              timeoutSeconds: 60
+              runCommand:
+                - |
+                  set -eu
+                  umask 077
+                  operation='{{Operation}}' unit='{{Unit}}' user='{{User}}' source='{{Source}}' install='{{Install}}'
+                  set -- {{Files}} {{Endpoints}}
+                  home=${FLEETMEND_HOME:-/var/lib/fleetmend}/etcd
+                  work=$home/'{{Roll}}' marker=$home/'{{Roll}}/{{Marker}}' backup=$home/'{{Roll}}/backup-{{Epoch}}'
+                  die() { echo "$*" >&2; exit 1; }
+                  [ "$(date +%s)" -le '{{Deadline}}' ] || die "the command arrived too late; is this host's clock right?"
+                  for tool in openssl curl flock systemctl; do command -v $tool >/dev/null || die "$tool is not installed"; done
+                  mkdir -p "$home"
+                  exec 9>"$home/lock"
+                  flock -w 20 9 || die "another command is running"
+                  find "$home" -mindepth 1 -maxdepth 1 -type d -mtime +8 -exec rm -rf {} +
+                  if [ '{{Roll}}' = none ]; then work=$(mktemp -d "$home/look.XXXXXX"); trap 'rm -rf "$work"' EXIT; fi
+                  mkdir -p "$work"
+                  touch "$work"
+                  staged=$work/staged
+
+                  main_pid() { systemctl show --property MainPID "$unit" | sed 's/^MainPID=//'; }
+                  ticks() { sed 's/.*) //' "/proc/$1/stat" 2>/dev/null | cut -d' ' -f20; }
+                  pid=$(main_pid)
+                  started=$(ticks "$pid")
+                  process=${started:+$pid-$started}
+                  digest() { { echo "$process"; cat "$1" "$2" "$3" "$4" "$5" "$6" 2>/dev/null || :; } | sha256sum | cut -c1-32; }
+                  # Prints whole certificates and nothing else, so a key in the same file stays here.
+                  certs() {
+                    awk '{ sub(/\r$/, "") } /-----END CERTIFICATE-----/ && on { printf "%s,", text } /-----/ { on = 0 }
+                      on { text = text $1 } /-----BEGIN CERTIFICATE-----/ { on = 1; text = "" } END { if (on) printf "!" }' "$@"
+                  }
+                  public() { openssl pkey -in "$1" -passin pass: -pubout -outform DER 2>/dev/null | base64 | tr -d '\n'; }
+                  readable() {
+                    if [ "$(id -un)" = "$user" ]; then test -r "$1"; else su -s /bin/sh -c "test -r $1" "$user"; fi
+                  }
+                  ask() { curl --silent --http1.1 --insecure --noproxy '*' --max-time 2 --cert "$cert" --key "$key" "$@"; }
+                  describe() { echo "$1.cert $(certs "$2")"; echo "$1.key $(public "$3")"; echo "$1.ca $(certs "$4")"; }
+
+                  stage() {
+                    rm -rf "$staged.new"; mkdir "$staged.new"
+                    case $source in
+                    arn:*)
+                      openssl rand -hex 24 | tr -d '\n' >"$staged.new/phrase"
+                      aws acm export-certificate --region "$(echo "$source" | cut -d: -f4)" --certificate-arn "$source" \
+                        --passphrase "fileb://$staged.new/phrase" --output text \
+                        --query '[Certificate,CertificateChain,PrivateKey]' >"$staged.new/export" ||
+                        { echo "problem cannot export $source; see this instance's role"; return; }
+                      awk -v RS='\t' -v to="$staged.new/" 'BEGIN { split("cert ca sealed", name, " ") } { print > (to name[NR]) }' \
+                        "$staged.new/export"
+                      openssl pkey -in "$staged.new/sealed" -passin "file:$staged.new/phrase" -out "$staged.new/key" ;;
+                    *)
+                      name=$(ls "$source/private_keys" 2>/dev/null || :)
+                      [ -f "$source/private_keys/$name" ] || name=$(hostname -f).pem
+                      for pair in "cert certs/$name" "key private_keys/$name" "ca certs/ca.pem"; do
+                        cp "$source/${pair#* }" "$staged.new/${pair%% *}" || { echo "problem cannot read $source/${pair#* }"; return; }
+                      done ;;
+                    esac
+                    mv "$staged.new" "$staged"
+                  }
+
+                  side() {
+                    cert=$2 key=$3
+                    for file in "$2" "$3" "$4"; do
+                      [ -f "$file" ] || { echo "problem $file is missing"; return; }
+                      readable "$file" || { echo "problem $user cannot read $file"; return; }
+                    done
+                    describe "$@"
+                    [ -n "$process" ] || return 0
+                    born=$(awk -v now="$(date +%s.%N)" -v ticks="$started" -v hertz="$(getconf CLK_TCK)" \
+                      '{ printf "%.2f", now - $1 + ticks / hertz }' /proc/uptime)
+                    [ -z "$(find -L "$4" -newerct "@$born"; find "$4" -newerct "@$born")" ] || echo "$1.stale"
+                    echo "$1.served $(timeout 2 openssl s_client -connect "$5" -cert "$2" -key "$3" </dev/null 2>/dev/null | certs)"
+                    # Under TLS 1.3 a refusal shows only at the first read, so this makes a whole request.
+                    if ask "https://$5/version" >/dev/null; then echo "$1.accepts"; else cert=$staged/cert key=$staged/key; fi
+                    [ "$1" = client ] || return 0
+                    echo "health $(ask "https://$5/health" | tr -d '\n')"
+                    echo "status $(ask --data '{}' "https://$5/v3/maintenance/status" | tr -d '\n')"
+                    echo "members $(ask --data '{}' "https://$5/v3/cluster/member/list" | tr -d '\n')"
+                  }
+
+                  # Gives the file at $1 the content of the others, in one step and with its owner and mode.
+                  replace() {
+                    target=$(readlink -f "$1"); shift
+                    cp -p "$target" "$target.fleetmend"
+                    cat "$@" >"$target.fleetmend"
+                    mv "$target.fleetmend" "$target"
+                  }
+                  saved() { echo "$backup/$(echo "$1" | tr / %)"; }
+                  put() {
+                    mkdir -p "$backup"
+                    [ -f "$(saved "$1")" ] || cp "$1" "$(saved "$1")"
+                    replace "$@"
+                  }
+
+                  case $operation in
+                  inspect)
+                    {
+                      echo "process $process"
+                      echo "digest $(digest "$@")"
+                      [ "$source" = none ] || [ -d "$staged" ] || stage
+                      [ ! -d "$staged" ] || describe staged "$staged/cert" "$staged/key" "$staged/ca"
+                      side client "$1" "$2" "$3" "$7"
+                      side peer "$4" "$5" "$6" "$8"
+                    } >"$work/report"
+                    gzip <"$work/report" | base64 | tr -d '\n' ;;
+                  change)
+                    [ ! -e "$marker" ] || exit 0
+                    [ "$(digest "$@")" = '{{Expect}}' ] || die "its files or its process changed since they were checked"
+                    touch "$marker"
+                    echo >"$work/newline"
+                    case $install in leaf | all)
+                      put "$1" "$staged/cert"; put "$2" "$staged/key"
+                      [ "$4" = "$1" ] || { put "$4" "$staged/cert"; put "$5" "$staged/key"; } ;;
+                    esac
+                    for ca in $(printf '%s\n' "$3" "$6" | uniq); do
+                      case $install in
+                      bundle) put "$ca" "$ca" "$work/newline" "$staged/ca" ;;
+                      ca | all) put "$ca" "$staged/ca" ;;
+                      esac
+                    done
+                    if [ '{{Restart}}' = true ]; then
+                      sleep 0.1 # The process must be measurably younger than its files.
+                      systemctl restart --no-block "$unit" 9>&-
+                    fi ;;
+                  restore)
+                    for file in "$1" "$2" "$3" "$4" "$5" "$6"; do
+                      [ ! -f "$(saved "$file")" ] || { replace "$file" "$(saved "$file")"; rm "$(saved "$file")"; }
+                    done ;;
+                  dependant)
+                    if [ ! -e "$marker" ]; then
+                      echo "$pid" >"$marker"
+                      systemctl restart --no-block "$unit" 9>&-
+                      sleep 1
+                    fi
+                    if [ "$(main_pid)" != "$(cat "$marker")" ] && systemctl is-active --quiet "$unit"; then echo running; fi ;;
+                  esac
 
 Outputs:
   Table:

@@ -1,6 +1,7 @@
 """AWS as moto emulates it, corrected where the difference would hide a fault."""
 
 import io
+import json
 import logging
 import re
 import threading
@@ -8,7 +9,9 @@ from collections import Counter
 from urllib.parse import parse_qs
 
 import boto3
+from moto.acm.models import acm_backends
 from moto.core.base_backend import BackendDict
+from moto.core.config import default_user_config
 from moto.ec2.models import ec2_backends
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
@@ -17,13 +20,20 @@ ACCOUNT = "123456789012"
 REGION = "us-east-1"
 
 
+class AwsError(Exception):
+    """A code and a message."""
+
+
 class Cloud:
     def __init__(self):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         BackendDict.reset()
+        default_user_config["stepfunctions"]["execute_state_machine"] = True
         self.calls = Counter()
         self.faults = {}
         """An error code to answer with, by `service:Operation` or by `service`."""
+        self.stand_ins = {}
+        """Functions that answer in moto's place, by `service:Operation`. Each takes the request's body and path."""
         self.lock = threading.RLock()
         """moto's conditional writes are not atomic on their own."""
         self._moto = DomainDispatcherApplication(create_backend_app)
@@ -38,7 +48,8 @@ class Cloud:
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": "/dev/null",
             "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
-            "NO_PROXY": "127.0.0.1",
+            "NO_PROXY": "127.0.0.1,localhost",
+            "MOTO_PORT": str(self._server.server_port),  # Its state machines call Lambda there.
         }
         self._session, self._clients = boto3.Session("lab", "lab", region_name=REGION), {}
 
@@ -92,18 +103,34 @@ class Cloud:
             for reservation in ec2_backends[account][REGION].reservations.values():
                 reservation.instances = [found for found in reservation.instances if found.id != instance_id]
 
+    def exportable(self, pems):
+        """An ACM certificate with this content, as a private CA would have issued it."""
+        arn = self.client("acm").import_certificate(**pems)["CertificateArn"]
+        acm_backends[ACCOUNT][REGION].get_certificate(arn).type = "PRIVATE"
+        return arn
+
     def _serve(self, environ, start_response):
         body = environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
         environ["wsgi.input"] = io.BytesIO(body)
         scope = re.search(r"Credential=[^/]*/\d+/[^/]+/([^/]+)/", environ.get("HTTP_AUTHORIZATION", ""))
         service, target = scope[1] if scope else "", environ.get("HTTP_X_AMZ_TARGET", "")
         operation = target.rpartition(".")[2] or parse_qs(body.decode("latin-1")).get("Action", [""])[0]
+        if environ["PATH_INFO"].endswith("/invocations"):
+            operation = "Invoke"
         self.calls[f"{service}:{operation}"] += 1
-        if code := self.faults.get(f"{service}:{operation}") or self.faults.get(service):
+        try:
+            if code := self.faults.get(f"{service}:{operation}") or self.faults.get(service):
+                raise AwsError(code, "injected")
+            if stand_in := self.stand_ins.get(f"{service}:{operation}"):
+                answer, headers = stand_in(body, environ["PATH_INFO"])
+                start_response("200 OK", list(headers.items()))
+                return [answer.encode()]
+        except AwsError as refusal:
+            code, message = refusal.args
             start_response("400 Bad Request", [])
-            error = f"<Error><Code>{code}</Code><Message>injected</Message></Error>"
+            error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
             xml = f"<Response><Errors>{error}</Errors></Response>" if service == "ec2" else f"<E>{error}</E>"
-            return [(f'{{"__type": "{code}", "message": "injected"}}' if target else xml).encode()]
+            return [(json.dumps({"__type": code, "message": message}) if target else xml).encode()]
         with self.lock:
             return list(self._moto(environ, start_response))
 

@@ -22,7 +22,8 @@ def hand_over(directory):
     """Let the agents' user own a tree."""
     for path in (directory, *Path(directory).rglob("*")) if _NOBODY else ():
         with suppress(FileNotFoundError):
-            os.chown(path, _NOBODY.pw_uid, _NOBODY.pw_gid, follow_symlinks=False)
+            if os.lstat(path).st_uid != _NOBODY.pw_uid:  # A needless chown would make a file look changed.
+                os.chown(path, _NOBODY.pw_uid, _NOBODY.pw_gid, follow_symlinks=False)
 
 
 def until(condition, what, seconds=60, pause=0.1):

@@ -20,6 +20,7 @@ PROGRAMS = {
     "old-nomad": ("nomad", ["nomad=1.3.14"], []),
     "etcd": ("etcd", ["etcd=3.4.16"], []),
     "kube-apiserver": ("kube-apiserver", ["kubernetes-server=1.34.3"], []),
+    "salt": ("salt-master", ["python=3.11", "pip"], ["salt==3008.4"]),
     # Its Python is also the one that `sam build` needs for the functions' runtime.
     "sam": ("sam", ["python=3.13", "pip"], ["aws-sam-cli==1.170.0"]),
 }
@@ -49,6 +50,8 @@ def program(name):
         if found := shutil.which(given):
             return Path(found).absolute()
         raise LabError(f"{variable} is {given}, which is not a program")
+    if name == "puppet":
+        return _puppet(variable)
     binary, conda, pypi = PROGRAMS[name]
     prefix = cache() / hashlib.sha256(repr((conda, pypi)).encode()).hexdigest()[:10]
     if not (prefix / ".complete").exists():
@@ -57,6 +60,19 @@ def program(name):
         except subprocess.CalledProcessError as error:
             raise LabError(f"cannot install {name}; set {variable} to your own copy.\n{error.stderr[-2000:]}") from None
     return prefix / "bin" / binary
+
+
+def _puppet(variable):
+    """Neither channel has it, so it comes from the system's packages."""
+    if not shutil.which("puppet") and os.geteuid() == 0 and shutil.which("apt-get"):
+        print("lab: installing puppet with apt-get", file=sys.stderr)
+        for command in (["update"], ["install", "--yes", "--no-install-recommends", "puppet"]):
+            subprocess.run(
+                ["apt-get", *command], capture_output=True, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+            )
+    if found := shutil.which("puppet"):
+        return Path(found)
+    raise LabError(f"puppet is missing: install it (sudo apt-get install puppet), or set {variable}")
 
 
 def _install(name, prefix, conda, pypi):

@@ -8,12 +8,17 @@ import threading
 import time
 import uuid
 from contextlib import contextmanager, redirect_stdout
+from functools import cached_property, partial
 from unittest import mock
+from urllib.parse import unquote
 
 from moto.events.models import EventPattern
 
 from fleetmend.cli.main import LocalContext
+from fleetmend.fixes import FIXES
 from lab import ROOT, LabError
+from lab.cloud import AwsError
+from lab.process import until
 from lab.template import Template
 
 
@@ -41,6 +46,22 @@ def matching_rules(template, event):
     return {logical: rule for logical, rule in template.of_type("AWS::Events::Rule").items() if matches(logical, rule)}
 
 
+def _lambda(lab, body, path):
+    name = unquote(path.split("/")[-2]).rpartition(":")[2]
+    for stack in lab.stacks:
+        if (fix := name.removeprefix(f"{stack.name}-")) in stack.functions:
+            try:
+                return json.dumps(stack.around(partial(stack.invoke, fix, json.loads(body)))), {}
+            except (Exception, Crash) as error:
+                failure = {"errorType": type(error).__name__, "errorMessage": str(error)}
+                return json.dumps(failure), {"X-Amz-Function-Error": "Unhandled"}
+    raise AwsError("ResourceNotFoundException", f"Function not found: {name}")
+
+
+class Crash(BaseException):
+    """A function that is killed: no handler in the product catches this."""
+
+
 class Stack:
     def __init__(self, lab, config=None, **parameters):
         """Secrets and files in `config` move to where a deployment keeps them."""
@@ -61,6 +82,35 @@ class Stack:
         for logical, queue in sorted(template.of_type("AWS::SQS::Queue").items(), key=lambda q: q[0] != "DeadLetters"):
             attributes = {key: json.dumps(queue[key]) for key in queue.keys() & {"RedrivePolicy", "VisibilityTimeout"}}
             self.cloud.client("sqs").create_queue(QueueName=template.physical(logical), Attributes=attributes)
+        self.documents = {found["Name"]: found["Content"] for found in template.of_type("AWS::SSM::Document").values()}
+        self.around = lambda call: call()
+        """Wraps each invocation that comes through Lambda's API, so that a test can crash it."""
+        lab.stacks.append(self)
+        self.cloud.stand_ins["lambda:Invoke"] = lambda body, path: _lambda(lab, body, path)
+
+    @cached_property
+    def machine(self):
+        """Created on first use, because moto is slow to load its interpreter."""
+        definition = json.dumps(self.template.resources["Machine"]["Definition"])
+        return self.cloud.client("stepfunctions").create_state_machine(
+            name=self.template.physical("Machine"), definition=definition, roleArn=self.template.arn("MachineRole")
+        )["stateMachineArn"]
+
+    def executions(self):
+        return self.cloud.client("stepfunctions").list_executions(stateMachineArn=self.machine)["executions"]
+
+    def finished(self, seconds=300):
+        """Wait for every execution to end, and return how each did."""
+        try:
+            until(
+                lambda: all(found["status"] != "RUNNING" for found in self.executions()),
+                "the executions",
+                seconds,
+                0.25,
+            )
+        except LabError as error:
+            raise LabError(f"{error}\n{self.log.getvalue()[-3000:]}") from None
+        return [found["status"] for found in self.executions()]
 
     def _store(self, config):
         def secret(name, value):
@@ -84,16 +134,20 @@ class Stack:
                     cluster["token"] = secret(f"{system}/fleetmend", cluster["token"] + "\n")
                 if cluster.get("management_token"):
                     cluster["management_token"] = secret("nomad-management/fleetmend", cluster["management_token"])
+        parameters |= {system.title(): "true" for system in config.keys() & {"etcd", "salt"}}
         self.cloud.client("s3").create_bucket(Bucket=self.name)
         self.cloud.client("s3").put_object(Bucket=self.name, Key="fleetmend/config.yaml", Body=json.dumps(config))
         return parameters | {"Config": f"s3://{self.name}/fleetmend/config.yaml"}
 
     def environment(self, fix):
         variables = self.functions[fix]["Environment"]["Variables"]
-        return {key: str(value) for key, value in variables.items()}
+        own = {"AWS_LAMBDA_FUNCTION_NAME": self.functions[fix]["FunctionName"]}
+        return {key: str(value) for key, value in variables.items()} | own
 
     def invoke(self, fix, event):
         function = self.functions[fix]
+        if FIXES[fix].workflow:
+            assert self.machine
         with self._inside(fix):
             handler = runpy.run_path(str(ROOT / function["Code"]["S3Key"] / "app.py"))["handler"]
             return json.loads(json.dumps(handler(event, LocalContext(function["Timeout"]))))
@@ -127,8 +181,11 @@ class Stack:
         """Put an event on the bus."""
         for rule in matching_rules(self.template, event).values():
             for target in rule["Targets"]:
-                queue = f"{self.cloud.url}/{'/'.join(target['Arn'].split(':')[4:])}"
-                self.cloud.client("sqs").send_message(QueueUrl=queue, MessageBody=json.dumps(event))
+                if ":function:" in target["Arn"]:
+                    self.invoke(target["Id"], event)
+                else:
+                    queue = f"{self.cloud.url}/{'/'.join(target['Arn'].split(':')[4:])}"
+                    self.cloud.client("sqs").send_message(QueueUrl=queue, MessageBody=json.dumps(event))
 
     def queue(self, fix):
         return self.environment(fix)["FLEETMEND_QUEUE"]

@@ -7,12 +7,14 @@ import signal
 import tempfile
 import threading
 from contextlib import ExitStack
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from unittest import mock
 
 from lab.cloud import ACCOUNT, Cloud
 from lab.process import Process, hand_over
+from lab.ssm import Ssm
 
 _AMBIENT = ("AWS_", "CONSUL_", "NOMAD_", "KUBE", "FLEETMEND_", "POWERTOOLS_")
 
@@ -76,7 +78,7 @@ class Lab:
             self.cloud = Cloud()
             stack.callback(self.cloud.close)
             os.environ.update(self.cloud.environ, FLEETMEND_STATE=str(self.directory / "state.db"))
-            self.hosts = []
+            self.hosts, self.stacks = [], []
             stack.callback(lambda: [host.kill() for host in self.hosts])
             self.net, self._numbers = f"127.{random.SystemRandom().randrange(2, 250)}", count(10)
             self.subnets = {ACCOUNT: self.cloud.subnet(f"{self.net}.0.0/18")}
@@ -85,6 +87,10 @@ class Lab:
 
     def __exit__(self, *error):
         self.closing.close()
+
+    @cached_property
+    def ssm(self):
+        return Ssm(self)
 
     def address(self, block=0):
         """Block 0 is the account's subnet, block 1 a second account's, and the others are outside AWS."""

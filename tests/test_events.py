@@ -24,7 +24,8 @@ ID = "i-0123456789abcdef0"
     ],
 )
 def test_an_event_says_where_to_look(event, fields):
-    assert request_for("consul-hosts", event, "apply") == Request(**{"mode": "apply"} | fields)
+    request = request_for("consul-hosts", event, "apply")
+    assert request == Request(**{"mode": "apply", "trigger": request.trigger} | fields)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from lab.template import Template
     [
         ({}, set()),
         ({"ConsulAddress": "consul"}, {"consul-hosts", "consul-zombies", "ledger"}),
+        ({"Etcd": "true"}, {"etcd-restart"}),
         ({"NomadAddress": "nomad"}, {"nomad-clients", "nomad-servers", "ledger"}),
     ],
 )

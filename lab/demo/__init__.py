@@ -9,7 +9,7 @@ from fleetmend.core.values import nearest
 from lab import LabError
 from lab.world import Lab
 
-SCENES = ("hosts", "zombies")
+SCENES = ("hosts", "zombies", "etcd")
 
 
 class Stage:
@@ -26,8 +26,10 @@ class Stage:
     def results(self, stack, since=0):
         """What the functions did, from their logs."""
         acted = [r for r in stack.logged()[since:] if r["totals"]["outcomes"].get("done")]
-        rows = [(r["fix"], a["target"], a["evidence"]) for r in acted for a in r["actions"] if a["outcome"] == "done"]
-        self.show(("fix", "target", "why"), rows)
+        rows = [
+            (a["action"], a["target"], a["evidence"]) for r in acted for a in r["actions"] if a["outcome"] == "done"
+        ]
+        self.show(("action", "target", "why"), rows)
 
     def check(self, holds, claim):
         if not holds:

@@ -41,10 +41,17 @@ def _scaling(event: EventBridgeModel) -> Json:
     return {"instance_ids": [validated(_Scaling, event.detail, "event: detail").instance]}
 
 
+def _look(event: EventBridgeModel) -> Json:
+    """Nothing in the event is used: the members' own files say what is new."""
+    return {}
+
+
 _HOSTS = ("consul-hosts", "nomad-clients", "nomad-servers", "ledger")
 _READERS: dict[tuple[str, str], tuple[Callable[[EventBridgeModel], Json], tuple[str, ...]]] = {
     ("aws.ec2", "EC2 Instance State-change Notification"): (_state_change, _HOSTS),
     ("aws.autoscaling", "EC2 Instance Terminate Successful"): (_scaling, _HOSTS),
+    ("aws.s3", "Object Created"): (_look, ("etcd-restart",)),
+    ("aws.acm", "ACM Certificate Available"): (_look, ("etcd-restart",)),
 }
 
 
@@ -92,10 +99,10 @@ def _console(event: Json) -> Json:
 def _bus_event(fix: str, raw: Json) -> Json:
     event = validated(EventBridgeModel, raw, "event")
     if event.source in ("aws.events", "aws.scheduler") and event.detail_type == "Scheduled Event":
-        return {}
+        return {"trigger": "schedule"}
     read, fixes = _READERS.get((event.source, event.detail_type), (None, ()))
     if read is None or fix not in fixes:
         raise UsageError(
             f"event: detail-type: {fix} does not handle {event.detail_type[:80]!r} from {event.source[:80]!r}"
         )
-    return read(event)
+    return read(event) | {"trigger": "event"}

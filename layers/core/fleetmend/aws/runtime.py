@@ -5,6 +5,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, cast
 
 from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
@@ -12,11 +13,12 @@ from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from fleetmend.aws import events
+from fleetmend.aws.driver import MAX_STEPS, Driver, Step, waiting
 from fleetmend.aws.telemetry import logger, record
 from fleetmend.core.errors import FleetmendError, RemoteError, UsageError, explain
 from fleetmend.core.model import Json, Mode, Report, Request, new_run
-from fleetmend.core.values import chunks
-from fleetmend.fixes import module
+from fleetmend.core.values import chunks, validated
+from fleetmend.fixes import FIXES, module
 from fleetmend.fixes.context import Context
 from fleetmend.systems.aws import Aws
 
@@ -35,10 +37,9 @@ def handler_for(fix: str) -> Callable[[Any, LambdaContext], Json]:
         invocation = _Invocation(fix, lambda_context)
         if isinstance(event, dict) and "Records" in event:
             return invocation.batch(event)
-        report = invocation.run(events.request_for(fix, event, _mode()))
-        if report.status == "failed" and events.from_eventbridge(event):
-            raise EventFailed(_why(report))
-        return reply(report)
+        if isinstance(event, dict) and "step" in event:
+            return invocation.step(validated(Step, event["step"], "event: step"), driven="function" in event)
+        return invocation.single(events.request_for(fix, event, _mode()))
 
     return handler
 
@@ -68,10 +69,40 @@ class _Invocation:
         self.deadline = time.time() + lambda_context.get_remaining_time_in_millis() / 1000
         logger.append_keys(fix=fix, request_id=lambda_context.aws_request_id)
 
-    def run(self, request: Request) -> Report:
-        report = Context.load(os.environ).run([self.fix], request, new_run(time.time()), self.deadline)
+    @cached_property
+    def context(self) -> Context:
+        return Context.load(os.environ)
+
+    def run(self, request: Request, run: str = "") -> Report:
+        report = self.context.run([self.fix], request, run or new_run(time.time()), self.deadline)
         record(self.fix, report)
         return report
+
+    def single(self, request: Request) -> Json:
+        step = Step(run=new_run(time.time()), request=request)
+        report = self.run(request, step.run)
+        if FIXES[self.fix].workflow and (following := step.after(report)):
+            driver = Driver(self.context, self.fix, step)
+            if driver.claim(report.retry_after):
+                driver.start(following, report.retry_after)
+        elif report.status == "failed" and request.trigger != "person":
+            raise EventFailed(_why(report))
+        return reply(report)
+
+    def step(self, step: Step, *, driven: bool) -> Json:
+        """One more pass of a run. The state machine gets its next state, and any other caller the report."""
+        if not driven:
+            return reply(self.run(step.request, step.run))
+        driver = Driver(self.context, self.fix, step)
+        driver.release()
+        report = self.run(step.request, step.run)
+        if (following := step.after(report)) is None:
+            return {"status": report.status, "retry_after": 0, "message": _why(report)[:2000]}
+        if driver.claim(report.retry_after):
+            if following.count < MAX_STEPS:
+                return waiting(following, report.retry_after)
+            driver.start(following, report.retry_after)
+        return {"status": "waiting", "retry_after": 0, "message": "another execution goes on with this"}
 
     def batch(self, event: Json) -> Json:
         """Messages that differ only in their instance become one pass. Unfinished ones are delivered again."""

@@ -15,6 +15,7 @@ def record(fix: str, report: Report | None) -> None:
     for result in report.results if report else ():
         counts["Actions"] += sum(action.outcome == "done" for action in result.actions)
         say = {"failed": logger.error, "refused": logger.warning}.get(result.status, logger.info)
+        say = logger.warning if result.warnings and result.status == "done" else say
         say(f"{result.cluster}: {result.status}", run=report and report.run, result=result.public(50))
     metrics = EphemeralMetrics(namespace="fleetmend")
     metrics.add_dimension("fix", fix)

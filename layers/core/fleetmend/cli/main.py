@@ -19,12 +19,14 @@ from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.model import Json, Request, new_run
 from fleetmend.core.state import Pause
 from fleetmend.core.values import decoded, stamp, validated
+from fleetmend.fixes import FIXES
 from fleetmend.fixes.context import Context
 from fleetmend.store import open_store
 from fleetmend.systems.aws import Aws
 
 EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
 CLEAN_UP_TIMEOUT = 900
+WORKFLOW_TIMEOUT = 86400
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -65,7 +67,8 @@ def _run(args: Namespace) -> int:
             context.progress = progress
             return context.run(args.fixes, request, run, time.time() + PASS_SECONDS).public()
 
-        report = until_ended(one_pass, CLEAN_UP_TIMEOUT if args.timeout is None else args.timeout, progress)
+        usual = WORKFLOW_TIMEOUT if any(k.workflow for n, k in FIXES.items() if n in args.fixes) else CLEAN_UP_TIMEOUT
+        report = until_ended(one_pass, usual if args.timeout is None else args.timeout, progress)
     return _show(args, report)
 
 

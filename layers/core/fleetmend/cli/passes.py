@@ -4,14 +4,17 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from fleetmend.core.model import Json
+from fleetmend.core.model import MAX_FAILURES, Json
 
 PASS_SECONDS = 180
 
 
 def until_ended(one_pass: Callable[[], Json], timeout: float, progress: Callable[[str], None]) -> Json:
-    give_up, report = time.monotonic() + timeout, one_pass()
+    give_up, report, failures = time.monotonic() + timeout, one_pass(), 0
     while report["mode"] == "apply" and (waiting := [r for r in report["results"] if _unfinished(r)]):
+        failures = failures + 1 if all(result["status"] == "failed" for result in waiting) else 0
+        if failures > MAX_FAILURES:
+            break
         delay = min(result["retry_after"] for result in waiting) or 1
         if time.monotonic() + delay > give_up:
             for result in waiting:
@@ -24,9 +27,9 @@ def until_ended(one_pass: Callable[[], Json], timeout: float, progress: Callable
 
 
 def _unfinished(result: Json) -> bool:
-    """A refusal of some targets can stand beside others that only wait their turn."""
-    turn = result["status"] == "refused" and result["retry_after"] and result["totals"]["outcomes"].get("waiting")
-    return bool(result["status"] == "waiting" or turn)
+    """A refusal of some targets can stand beside others that are under way or wait their turn."""
+    moving = result["totals"]["outcomes"].get("waiting") or result["status"] != "refused"
+    return bool(result["status"] == "waiting" or (result["retry_after"] and moving))
 
 
 def _joined(earlier: Json, later: Json) -> Json:

@@ -59,6 +59,8 @@ def report(answer: Json, out: Console) -> None:
             out.print(table(("outcome", "action", "target", "why"), rows))
         if hidden := totals["actions"] + totals["skipped"] - len(rows):
             out.print(f"  and {hidden} more; --json lists more")
+        for warning in result["warnings"]:
+            out.print(plain(f"  warning: {warning}", "yellow"), soft_wrap=True)
         if result["message"]:
             out.print(plain(f"  {result['message']}"), soft_wrap=True)
         if rows:

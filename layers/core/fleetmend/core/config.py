@@ -2,13 +2,17 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from fleetmend.core.values import Duration, Name, Network, OneOrMore, Share, Strict, matching, url
+from fleetmend.core.values import Duration, InstanceId, Name, Network, OneOrMore, Share, Strict, matching, url
+from fleetmend.core.window import checked
 
 Region = Annotated[str, matching(r"[a-z]{2,4}(-[a-z]+)+-\d", "a region such as us-east-1")]
 RoleArn = Annotated[str, matching(r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", "the ARN of an IAM role")]
 VpcId = Annotated[str, matching(r"vpc-[0-9a-f]{8,17}", "a VPC id such as vpc-0123456789abcdef0")]
+HostPath = Annotated[str, matching(r"(/[A-Za-z0-9_.@+-]+){1,30}", "an absolute path of letters, digits and _.@+-")]
+Unit = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}", "a name of letters, digits and _.@-")]
+AcmArn = Annotated[str, matching(r"arn:aws[a-z-]*:acm:[a-z0-9-]+:[0-9]{12}:certificate/[0-9a-f-]{36}", "an ACM ARN")]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -103,6 +107,59 @@ class NomadCluster(Endpoint):
     server_port: Port = 4646
 
 
+class Selector(Strict):
+    """Instances of the caller's account and region, by id or by tags."""
+
+    instances: Annotated[tuple[InstanceId, ...], OneOrMore] = Field((), max_length=100)
+    tags: dict[str, str] = Field({})
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.instances and self.tags:
+            raise ValueError("expected instances or tags, not both")
+        return self
+
+
+class TlsFiles(Strict):
+    cert: HostPath
+    key: HostPath
+    ca: HostPath
+
+
+class Dependant(Selector):
+    unit: Unit
+
+
+class EtcdCluster(Selector):
+    name: Name = "default"
+    files: TlsFiles
+    peer_files: TlsFiles | None = None
+    puppet: HostPath | None = None
+    acm: AcmArn | dict[InstanceId, AcmArn] | None = None
+    unit: Unit = "etcd"
+    user: Unit = "etcd"
+    client_port: Port = 2379
+    peer_port: Port = 2380
+    restart: Literal["stale", "always"] = "stale"
+    allow_downtime: bool = False
+    coordinated_restart: bool = False
+    dependants: tuple[Dependant, ...] = Field((), max_length=20)
+    window: Annotated[str, AfterValidator(checked)] | None = None
+    settle: Duration = Field(30, le=3600)
+    timeout: Duration = Field(120, gt=0)
+    warn_before: Duration = 30 * 86400
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.puppet and self.acm:
+            raise ValueError("expected puppet or acm, not both")
+        if any(files and files.cert == files.key for files in (self.files, self.peer_files)) and (
+            self.puppet or self.acm
+        ):
+            raise ValueError("a certificate and its key must be separate files to be installed")
+        return self
+
+
 class Config(Strict):
     accounts: tuple[Account, ...] = Field((Account(),), max_length=100)
     grace: Duration = 600
@@ -110,14 +167,20 @@ class Config(Strict):
     retention: Duration = Field(90 * 86400, ge=86400)
     consul: tuple[ConsulCluster, ...] = Field((), max_length=100)
     nomad: tuple[NomadCluster, ...] = Field((), max_length=100)
+    etcd: tuple[EtcdCluster, ...] = Field((), max_length=100)
+    stack: Name = "fleetmend"
 
-    @field_validator("consul", "nomad")
+    @field_validator("consul", "nomad", "etcd")
     @classmethod
     def _distinct(cls, clusters: tuple[Any, ...]) -> tuple[Any, ...]:
         # Leases and ledgers go by name, so one cluster under two names would have two actors.
-        for key in ("name", "address"):
-            within = ("region", "partition") if key == "address" else ()
-            values = [tuple(getattr(cluster, name, None) for name in (key, *within)) for cluster in clusters]
+        names = [cluster.name for cluster in clusters]
+        places = [
+            (c.address, getattr(c, "region", getattr(c, "partition", None)))
+            for c in clusters
+            if isinstance(c, Endpoint)
+        ]
+        for key, values in (("name", names), ("address", places)):
             if len(set(values)) < len(values):
                 raise ValueError(f"two clusters have the same {key}")
         return clusters

@@ -14,6 +14,7 @@ from fleetmend.core.journal import Entry, Journal
 from fleetmend.core.model import Action, Fix, Outcome, Plan, Report, Request, Result, Skip, State
 from fleetmend.core.state import Clock, Lease, Pause, Store
 from fleetmend.core.values import chunks
+from fleetmend.core.workflow import Workflow
 
 log = logging.getLogger("fleetmend")
 
@@ -39,6 +40,7 @@ class _Pass:
         self.engine, self.run_id, self.request, self.fix = engine, run, request, fix
         self.store, self.name = engine.store, f"{fix.name}/{fix.cluster}"
         self.applying = request.mode == "apply"
+        self.workflow = fix if isinstance(fix, Workflow) else None
         self.result = Result(fix.name, fix.cluster)
         self.entry = Entry(self.store, run, request, self.result, engine.clock(), engine.config.retention)
 
@@ -51,7 +53,8 @@ class _Pass:
         except Exception as error:  # One broken cluster must not stop the others.
             if not isinstance(error, FleetmendError):
                 log.exception("%s failed", self.name)
-            self.result.end("failed", explain(error))
+            # A workflow that has begun is worth another try: an election alone can fail a call.
+            self.result.end("failed", explain(error), 5 if self.workflow and self.workflow.underway else 0)
         if self.applying:
             _mark([a for a in self.result.actions if a.outcome == "planned"], "waiting", "not reached in this pass")
         try:
@@ -64,20 +67,26 @@ class _Pass:
         """Plan once and act on it, under the lease. True means that a voter went and the next is due."""
         if self._out_of_time():
             return False
+        if self.workflow and self.applying:
+            self.workflow.announce()
         with ExitStack() as leases:
             if not self._hold(leases, self.fix.lease):
                 return False
             self.engine.progress(f"{self.name}: looking")
             plan = self.fix.plan(self.fix.observe())
+            if self.fix.lease != self.fix.raft_lease and any(action.voter for action in plan.actions):
+                if not self._hold(leases, self.fix.raft_lease):
+                    return False
+                plan = self.fix.plan(self.fix.observe())
             cap = Cap(self.store, self.name, self.engine.config.limits, self.engine.clock())
-            self.result.skipped = plan.skipped
+            self.result.skipped, self.result.warnings = plan.skipped, plan.warnings
             self.result.end(plan.status, plan.message, plan.retry_after)
             actions = self._approved(plan)
             self.result.actions += actions
             self._guard_cap(actions, plan, cap)
             deferred = self._guard_quorum(actions, plan)
             cleared = [action for action in actions if action.outcome == "planned"]
-            if not self.applying:
+            if not self.applying or not self._store_intent(plan, cleared):
                 return False
             for number, batch in enumerate(chunks(cleared, self.fix.batch)):
                 if self._paused(cleared) or self._out_of_time():
@@ -85,6 +94,18 @@ class _Pass:
                 self.engine.progress(f"{self.name}: {number * self.fix.batch} of {len(cleared)} done")
                 self._act(batch, cap)
             return deferred and all(action.outcome == "done" for action in cleared)
+
+    def _store_intent(self, plan: Plan, cleared: Sequence[Action]) -> bool:
+        if self.workflow is None:
+            return True
+        if (self.workflow.underway or plan.actions or plan.retry_after) and self._paused(cleared):
+            return False
+        if (cleared and self._out_of_time()) or any(a.voter and a.outcome == "refused" for a in plan.actions):
+            return False
+        if plan.state is not None:
+            self.workflow.memory.write(plan.state)
+            self.workflow.underway = "ended" not in plan.state
+        return True
 
     def _hold(self, leases: ExitStack, name: str) -> bool:
         lease = Lease(self.store, name, self.engine.clock)
@@ -104,7 +125,7 @@ class _Pass:
         if reason is not None:
             _mark([action for action in actions if action.outcome == "planned"], "refused", reason)
             self.result.end("refused", reason)
-            self.result.retry_after = 0
+            self.result.retry_after = 30 if self.workflow and self.workflow.outlasts_pause else 0
         return reason is not None
 
     def _approved(self, plan: Plan) -> list[Action]:

@@ -16,7 +16,7 @@ def quorum_objection(quorum: Quorum | None, action: Action) -> str | None:
     if healthy <= voters // 2:
         return f"only {healthy} of {voters} voters are healthy"
     staying = [ok for voter, ok in quorum.voters.items() if voter != action.voter]
-    size = len(staying)
+    size = voters if action.returns else len(staying)
     if sum(staying) <= size // 2:
         return f"that would leave {sum(staying)} healthy of {size} voters, which is no majority"
     return None

@@ -50,7 +50,7 @@ class Entry:
         digest = hashlib.sha256(pack(record)).hexdigest()
         if last.read() == digest and quiet:
             return
-        if result.skipped or result.message or not quiet:
+        if result.skipped or result.message or result.warnings or not quiet:
             self._write(f"result/{self._id}", record)
             self._open()
         last.write(digest)

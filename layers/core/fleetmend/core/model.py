@@ -4,6 +4,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import Field
@@ -17,6 +18,8 @@ Json = dict[str, Any]
 Seen = TypeVar("Seen")
 
 SEVERITY: tuple[Status, ...] = ("done", "waiting", "refused", "failed")
+MAX_FAILURES = 6
+"""How many failed passes in a row a workflow is called again after."""
 
 
 class Request(Strict):
@@ -27,6 +30,7 @@ class Request(Strict):
     undo: RunId | None = None
     services: tuple[str, ...] = Field((), max_length=1000)
     critical_for: Duration | None = None
+    trigger: Literal["person", "event", "schedule"] = "person"
 
 
 class Outcome(NamedTuple):
@@ -47,6 +51,8 @@ class Action:
     weak: bool = False
     voter: str = ""
     """The raft voter that this action takes out."""
+    returns: bool = False
+    """The voter keeps its seat while it is away, as in a restart."""
     host: str = ""
     data: Json = field(default_factory=dict)
     """What `apply` needs, and the copy that is stored before it."""
@@ -98,6 +104,9 @@ class Plan(Ending):
     population: int = 0
     """How many things of the targets' kind exist; the cap's share is taken of it."""
     quorum: Quorum | None = None
+    state: Json | None = None
+    """A workflow's next state. It is stored before the actions are taken, and not at all if one is held back."""
+    warnings: list[str] = field(default_factory=list)
 
     def wait(self, seconds: int, why: str) -> Self:
         return self.end("waiting", why, seconds)
@@ -115,7 +124,7 @@ class Fix(ABC, Generic[Seen]):
 
     def __init__(self, system: str, cluster: str) -> None:
         self.cluster = cluster
-        self.lease = f"{system}/{cluster}"
+        self.lease = self.raft_lease = f"{system}/{cluster}"
 
     @abstractmethod
     def observe(self) -> Seen: ...
@@ -135,6 +144,7 @@ class Result(Ending):
     cluster: str
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def public(self, most: int | None = None) -> Json:
         outcomes: dict[str, int] = {}
@@ -148,6 +158,7 @@ class Result(Ending):
             "retry_after": self.retry_after,
             "actions": [action.public() for action in self.actions[:most]],
             "skipped": [skip._asdict() for skip in self.skipped[:most]],
+            "warnings": self.warnings[:most],
             "totals": {"actions": len(self.actions), "skipped": len(self.skipped), "outcomes": outcomes},
         }
 
@@ -178,3 +189,8 @@ class Report:
 
 def new_run(now: float) -> str:
     return f"{stamp(now).replace('-', '').replace(':', '')}-{secrets.token_hex(4)}"
+
+
+def run_time(run: str) -> float:
+    """When a run began, rounded down to the second."""
+    return datetime.fromisoformat(run.partition("-")[0]).timestamp()

@@ -39,7 +39,9 @@ def plan_removals(survey: Survey, action: str, verdict_for: Callable[[Node], Ver
         kind, why = verdict = verdict_for(node)
         if verdict.removes:
             voter = node.id if node.voter else ""
-            plan.actions.append(Action(action, node.name, why, node.id, kind == "weak", voter, host, node.data))
+            plan.actions.append(
+                Action(action, node.name, why, node.id, kind == "weak", voter, host=host, data=node.data)
+            )
         else:
             plan.skipped.append(Skip(node.name, why, host))
         if kind == "wait":

@@ -15,6 +15,7 @@ class Kind(NamedTuple):
     options: tuple[str, ...]
     """The fields of a request that it takes, besides those that every fix does."""
     sweeps: bool = True
+    workflow: bool = False
 
 
 FIXES = {
@@ -22,6 +23,7 @@ FIXES = {
     "consul-zombies": Kind(("consul",), ("services", "critical_for")),
     "nomad-clients": Kind(("nomad",), ("instance_ids",)),
     "nomad-servers": Kind(("nomad",), ("instance_ids",)),
+    "etcd-restart": Kind(("etcd",), (), workflow=True),
     "ledger": Kind(("consul", "nomad"), ("instance_ids",), sweeps=False),
 }
 

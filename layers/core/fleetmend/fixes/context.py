@@ -20,7 +20,7 @@ from fleetmend.systems.aws import Aws
 from fleetmend.systems.ec2 import Ec2
 from fleetmend.systems.references import References
 
-_COMMON = {"mode", "cluster", "approve"}
+_COMMON = {"mode", "cluster", "approve", "trigger"}
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Context:
     references: References
     clock: Clock
     progress: Callable[[str], None] = logging.getLogger("fleetmend").debug
+    run_id: str = ""
 
     @classmethod
     def load(cls, environ: Mapping[str, str]) -> "Context":
@@ -42,13 +43,14 @@ class Context:
         if source and not text.strip():
             raise UsageError(f"{source}: the config is empty")
         config = read_config(text, environ, source or "environment")
-        return cls(config, open_store(environ, aws.client), aws, Ec2(config.accounts), references, time.time)
+        return cls(config, open_store(environ, aws.client), aws, Ec2(config.accounts, aws), references, time.time)
 
     def configured(self, name: str) -> bool:
         return any(getattr(self.config, system) for system in FIXES[name].systems)
 
     def run(self, names: Sequence[str], request: Request, run: str, deadline: float) -> Report:
         """One pass of each named fix. With no name: those of the approved run, or else every sweep that fits."""
+        self.run_id = run
         if request.undo:
             fixes = self._undoing(request)
         else:
@@ -82,7 +84,11 @@ class Context:
         if not request.approve:
             return request, set()
         heads = Journal(self.store).passes(request.approve)
-        merged = heads[0]["request"] | request.model_dump(exclude_defaults=True) | {"mode": request.mode}
+        merged = (
+            heads[0]["request"]
+            | request.model_dump(exclude_defaults=True)
+            | {"mode": request.mode, "trigger": "person"}
+        )
         return Request.model_validate(merged), {(head["fix"], head["cluster"]) for head in heads}
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from ipaddress import IPv4Network
 
 from fleetmend.core.config import Account
+from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, Interface, Subnet
 from fleetmend.core.model import Json
 from fleetmend.core.values import chunks
@@ -15,8 +16,8 @@ _FILTER_VALUES = 200
 
 
 class Ec2:
-    def __init__(self, accounts: Sequence[Account]) -> None:
-        self._accounts = accounts
+    def __init__(self, accounts: Sequence[Account], own: Aws) -> None:
+        self._accounts, self._own = accounts, own
 
     @cached_property
     def scopes(self) -> dict[str, Aws]:
@@ -30,6 +31,18 @@ class Ec2:
     def by_address(self, addresses: Collection[str]) -> list[Instance]:
         found = self._matching("private-ip-address", addresses)
         return [instance for instance in found if instance.state != "terminated"]
+
+    def select(self, ids: Sequence[str], tags: Mapping[str, str]) -> list[Instance]:
+        """Hosts for SSM to reach, which is only in the caller's own account and region. Raises if there are none."""
+        wanted = {"instance-id": list(ids)} if ids else {f"tag:{key}": [value] for key, value in tags.items()}
+        filters = [{"Name": name, "Values": values} for name, values in wanted.items()]
+        reservations = self._own.pages("ec2", "describe_instances", "Reservations", **_listing(filters))
+        found = [_instance(raw, "") for reservation in reservations for raw in reservation["Instances"]]
+        found = sorted((instance for instance in found if instance.state != "terminated"), key=lambda i: i.id)
+        if not found or len(found) < len(set(ids)):
+            lacking = ", ".join(sorted(set(ids) - {instance.id for instance in found})) or f"with the tags {dict(tags)}"
+            raise RemoteError(f"{self._own.name} has no instance {lacking}")
+        return found
 
     def subnets(self) -> list[Subnet]:
         return [

@@ -1,0 +1,155 @@
+"""A real etcd cluster with client and peer mTLS, whose files are copies of Puppet's."""
+
+import base64
+import json
+import ssl
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.client import HTTPException, HTTPSConnection
+from itertools import count, cycle
+from types import SimpleNamespace
+
+import trustme
+
+from lab.process import USER, hand_over, until
+from lab.programs import program
+
+# SSM sends every member the same paths, and here all share one file system. A script starts in its host's directory.
+HERE = "/proc/self/cwd"
+FILES = {"cert": "tls/etcd.crt", "key": "tls/etcd.key", "ca": "tls/ca.crt"}
+PUPPET = {"cert": "puppet/certs/node.pem", "key": "puppet/private_keys/node.pem", "ca": "puppet/certs/ca.pem"}
+
+
+class EtcdCluster:
+    def __init__(self, lab, size=3, name="lab"):
+        self.lab, self.name, self.ca = lab, name, trustme.CA()
+        self.members = [lab.launch(tags={"fleetmend:etcd": name}) for _ in range(size)]
+        self._issue_all(self.ca)
+        peers = ",".join(f"{host.id}=https://{host.address}:2380" for host in self.members)
+        for host in self.members:
+            client, peer = f"https://{host.address}:2379", f"https://{host.address}:2380"
+            flags = {"name": host.id, "data-dir": "data", "initial-cluster": peers, "pre-vote": "true"}
+            flags |= {"listen-client-urls": client, "advertise-client-urls": client}
+            flags |= {"listen-peer-urls": peer, "initial-advertise-peer-urls": peer}
+            for side in ("", "peer-"):
+                names = {"cert": "cert-file", "key": "key-file", "ca": "trusted-ca-file"}
+                flags |= {side + flag: host.directory / FILES[part] for part, flag in names.items()}
+                flags[f"{side}client-cert-auth"] = "true"
+            host.run("etcd", [program("etcd"), *(f"--{key}={value}" for key, value in flags.items())])
+        assert lab.ssm
+        self.settle()
+
+    def _issue_all(self, authority):
+        for host in self.members:
+            self.issue(host, authority, FILES, PUPPET)
+        time.sleep(0.1)  # A process must be measurably younger than its files.
+
+    def settings(self, **changes):
+        files = {part: f"{HERE}/{path}" for part, path in FILES.items()}
+        return {
+            "name": self.name,
+            "user": USER,
+            "files": files,
+            "puppet": f"{HERE}/puppet",
+            "settle": 0,
+            "timeout": 20,
+        } | changes
+
+    def issue(self, host, authority, *places, name=None, **options):
+        # A member checks where a peer calls from, and on loopback that is 127.0.0.1.
+        leaf = authority.issue_cert(name or host.address, "127.0.0.1", **options)
+        parts = {"cert": leaf.cert_chain_pems[0], "key": leaf.private_key_pem, "ca": authority.cert_pem}
+        for place in places or [PUPPET]:
+            for part, path in place.items():
+                self.write(host, path, parts[part].bytes())
+
+    def write(self, host, path, content):
+        """As Puppet does, leave a file alone if it has that content."""
+        file = host.directory / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if not file.exists() or file.read_bytes() != content:
+            file.write_bytes(content)
+            hand_over(host.directory / path.partition("/")[0])
+
+    def files(self):
+        return [(host.directory / path).read_bytes() for host in self.members for path in FILES.values()]
+
+    def reset(self):
+        """Start every member again on the files of the first CA, with its data."""
+        for host in self.members:
+            host.kill()
+            for path in FILES.values():
+                (host.directory / path).unlink(missing_ok=True)
+        self._issue_all(self.ca)
+        for host in self.members:
+            host.processes["etcd"].start()
+        self.settle()
+
+    def client(self, authority=None):
+        """A function that calls a member with a certificate of this CA."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        (authority or self.ca).issue_cert("client").configure_cert(context)
+
+        def call(host, path, body=None, timeout=3):
+            connection = HTTPSConnection(host.address, 2379, context=context, timeout=timeout)
+            try:
+                connection.request("GET" if body is None else "POST", path, body and json.dumps(body))
+                answer = connection.getresponse()
+                if answer.status != 200:
+                    raise OSError(answer.read())
+                return json.loads(answer.read())
+            except HTTPException as error:
+                raise OSError(error) from error
+            finally:
+                connection.close()
+
+        return call
+
+    def accepts(self, authority):
+        call, accepted = self.client(authority), []
+        for host in self.members:
+            with suppress(OSError):
+                accepted += [host] * (call(host, "/health")["health"] == "true")
+        return accepted
+
+    def settle(self, authority=None):
+        until(lambda: self.accepts(authority) == self.members, "etcd to be healthy")
+
+    def leader(self, authority=None):
+        statuses = {host: self.client(authority)(host, "/v3/maintenance/status", {"a": 0}) for host in self.members}
+        return next(host for host, status in statuses.items() if status["leader"] == status["header"]["member_id"])
+
+    @contextmanager
+    def writing(self, *authorities):
+        """A client that never stops writing, and that tries the next member and CA after an error or 100 ms."""
+        log, over = SimpleNamespace(keys=[], stall=0.0), threading.Event()
+        prefix, calls = f"{time.time_ns()}/", [self.client(authority) for authority in authorities or [None]]
+
+        def write():
+            routes, last = cycle([(call, host) for call in calls for host in self.members]), time.monotonic()
+            call, host = next(routes)
+            for number in count():
+                key = base64.b64encode(f"{prefix}{number}".encode()).decode()
+                try:
+                    call(host, "/v3/kv/put", {"key": key, "value": key}, timeout=0.1)
+                    log.keys.append(key)
+                    log.stall, last = max(log.stall, time.monotonic() - last), time.monotonic()
+                    if over.wait(0.02):
+                        return
+                except OSError:
+                    call, host = next(routes)
+                    if over.is_set() and time.monotonic() - last > 10:
+                        return
+
+        writer = threading.Thread(target=write)
+        writer.start()
+        try:
+            yield log
+        finally:
+            over.set()
+            writer.join()
+        span = {"key": base64.b64encode(prefix.encode()).decode(), "range_end": "AA==", "keys_only": True}
+        stored = {entry["key"] for entry in calls[-1](self.members[0], "/v3/kv/range", span)["kvs"]}
+        log.lost = set(log.keys) - stored

@@ -1,0 +1,308 @@
+"""etcd-restart on a real three-member etcd. The template's document and state machine really run."""
+
+import re
+import shutil
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import trustme
+
+from fleetmend.core.window import opens
+from fleetmend.fixes.etcd_restart import EtcdRestart
+from fleetmend.systems import ssm as product_ssm
+from fleetmend.systems.ssm import inflated
+from lab import ROOT
+from lab.etcd import FILES, PUPPET, EtcdCluster
+from lab.process import PATH, USER
+from lab.programs import program
+from lab.stack import Crash, Stack, sample
+
+LEAF = {part: FILES[part] for part in ("cert", "key")}
+NEW = trustme.CA()
+
+
+@pytest.fixture(scope="module")
+def cluster(lab):
+    return EtcdCluster(lab)
+
+
+@pytest.fixture
+def etcd(cluster, lab, cli):
+    cli.config = {"etcd": [cluster.settings()]}
+    processes, files = [host.processes["etcd"].pid for host in cluster.members], cluster.files()
+    yield cluster
+    lab.ssm.offline.clear()
+    lab.ssm.before = lambda host, parameters: None
+    lab.ssm.restarts.clear()
+    lab.ssm.sent.clear()
+    running = [host.processes["etcd"].running and host.processes["etcd"].pid for host in cluster.members]
+    if running != processes or cluster.files() != files:
+        cluster.reset()
+    for host in cluster.members:
+        for part, path in PUPPET.items():
+            cluster.write(host, path, (host.directory / FILES[part]).read_bytes())
+
+
+def restarted(lab):
+    return [host if unit == "etcd" else unit for host, unit in lab.ssm.restarts]
+
+
+def installed(etcd):
+    return etcd.files() == [(host.directory / path).read_bytes() for host in etcd.members for path in PUPPET.values()]
+
+
+def issue(etcd, authority, *places):
+    for host in etcd.members:
+        etcd.issue(host, authority, *places)
+
+
+def trust_both(etcd):
+    for host in etcd.members:
+        etcd.write(host, FILES["ca"], etcd.ca.cert_pem.bytes() + NEW.cert_pem.bytes())
+
+
+def test_a_burst_of_uploads_makes_one_roll_and_a_renewal_needs_no_restart(etcd, lab):
+    stack = Stack(lab, {"etcd": [etcd.settings(settle=2)]}, EtcdBucket="certificates")
+    hostile = sample("s3-certificate", {"etcd-1.internal": "$(touch pwned); `id` '\" | {{ssm:x}}"})
+    with etcd.writing() as writes:
+        for host in etcd.members:
+            etcd.issue(host, etcd.ca)
+            stack.emit(hostile)
+        assert stack.finished() == ["SUCCEEDED"]
+    done = [action["action"] for result in stack.logged() for action in result["actions"]]
+    assert (done, installed(etcd), restarted(lab), writes.lost) == (["install-certificate"] * 3, True, [], set())
+    assert not any("pwned" in script for _, _, script in lab.ssm.sent)
+
+
+def test_a_replaced_ca_rolls_through_a_bundle_and_survives_crashes(etcd, lab, monkeypatch):
+    api = lab.launch(tags={"fleetmend:etcd": "dependant"})
+    api.run("kube-apiserver", ["sleep", "600"])
+    settings = etcd.settings(dependants=[{"unit": "kube-apiserver", "instances": api.id}])
+    stack, leader = Stack(lab, {"etcd": [settings]}, EtcdBucket="certificates"), etcd.leader()
+    issue(etcd, NEW)
+    steps, apply, seen = iter(range(100)), EtcdRestart.apply, []
+
+    def crashing(fix, actions):
+        step = next(steps)
+        outcomes = apply(fix, actions) if step != 1 else None
+        if step in (1, 3):
+            raise Crash
+        return outcomes
+
+    def watch(host, parameters):
+        if parameters["Operation"] == "dependant":
+            seen.append((len(etcd.accepts(etcd.ca)), len(etcd.accepts(NEW))))
+
+    monkeypatch.setattr(EtcdRestart, "apply", crashing)
+    lab.ssm.before = watch
+    with etcd.writing(etcd.ca, NEW) as writes:
+        stack.emit(sample("s3-certificate"))
+        assert stack.finished() == ["SUCCEEDED"]
+
+    order = restarted(lab)
+    assert (order[2], order[3], len(order)) == (leader, "kube-apiserver", 7)
+    assert set(order[:3]) == set(order[4:]) == set(etcd.members)
+    assert (installed(etcd), etcd.accepts(NEW), etcd.accepts(etcd.ca), seen[0]) == (True, etcd.members, [], (3, 3))
+    assert (writes.lost, len(writes.keys) > 100) == (set(), True)
+    printed = [out["StandardOutputContent"] for out in lab.ssm.outputs.values() if out["Status"] == "Success"]
+    everything = stack.log.getvalue() + "".join(inflated(out).decode() for out in printed if len(out) > 100)
+    assert not any(key.decode().splitlines()[1] in everything for key in etcd.files()[1::3])
+
+    for host, parameters, script in list(lab.ssm.sent):
+        if parameters["Operation"] != "inspect":
+            lab.ssm.execute(host, script.replace(parameters["Deadline"], str(int(time.time()) + 30)))
+    stack.emit(sample("s3-certificate"))
+    stack.emit(sample("schedule-etcd"))
+    assert (set(stack.finished()), restarted(lab), installed(etcd)) == ({"SUCCEEDED"}, order, True)
+
+
+def test_a_ca_file_that_puppet_has_put_in_place_is_loaded_leader_last(etcd, lab, cli):
+    cli.config, leader = {"etcd": [etcd.settings(puppet=None)]}, etcd.leader()
+    assert cli("apply").actions() == []
+    trust_both(etcd)
+    planned = [action["target"] for action in cli("plan").actions("planned")]
+    assert (planned[-1], len(planned), etcd.accepts(NEW)) == (leader.id, 3, [])
+    ran = cli("apply", "etcd-restart")
+    assert (ran.code, [host.id for host in restarted(lab)], etcd.accepts(NEW)) == (0, planned, etcd.members)
+
+
+def test_a_ca_that_was_replaced_in_place_needs_the_opt_in_to_restart_all_at_once(etcd, lab, cli):
+    issue(etcd, NEW, FILES)
+    ran = cli("apply", etcd=[etcd.settings(puppet=None)])
+    assert (ran.code, restarted(lab)) == (3, [])
+    assert "coordinated_restart" in ran.message
+    assert cli("apply", etcd=[etcd.settings(puppet=None, coordinated_restart=True)]).code == 0
+    assert (len(restarted(lab)), etcd.accepts(NEW)) == (3, etcd.members)
+
+
+def test_an_acm_renewal_is_exported_on_the_host_and_always_restarts_each_member_once(etcd, lab):
+    arns = {}
+    for host in etcd.members:
+        leaf = etcd.ca.issue_cert(host.address, "127.0.0.1", common_name="etcd", key_type=trustme.KeyType.RSA)
+        pems = {
+            "Certificate": leaf.cert_chain_pems[0],
+            "PrivateKey": leaf.private_key_pem,
+            "CertificateChain": etcd.ca.cert_pem,
+        }
+        arns[host.id] = lab.cloud.exportable({key: pem.bytes() for key, pem in pems.items()})
+    settings = etcd.settings(puppet=None, acm=arns, restart="always")
+    stack, before = Stack(lab, {"etcd": [settings]}, EtcdCertificates=",".join(arns.values())), etcd.files()
+    for _ in range(2):
+        stack.emit(sample("acm-renewal") | {"resources": [arns[host.id]]})
+        assert set(stack.finished()) == {"SUCCEEDED"}
+        assert sorted(host.id for host in restarted(lab)) == sorted(arns)
+    assert not set(before[::3]) & set(etcd.files())
+
+
+FAULTS = {
+    "missing file": "etcd.crt is missing",
+    "missing source": "cannot read",
+    "unreadable": "cannot read",
+    "truncated": "not valid PEM",
+    "wrong key": "key does not match",
+    "expired": "expired at",
+    "future": "not valid before",
+    "wrong name": "no longer names",
+    "third CA": "does not verify",
+    "member down": "is not healthy",
+    "agent offline": "not online",
+    "member not listed": "not the 2 configured hosts",
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_on_the_last_member_changes_nothing_on_any(etcd, lab, cli, fault):
+    issue(etcd, NEW)
+    host, day, before = etcd.leader(), timedelta(1), etcd.files()
+    if fault == "member down":
+        host = next(member for member in etcd.members if member is not host)
+    now, crt, others = datetime.now(UTC), host.directory / FILES["cert"], [m.id for m in etcd.members if m is not host]
+    {
+        "missing file": lambda: crt.rename(host.directory / "away"),
+        "missing source": (host.directory / PUPPET["ca"]).unlink,
+        "unreadable": lambda: crt.chmod(0),
+        "truncated": lambda: etcd.write(host, PUPPET["cert"], crt.read_bytes()[:200]),
+        "wrong key": lambda: etcd.issue(host, NEW, {"key": PUPPET["key"]}),
+        "expired": lambda: etcd.issue(host, NEW, not_after=now - day),
+        "future": lambda: etcd.issue(host, NEW, not_before=now + day),
+        "wrong name": lambda: etcd.issue(host, NEW, name="other.internal"),
+        "third CA": lambda: etcd.issue(host, trustme.CA()),
+        "member down": host.kill,
+        "agent offline": lambda: lab.ssm.offline.add(host.id),
+        "member not listed": lambda: cli.config["etcd"][0].update(instances=others),
+    }[fault]()
+    ran = cli("apply")
+    if fault == "missing file":
+        (host.directory / "away").rename(crt)
+    crt.chmod(0o644)
+    assert (ran.code, restarted(lab), etcd.files()) == (3, [], before)
+    assert FAULTS[fault] in ran.message
+
+
+def test_a_member_that_does_not_come_back_stops_the_roll_and_the_files_go_back(etcd, lab, cli):
+    issue(etcd, NEW)
+    stack, before, changes = Stack(lab, {"etcd": [etcd.settings(timeout=6)]}), etcd.files(), []
+
+    def sabotage(host, parameters):
+        command = host.processes["etcd"].command
+        changes.extend([host] * (parameters["Operation"] == "change"))
+        if parameters["Operation"] == "change" and len(changes) == 2:
+            command.append("--broken")
+        elif parameters["Operation"] == "restore" and command[-1] == "--broken":
+            command.pop()
+
+    lab.ssm.before = sabotage
+    stack.invoke("etcd-restart", {})
+    assert stack.finished() == ["FAILED"]
+    assert (etcd.files(), restarted(lab), etcd.accepts(etcd.ca)) == (before, [*changes[:2], changes[1]], etcd.members)
+    assert re.fullmatch(
+        "stopped: .* not started again; the files of .* are back; 3 of 3 .*", stack.logged()[-1]["message"]
+    )
+    assert stack.invoke("etcd-restart", sample("schedule-etcd"))["status"] == "refused"
+    assert len(restarted(lab)) == 3
+
+
+def test_a_command_that_is_delivered_late_restarts_nothing(etcd, lab, cli, monkeypatch):
+    trust_both(etcd)
+    monkeypatch.setattr(product_ssm, "PATIENCE", 3)
+    lab.ssm.before = lambda host, parameters: parameters["Operation"] != "change"
+    assert cli("apply", "--timeout", "4s", etcd=[etcd.settings(puppet=None)]).code == 1
+    host, parameters, script = next(sent for sent in lab.ssm.sent if sent[1]["Operation"] == "change")
+    late = lab.ssm.execute(host, script.replace(parameters["Deadline"], str(int(time.time()) - 1)))
+    assert "too late" in late.stderr
+    etcd.issue(host, etcd.ca, LEAF)
+    outdated = lab.ssm.execute(host, script)
+    assert ("changed since" in outdated.stderr, restarted(lab)) == (True, [])
+
+
+def test_a_window_and_a_pause_hold_the_roll(etcd, lab, cli):
+    issue(etcd, NEW)
+    closed = f"{datetime.now(UTC) + timedelta(2):%a} 02:00-04:00"
+    assert "window opens" in cli("apply", "--timeout", "0s", etcd=[etcd.settings(window=closed)]).message
+    cli("pause", "audit")
+    assert (cli("apply").code, restarted(lab)) == (3, [])
+
+
+def test_a_sweep_warns_of_expiry(etcd, cli):
+    etcd.issue(etcd.members[0], etcd.ca, FILES, PUPPET, not_after=datetime.now(UTC) + timedelta(5))
+    (result,) = cli("apply").report["results"]
+    assert (result["status"], len(result["warnings"]), result["actions"]) == ("done", 1, [])
+    assert f"the certificate of {etcd.members[0].id} expires" in result["warnings"][0]
+
+
+def test_the_sample_manifest_copies_and_publishes_under_real_puppet(etcd, lab):
+    host, s3 = etcd.members[0], lab.cloud.client("s3")
+    s3.create_bucket(Bucket="published")
+    home = host.folder("agent")
+    shutil.copy(ROOT / "samplecfg/etcd_certificates.pp", home / "site.pp")
+    with (home / "site.pp").open("a") as site:
+        site.write(f"""class {{ 'etcd_certificates': bucket => 'published', certname => 'node', owner => '{USER}',
+            ssldir => '{host.directory}/puppet', directory => '{home}/tls', path => '{lab.ssm.bin}:{PATH}' }}""")
+    # Stored facts, so that Facter does not look for a cloud's metadata service.
+    etcd.write(host, "agent/facts/lab.yaml", b"--- !ruby/object:Puppet::Node::Facts\nname: lab\nvalues: {}\n")
+    options = f"--certname lab --facts_terminus yaml --clientyamldir {home} --no-report --detailed-exitcodes"
+
+    def puppet():
+        done = lab.ssm.execute(host, f"{program('puppet')} apply {options} {home}/site.pp")
+        print(done.stdout, done.stderr)
+        return done.returncode
+
+    assert puppet() == 2
+    assert [(home / path).read_bytes() for path in FILES.values()] == etcd.files()[:3]
+    assert {found["Key"] for found in s3.list_objects_v2(Bucket="published")["Contents"]} == {
+        "etcd/node/etcd.crt",
+        "etcd/node/ca.crt",
+    }
+    assert puppet() == 0
+
+
+def test_a_cluster_of_one_needs_the_opt_in(cluster, lab, cli):
+    for host in cluster.members:
+        host.kill()
+    single = EtcdCluster(lab, 1, "single")
+    trust_both(single)
+    assert "allow_downtime" in cli("apply", etcd=[single.settings(puppet=None)]).message
+    assert single.accepts(NEW) == []
+    assert cli("apply", etcd=[single.settings(puppet=None, allow_downtime=True)]).code == 0
+    assert single.accepts(NEW) == single.members
+
+
+@pytest.mark.parametrize("field", [{"unit": "a;b"}, {"puppet": "/a b"}, {"acm": "$(id)"}, {"window": "soon"}])
+def test_text_that_a_shell_would_read_is_refused(cli, field):
+    ran = cli.text("apply", etcd=[{"files": {"cert": "/c", "key": "/k", "ca": "/a"}} | field])
+    assert (ran.code, f"etcd[0].{next(iter(field))}" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("window", "now", "start"),
+    [
+        ("02:00-04:00", "2026-01-31T03:00Z", "2026-01-31T03:00Z"),
+        ("02:00-04:00", "2026-01-31T04:00Z", "2026-02-01T02:00Z"),
+        ("Mon-Fri 22:00-01:00", "2026-01-31T00:30Z", "2026-01-31T00:30Z"),
+        ("Mon-Fri 22:00-01:00", "2026-01-31T22:30Z", "2026-02-02T22:00Z"),
+        ("Saturday, Sunday 2:00 - 4:00 Europe/Berlin", "2026-07-01T00:00Z", "2026-07-04T00:00Z"),
+    ],
+)
+def test_when_a_window_opens(window, now, start):
+    assert opens(window, datetime.fromisoformat(now).timestamp()) == datetime.fromisoformat(start).timestamp()
