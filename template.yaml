@@ -123,6 +123,11 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
     Description: The ARNs of ACM certificates that etcd uses.
+  Salt:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Whether to wake the minions of the masters that have the tag fleetmend:salt=master.
   OtherAccounts:
     Type: CommaDelimitedList
     Default: ""
@@ -151,7 +156,9 @@ Conditions:
   HasEtcd: !Equals [!Ref Etcd, "true"]
   HasEtcdBucket: !And [!Condition HasEtcd, !Not [!Equals [!Ref EtcdBucket, ""]]]
   HasEtcdCertificates: !And [!Condition HasEtcd, !Not [!Equals [!Join ["", !Ref EtcdCertificates], ""]]]
-  HasWorkflows: !Or [!Condition HasEtcd, !Condition HasNomad]
+  HasSalt: !Equals [!Ref Salt, "true"]
+  NeedsEc2: !Or [!Condition HasHosts, !Condition HasSalt]
+  HasWorkflows: !Or [!Condition HasEtcd, !Condition HasSalt, !Condition HasNomad]
   ConsulInConfig: !Equals [!Ref ConsulAddress, config]
   NomadInConfig: !Equals [!Ref NomadAddress, config]
   HasEks: !And [!Condition HasConsul, !Not [!Equals [!Ref EksClusters, ""]]]
@@ -303,7 +310,7 @@ Resources:
             - !Ref AWS::NoValue
   InstancesPolicy:
     Type: AWS::IAM::ManagedPolicy
-    Condition: HasHosts
+    Condition: NeedsEc2
     Properties:
       Description: Finding instances, here and in the other accounts
       PolicyDocument:
@@ -317,7 +324,7 @@ Resources:
             Resource: !Sub arn:${AWS::Partition}:iam::*:role/${ReadRoleName}
   AbsencePolicy:
     Type: AWS::IAM::ManagedPolicy
-    Condition: HasHosts
+    Condition: NeedsEc2
     Properties:
       Description: Showing that nothing holds an address
       PolicyDocument:
@@ -748,6 +755,7 @@ Resources:
                 Action: lambda:InvokeFunction
                 Resource:
                   - !If [HasEtcd, !GetAtt EtcdRestartFunction.Arn, !Ref AWS::NoValue]
+                  - !If [HasSalt, !GetAtt SaltWakeFunction.Arn, !Ref AWS::NoValue]
   WorkflowPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasWorkflows
@@ -1001,6 +1009,188 @@ Resources:
                     fi
                     if [ "$(main_pid)" != "$(cat "$marker")" ] && systemctl is-active --quiet "$unit"; then echo running; fi ;;
                   esac
+
+  # ---- salt-wake
+
+  SaltWakeFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasSalt
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-salt-wake
+      Description: Wakes minions after a key rotation
+      CodeUri: functions/salt_wake
+      Role: !GetAtt SaltWakeRole.Arn
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Environment:
+        Variables:
+          FLEETMEND_SALT: "true"
+  SaltWakeRole:
+    Type: AWS::IAM::Role
+    Condition: HasSalt
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: [!Ref BasePolicy, !Ref WorkflowPolicy, !Ref InstancesPolicy, !Ref AbsencePolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ssm:SendCommand
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${SaltDocument}
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${SaltMinionDocument}
+              - Effect: Allow
+                Action: ssm:SendCommand
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition: {StringEquals: {"ssm:resourceTag/fleetmend:salt": [master, minion]}}
+              - Effect: Allow
+                Action: [ssm:DescribeInstanceInformation, ssm:GetCommandInvocation]
+                Resource: "*"
+  SaltWakePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasSalt
+    Properties:
+      FunctionName: !Ref SaltWakeFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-salt-*
+  SaltRotationRule:
+    Type: AWS::Events::Rule
+    Condition: HasSalt
+    Properties:
+      Name: !Sub ${AWS::StackName}-salt-rotation
+      EventPattern:
+        source: [fleetmend.salt]
+        detail-type: [Salt Key Rotated, Salt Master Started]
+      Targets:
+        - {Id: salt-wake, Arn: !GetAtt SaltWakeFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  SaltSweepRule:
+    Type: AWS::Events::Rule
+    Condition: HasSalt
+    Properties:
+      Name: !Sub ${AWS::StackName}-salt-sweep
+      ScheduleExpression: !Ref WorkflowSchedule
+      Targets:
+        - {Id: salt-wake, Arn: !GetAtt SaltWakeFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  SaltDocument:
+    Type: AWS::SSM::Document
+    Condition: HasSalt
+    Properties:
+      Name: !Sub ${AWS::StackName}-salt
+      DocumentType: Command
+      UpdateMethod: NewVersion
+      Content:
+        schemaVersion: "2.2"
+        description: Lists a Salt master's accepted keys, pings minions, or deletes keys.
+        parameters:
+          Deadline: {type: String, allowedPattern: '^[0-9]{10}$'}
+          Operation: {type: String, allowedValues: [keys, ping, delete]}
+          Directory: {type: String, allowedPattern: '^/[A-Za-z0-9_.@+/-]+$'}
+          Marker: {type: String, allowedPattern: '^[0-9a-f]{16}$'}
+          Page: {type: String, allowedPattern: '^(0|[1-9][0-9]{0,3})$'}
+          Argument: {type: String, description: Compressed JSON in base64, allowedPattern: '^[A-Za-z0-9+/=-]+$'}
+        mainSteps:
+          - name: salt
+            action: aws:runShellScript
+            inputs:
+              timeoutSeconds: 60
+              runCommand:
+                - |
+                  set -eu
+                  umask 077
+                  die() { echo "$*" >&2; exit 1; }
+                  [ "$(date +%s)" -le '{{Deadline}}' ] || die "the command arrived too late; is this host's clock right?"
+                  home=${FLEETMEND_HOME:-/var/lib/fleetmend}/salt
+                  result=$home/'{{Marker}}'
+                  mkdir -p "$home"
+                  find "$home" -type f -mmin +60 -exec rm -f {} +
+                  if [ ! -s "$result" ]; then
+                    [ '{{Page}}' = 0 ] || die "the result is gone"
+                    [ -r '{{Directory}}/master' ] || [ -d '{{Directory}}/master.d' ] || die "{{Directory}} holds no master's config"
+                    command -v salt >/dev/null || die "salt is not installed"
+                    # Salt's own Python is beside the command in a package, and in its first line otherwise.
+                    command=$(readlink -f "$(command -v salt)")
+                    python=$(dirname "$command")/bin/python3
+                    [ -x "$python" ] || python=$(sed -n '1s/^#! *//p' "$command")
+                    cd /
+                    $python - '{{Operation}}' '{{Directory}}' "$result" '{{Argument}}' >&2 <<'PYTHON'
+                  import base64, json, os, sys, time, zlib
+                  import salt.client, salt.config, salt.exceptions, salt.key
+
+                  operation, directory, result, argument = sys.argv[1:]
+                  opts = salt.config.master_config(os.path.join(directory, "master"))
+                  given = json.loads(zlib.decompress(base64.b64decode(argument)))
+
+                  def accepted():
+                      found = salt.key.Key(opts).finger_all().get("minions", {})
+                      return {name: finger.replace(":", "")[:8] for name, finger in found.items()}
+
+                  def keys():
+                      return {"keys": accepted(), "rotating": os.path.exists(os.path.join(opts["cachedir"], ".dfn"))}
+
+                  def ping():
+                      # A real list: Salt's command line would split an id at a comma, or read it as a glob.
+                      client, waiting, answers = salt.client.LocalClient(mopts=opts), set(given["ids"]), {}
+                      job = client.run_job(given["ids"], ["test.ping", "grains.get"], [[], ["ipv4"]], "list", timeout=5, listen=True)
+                      if not job:
+                          sys.exit("fleetmend: the Salt master did not take the job")
+                      end = time.time() + given["timeout"]
+                      while waiting and time.time() < end:
+                          event = client.event.get_event(wait=0.2, tag="salt/job/%s/ret/" % job["jid"]) or {}
+                          if event.get("id") in waiting:
+                              waiting.remove(event["id"])
+                              addresses = event["return"].get("grains.get") if isinstance(event.get("return"), dict) else None
+                              answers[event["id"]] = addresses[:20] if isinstance(addresses, list) else []
+                      return answers
+
+                  def delete():
+                      now = accepted()
+                      same = [name for name, finger in given.items() if now.get(name) == finger]
+                      if same:
+                          salt.key.Key(opts).delete_key(match_dict={"minions": same})
+                      return {name: finger for name, finger in accepted().items() if name in given}
+
+                  try:
+                      answer = {"keys": keys, "ping": ping, "delete": delete}[operation]()
+                  except salt.exceptions.SaltException as error:
+                      sys.exit("fleetmend: the Salt master is not answering: " + " ".join(str(error).split()))
+                  with open(result, "wb") as file:
+                      file.write(base64.b64encode(zlib.compress(json.dumps(answer).encode())))
+                  PYTHON
+                  fi
+                  # SSM cuts output at 24,000 characters, so a result is read in pages.
+                  wc -c <"$result"
+                  tail -c "+$(({{Page}} * 23000 + 1))" "$result" | head -c 23000
+  SaltMinionDocument:
+    Type: AWS::SSM::Document
+    Condition: HasSalt
+    Properties:
+      Name: !Sub ${AWS::StackName}-salt-minion
+      DocumentType: Command
+      UpdateMethod: NewVersion
+      Content:
+        schemaVersion: "2.2"
+        description: Restarts a Salt minion, once for each run.
+        parameters:
+          Deadline: {type: String, allowedPattern: '^[0-9]{10}$'}
+          Marker: {type: String, allowedPattern: '^[0-9A-Za-z-]+$'}
+        mainSteps:
+          - name: salt
+            action: aws:runShellScript
+            inputs:
+              timeoutSeconds: 60
+              runCommand:
+                - |
+                  set -eu
+                  [ "$(date +%s)" -le '{{Deadline}}' ] || { echo "the command arrived too late" >&2; exit 1; }
+                  home=${FLEETMEND_HOME:-/var/lib/fleetmend}
+                  mkdir -p "$home"
+                  [ "$(cat "$home/minion" 2>/dev/null)" != '{{Marker}}' ] || exit 0
+                  echo '{{Marker}}' >"$home/minion"
+                  systemctl restart --no-block salt-minion
 
 Outputs:
   Table:

@@ -2,16 +2,16 @@
 
 import base64
 import json
-import ssl
-import threading
+import subprocess
+import sys
 import time
+import uuid
 from contextlib import contextmanager, suppress
-from http.client import HTTPException, HTTPSConnection
-from itertools import count, cycle
 from types import SimpleNamespace
 
 import trustme
 
+from lab import etcd_client
 from lab.process import USER, hand_over, until
 from lab.programs import program
 
@@ -86,70 +86,40 @@ class EtcdCluster:
             host.processes["etcd"].start()
         self.settle()
 
-    def client(self, authority=None):
-        """A function that calls a member with a certificate of this CA."""
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        (authority or self.ca).issue_cert("client").configure_cert(context)
-
-        def call(host, path, body=None, timeout=3):
-            connection = HTTPSConnection(host.address, 2379, context=context, timeout=timeout)
-            try:
-                connection.request("GET" if body is None else "POST", path, body and json.dumps(body))
-                answer = connection.getresponse()
-                if answer.status != 200:
-                    raise OSError(answer.read())
-                return json.loads(answer.read())
-            except HTTPException as error:
-                raise OSError(error) from error
-            finally:
-                connection.close()
-
-        return call
+    def _identity(self, authority):
+        path = self.lab.directory / f"client-{uuid.uuid4().hex}.pem"
+        (authority or self.ca).issue_cert("client").private_key_and_cert_chain_pem.write_to_path(path)
+        return str(path)
 
     def accepts(self, authority):
-        call, accepted = self.client(authority), []
+        call, accepted = etcd_client.client(self._identity(authority)), []
         for host in self.members:
             with suppress(OSError):
-                accepted += [host] * (call(host, "/health")["health"] == "true")
+                accepted += [host] * (call(host.address, "/health")["health"] == "true")
         return accepted
 
     def settle(self, authority=None):
         until(lambda: self.accepts(authority) == self.members, "etcd to be healthy")
 
-    def leader(self, authority=None):
-        statuses = {host: self.client(authority)(host, "/v3/maintenance/status", {"a": 0}) for host in self.members}
+    def leader(self):
+        call = etcd_client.client(self._identity(None))
+        statuses = {host: call(host.address, "/v3/maintenance/status", {"a": 0}) for host in self.members}
         return next(host for host, status in statuses.items() if status["leader"] == status["header"]["member_id"])
 
     @contextmanager
     def writing(self, *authorities):
-        """A client that never stops writing, and that tries the next member and CA after an error or 100 ms."""
-        log, over = SimpleNamespace(keys=[], stall=0.0), threading.Event()
-        prefix, calls = f"{time.time_ns()}/", [self.client(authority) for authority in authorities or [None]]
-
-        def write():
-            routes, last = cycle([(call, host) for call in calls for host in self.members]), time.monotonic()
-            call, host = next(routes)
-            for number in count():
-                key = base64.b64encode(f"{prefix}{number}".encode()).decode()
-                try:
-                    call(host, "/v3/kv/put", {"key": key, "value": key}, timeout=0.1)
-                    log.keys.append(key)
-                    log.stall, last = max(log.stall, time.monotonic() - last), time.monotonic()
-                    if over.wait(0.02):
-                        return
-                except OSError:
-                    call, host = next(routes)
-                    if over.is_set() and time.monotonic() - last > 10:
-                        return
-
-        writer = threading.Thread(target=write)
-        writer.start()
-        try:
-            yield log
-        finally:
-            over.set()
-            writer.join()
+        """A client writes meanwhile. Afterwards the log has its `keys`, its longest `stall` and what was `lost`."""
+        log, prefix = SimpleNamespace(), f"{time.time_ns()}/"
+        addresses, identities = (
+            [host.address for host in self.members],
+            list(map(self._identity, authorities or [None])),
+        )
+        command = [sys.executable, "-I", etcd_client.__file__, json.dumps([prefix, addresses, identities])]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+            try:
+                yield log
+            finally:
+                vars(log).update(json.loads(writer.communicate()[0]))
         span = {"key": base64.b64encode(prefix.encode()).decode(), "range_end": "AA==", "keys_only": True}
-        stored = {entry["key"] for entry in calls[-1](self.members[0], "/v3/kv/range", span)["kvs"]}
-        log.lost = set(log.keys) - stored
+        stored = etcd_client.client(identities[-1])(addresses[0], "/v3/kv/range", span)["kvs"]
+        log.lost = set(log.keys) - {entry["key"] for entry in stored}

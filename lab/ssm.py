@@ -30,7 +30,7 @@ class Ssm:
         self.outputs, self.events = {}, []
         self.before = lambda host, parameters: None
         """Called as a command reaches its host. If it returns False, the command is held back."""
-        everything = Template({"Etcd": "true"})
+        everything = Template({"Etcd": "true", "Salt": "true"})
         self._documents = {
             found["Name"]: found["Content"] for found in everything.of_type("AWS::SSM::Document").values()
         }
@@ -112,6 +112,8 @@ class Ssm:
         return self.outputs[request["CommandId"]]
 
     def _systemctl(self, host, verb, *arguments):
+        if not arguments:  # Salt asks for the version.
+            return "systemd 252\n+LAB\n"
         unit = arguments[-1]
         process = host.processes.get(unit)
         if verb == "show":

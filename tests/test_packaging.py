@@ -36,7 +36,10 @@ def source(tmp_path_factory):
 
 
 def test_the_output_of_sam_build_runs_with_only_its_layer(lab, consul, dead, source):
-    built, stack = Built(source), Stack(lab, {"consul": [consul.settings()]}, NomadAddress="nomad", Etcd="true")
+    built, stack = (
+        Built(source),
+        Stack(lab, {"consul": [consul.settings()]}, NomadAddress="nomad", Etcd="true", Salt="true"),
+    )
     assert built.invoke(stack, "consul-hosts", about(dead))["reply"]["status"] == "done"
     assert dead.consul_name not in consul.members()
     assert not (built.layer / "rich").exists()

@@ -9,6 +9,7 @@ from lab.template import Template
         ({}, set()),
         ({"ConsulAddress": "consul"}, {"consul-hosts", "consul-zombies", "ledger"}),
         ({"Etcd": "true"}, {"etcd-restart"}),
+        ({"Salt": "true"}, {"salt-wake"}),
         ({"NomadAddress": "nomad"}, {"nomad-clients", "nomad-servers", "ledger"}),
     ],
 )

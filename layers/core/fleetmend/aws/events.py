@@ -46,10 +46,21 @@ def _look(event: EventBridgeModel) -> Json:
     return {}
 
 
+class _Master(BaseModel):
+    instance: InstanceId | None = Field(None, alias="instance-id")
+
+
+def _master(event: EventBridgeModel) -> Json:
+    instance = validated(_Master, event.detail, "event: detail").instance
+    return {"instance_ids": [instance]} if instance else {}
+
+
 _HOSTS = ("consul-hosts", "nomad-clients", "nomad-servers", "ledger")
 _READERS: dict[tuple[str, str], tuple[Callable[[EventBridgeModel], Json], tuple[str, ...]]] = {
     ("aws.ec2", "EC2 Instance State-change Notification"): (_state_change, _HOSTS),
     ("aws.autoscaling", "EC2 Instance Terminate Successful"): (_scaling, _HOSTS),
+    ("fleetmend.salt", "Salt Key Rotated"): (_master, ("salt-wake",)),
+    ("fleetmend.salt", "Salt Master Started"): (_master, ("salt-wake",)),
     ("aws.s3", "Object Created"): (_look, ("etcd-restart",)),
     ("aws.acm", "ACM Certificate Available"): (_look, ("etcd-restart",)),
 }

@@ -36,6 +36,8 @@ def main(argv: list[str] | None = None) -> int:
             if not args.config.strip():
                 raise UsageError("--config: has no value")
             os.environ["FLEETMEND_CONFIG"] = args.config
+        if "salt-wake" in vars(args).get("fixes", ()) and Path("/etc/salt/pki/master").exists():
+            os.environ.setdefault("FLEETMEND_SALT", "local")
         return _COMMANDS[args.command](args)
     except FleetmendError as error:
         render.console(errors=True).print(render.plain(f"fleetmend: {error}"), soft_wrap=True)

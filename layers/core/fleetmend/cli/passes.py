@@ -10,8 +10,10 @@ PASS_SECONDS = 180
 
 
 def until_ended(one_pass: Callable[[], Json], timeout: float, progress: Callable[[str], None]) -> Json:
-    give_up, report, failures = time.monotonic() + timeout, one_pass(), 0
-    while report["mode"] == "apply" and (waiting := [r for r in report["results"] if _unfinished(r)]):
+    give_up, failures = time.monotonic() + timeout, 0
+    report = latest = one_pass()
+    while report["mode"] == "apply" and (numbers := [n for n, r in enumerate(latest["results"]) if _unfinished(r)]):
+        waiting = [report["results"][number] for number in numbers]
         failures = failures + 1 if all(result["status"] == "failed" for result in waiting) else 0
         if failures > MAX_FAILURES:
             break
@@ -22,27 +24,31 @@ def until_ended(one_pass: Callable[[], Json], timeout: float, progress: Callable
             return report | {"status": "failed"}
         progress(f"waiting: {waiting[0]['fix']} on {waiting[0]['cluster']}: {waiting[0]['message']}")
         time.sleep(delay)
-        report = _joined(report, one_pass())
+        latest = one_pass()
+        report = _joined(report, latest)
     return report
 
 
 def _unfinished(result: Json) -> bool:
     """A refusal of some targets can stand beside others that are under way or wait their turn."""
-    moving = result["totals"]["outcomes"].get("waiting") or result["status"] != "refused"
+    moving = result["status"] != "refused" or {"waiting", "done"} & result["totals"]["outcomes"].keys()
     return bool(result["status"] == "waiting" or (result["retry_after"] and moving))
 
 
 def _joined(earlier: Json, later: Json) -> Json:
     """The later pass has the last word on everything except what was already done."""
-    for old, new in zip(earlier["results"], later["results"], strict=True):
-        done = [action for action in old["actions"] if action["outcome"] == "done"]
-        count = old["totals"]["outcomes"].get("done", 0)
+    before = {(result["fix"], result["cluster"]): result for result in earlier["results"]}
+    results = []
+    for new in later["results"]:
+        old = before.pop((new["fix"], new["cluster"]), None)
+        done = [action for action in old["actions"] if action["outcome"] == "done"] if old else []
+        count = old["totals"]["outcomes"].get("done", 0) if old else 0
         hosts = {action["host"] for action in done} - {""}
         skipped = [skip for skip in new["skipped"] if skip["target"] not in hosts]
-        new["totals"] = {
+        totals = new["totals"] | {
             "actions": new["totals"]["actions"] + count,
             "skipped": new["totals"]["skipped"] - len(new["skipped"]) + len(skipped),
             "outcomes": dict(Counter(done=count) + Counter(new["totals"]["outcomes"])),
         }
-        new["actions"], new["skipped"] = done + new["actions"], skipped
-    return later
+        results.append(new | {"actions": done + new["actions"], "skipped": skipped, "totals": totals})
+    return later | {"results": results}

@@ -160,6 +160,27 @@ class EtcdCluster(Selector):
         return self
 
 
+class SaltMaster(Selector):
+    name: Annotated[Name, Field(max_length=40)] = "default"
+    local: bool = False
+    config_dir: HostPath = "/etc/salt"
+    settle: Duration = Field(5, le=3600)
+    deadline: Duration = 300
+    timeout: Duration = Field(10, gt=0, le=15)
+    batch: int = Field(500, ge=1, le=1000, strict=True)
+    rate: float = Field(200, gt=0)
+    restart_minions: bool = False
+    delete_keys: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.local and (self.instances or self.tags):
+            raise ValueError("a local master takes no instances or tags")
+        if self.batch > 20 * self.rate:
+            raise ValueError("a batch may take 20 s at most: lower batch or raise rate")
+        return self
+
+
 class Config(Strict):
     accounts: tuple[Account, ...] = Field((Account(),), max_length=100)
     grace: Duration = 600
@@ -168,9 +189,10 @@ class Config(Strict):
     consul: tuple[ConsulCluster, ...] = Field((), max_length=100)
     nomad: tuple[NomadCluster, ...] = Field((), max_length=100)
     etcd: tuple[EtcdCluster, ...] = Field((), max_length=100)
+    salt: tuple[SaltMaster, ...] = Field((), max_length=100)
     stack: Name = "fleetmend"
 
-    @field_validator("consul", "nomad", "etcd")
+    @field_validator("consul", "nomad", "etcd", "salt")
     @classmethod
     def _distinct(cls, clusters: tuple[Any, ...]) -> tuple[Any, ...]:
         # Leases and ledgers go by name, so one cluster under two names would have two actors.

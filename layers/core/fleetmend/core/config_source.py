@@ -51,6 +51,8 @@ def read_config(text: str, environ: Mapping[str, str], what: str = "config") -> 
     if isinstance(data, dict):
         for system in _VARIABLES.keys() - data.keys():
             data[system] = _from_environment(system, environ)
+        if "salt" not in data and environ.get("FLEETMEND_SALT", "false") != "false":
+            data["salt"] = [{"local": environ["FLEETMEND_SALT"] == "local"}]
         if stack := environ.get("FLEETMEND_STACK"):
             data["stack"] = stack
     return validated(Config, data, what)

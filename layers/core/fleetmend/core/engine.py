@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from fleetmend.core.config import Config
@@ -79,7 +80,7 @@ class _Pass:
                     return False
                 plan = self.fix.plan(self.fix.observe())
             cap = Cap(self.store, self.name, self.engine.config.limits, self.engine.clock())
-            self.result.skipped, self.result.warnings = plan.skipped, plan.warnings
+            self.result.skipped, self.result.warnings, self.result.groups = plan.skipped, plan.warnings, plan.groups
             self.result.end(plan.status, plan.message, plan.retry_after)
             actions = self._approved(plan)
             self.result.actions += actions
@@ -88,11 +89,14 @@ class _Pass:
             cleared = [action for action in actions if action.outcome == "planned"]
             if not self.applying or not self._store_intent(plan, cleared):
                 return False
-            for number, batch in enumerate(chunks(cleared, self.fix.batch)):
+            kinds = [list(kind) for _, kind in groupby(cleared, lambda action: action.action)]
+            done = 0
+            for batch in (batch for kind in kinds for batch in chunks(kind, self.fix.batch_size(kind[0].action))):
                 if self._paused(cleared) or self._out_of_time():
                     return False
-                self.engine.progress(f"{self.name}: {number * self.fix.batch} of {len(cleared)} done")
+                self.engine.progress(f"{self.name}: {done} of {len(cleared)} done")
                 self._act(batch, cap)
+                done += len(batch)
             return deferred and all(action.outcome == "done" for action in cleared)
 
     def _store_intent(self, plan: Plan, cleared: Sequence[Action]) -> bool:
@@ -133,9 +137,9 @@ class _Pass:
         if run is None:
             return plan.actions
         keys = Journal(self.store).reviewed(run, self.fix.name, self.fix.cluster)
-        plan.skipped += [
-            Skip(a.target, f"not a target of run {run}", a.host) for a in plan.actions if a.key not in keys
-        ]
+        keys |= {action.key for action in plan.actions if action.quiet}
+        others = [action for action in plan.actions if action.key not in keys]
+        plan.skipped += [Skip(action.target, f"not a target of run {run}", action.host) for action in others]
         return [action for action in plan.actions if action.key in keys]
 
     def _guard_cap(self, actions: Sequence[Action], plan: Plan, cap: Cap) -> None:

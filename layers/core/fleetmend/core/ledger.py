@@ -67,7 +67,7 @@ class Ledger:
         suspects = [node for node in nodes if not node.alive and survey.in_question(node)]
 
         holders = defaultdict(list)
-        for instance in provider.by_address({node.address for node in unbound + suspects}):
+        for instance in provider.by_address({node.address for node in unbound + suspects} - {""}):
             holders[instance.address].append(instance)
         survey.holders = dict(holders)
         for node in unbound:

@@ -53,6 +53,8 @@ class Action:
     """The raft voter that this action takes out."""
     returns: bool = False
     """The voter keeps its seat while it is away, as in a restart."""
+    quiet: bool = False
+    """It changes nothing that lasts, so it needs no approval and is no news."""
     host: str = ""
     data: Json = field(default_factory=dict)
     """What `apply` needs, and the copy that is stored before it."""
@@ -63,7 +65,7 @@ class Action:
         self.key = self.key or f"{self.action} {self.target}"
 
     def public(self) -> Json:
-        names = ("action", "target", "evidence", "outcome", "detail", "weak", "host")
+        names = ("action", "target", "evidence", "outcome", "detail", "weak", "quiet", "host")
         return {name: getattr(self, name) for name in names}
 
 
@@ -85,6 +87,9 @@ class Ending:
     status: Status = "done"
     message: str = ""
     retry_after: int = 0
+    warnings: list[str] = field(default_factory=list)
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    """How a fix sorts the things that it looked at."""
 
     def end(self, status: Status, message: str, retry_after: int = 0) -> Self:
         """Keep the worst status with its reason first, and the soonest time to come back."""
@@ -106,7 +111,6 @@ class Plan(Ending):
     quorum: Quorum | None = None
     state: Json | None = None
     """A workflow's next state. It is stored before the actions are taken, and not at all if one is held back."""
-    warnings: list[str] = field(default_factory=list)
 
     def wait(self, seconds: int, why: str) -> Self:
         return self.end("waiting", why, seconds)
@@ -126,6 +130,9 @@ class Fix(ABC, Generic[Seen]):
         self.cluster = cluster
         self.lease = self.raft_lease = f"{system}/{cluster}"
 
+    def batch_size(self, action: str) -> int:
+        return self.batch
+
     @abstractmethod
     def observe(self) -> Seen: ...
 
@@ -144,7 +151,6 @@ class Result(Ending):
     cluster: str
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
     def public(self, most: int | None = None) -> Json:
         outcomes: dict[str, int] = {}
@@ -159,7 +165,13 @@ class Result(Ending):
             "actions": [action.public() for action in self.actions[:most]],
             "skipped": [skip._asdict() for skip in self.skipped[:most]],
             "warnings": self.warnings[:most],
-            "totals": {"actions": len(self.actions), "skipped": len(self.skipped), "outcomes": outcomes},
+            "groups": {name: members[:most] for name, members in self.groups.items()},
+            "totals": {
+                "actions": len(self.actions),
+                "skipped": len(self.skipped),
+                "outcomes": outcomes,
+                "groups": {name: len(members) for name, members in self.groups.items()},
+            },
         }
 
 

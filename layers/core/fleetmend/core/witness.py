@@ -102,6 +102,8 @@ def _by_pod(survey: Survey, node: Node, grace: float) -> Verdict | None:
 
 def _too_soon_or_elsewhere(survey: Survey, node: Node, grace: float) -> Verdict | None:
     died = survey.bindings[node.id].dead_since or survey.now
+    if not node.address:
+        return Verdict("keep", f"{node.status}, and nothing says which host it ran on")
     if not any(subnet.holds(node.address) for subnet in survey.subnets):
         return Verdict("keep", f"{node.status}, but {node.address} is in no subnet of the configured accounts")
     for holder in survey.holders.get(node.address, ()):

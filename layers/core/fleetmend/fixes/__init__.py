@@ -1,6 +1,6 @@
 """One module for each fix: what to do, and why.
 
-A module offers `build(context, request)`, which returns the fix for each configured cluster and calls nothing.
+A module offers `build(context, request)`, which returns the fix for each configured cluster.
 """
 
 from importlib import import_module
@@ -24,6 +24,7 @@ FIXES = {
     "nomad-clients": Kind(("nomad",), ("instance_ids",)),
     "nomad-servers": Kind(("nomad",), ("instance_ids",)),
     "etcd-restart": Kind(("etcd",), (), workflow=True),
+    "salt-wake": Kind(("salt",), ("instance_ids",), workflow=True),
     "ledger": Kind(("consul", "nomad"), ("instance_ids",), sweeps=False),
 }
 

@@ -95,6 +95,8 @@ class Context:
 def _nothing(request: Request) -> str:
     if request.approve:
         return f"run {request.approve} has no target for this fix and cluster"
+    if request.instance_ids and not request.cluster:
+        return "no configured fix has anything to do with that instance"
     if request.cluster:
         return f"no cluster is named {request.cluster!r}"
     return "no cluster is configured: set CONSUL_HTTP_ADDR or NOMAD_ADDR, or pass --config"

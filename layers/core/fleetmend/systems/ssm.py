@@ -30,7 +30,7 @@ class Ssm:
         return [instance for instance in instances if instance not in online]
 
     def run(self, instance: str, parameters: Mapping[str, object]) -> str:
-        """The script's output. If it fails, the error ends with the last line that it wrote to standard error."""
+        """The script's output. If it fails, the error has the code `script`."""
         values = {"Deadline": int(time.time()) + DELIVERY} | dict(parameters)
         command = self._aws.call(
             "ssm",
@@ -58,7 +58,9 @@ class Ssm:
 
 
 def script_failed(host: str, errors: str) -> RemoteError:
-    return RemoteError(f"{host}: {(errors.strip().splitlines() or ['failed'])[-1][:300]}", code="script")
+    """A program's own log may follow the script's last word, which is therefore marked."""
+    lines = errors.rpartition("fleetmend: ")[2].strip().splitlines() or ["failed"]
+    return RemoteError(f"{host}: {lines[0 if 'fleetmend: ' in errors else -1][:300]}", code="script")
 
 
 def inflated(text: str) -> bytes:

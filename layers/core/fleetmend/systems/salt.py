@@ -1,0 +1,69 @@
+"""A Salt master, through the template's salt document: over SSM, or run here when the CLI is on the master."""
+
+import base64
+import json
+import os
+import re
+import secrets
+import subprocess
+import time
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fleetmend.core.errors import RemoteError
+from fleetmend.systems.http import each
+from fleetmend.systems.ssm import DELIVERY, PATIENCE, inflated, script_failed
+
+Run = Callable[[Mapping[str, object]], str]
+
+
+class Master:
+    def __init__(self, run: Run, directory: str) -> None:
+        self._run, self._directory = run, directory
+
+    def keys(self) -> tuple[dict[str, str], bool]:
+        """The accepted keys' fingerprints, and whether a rotation has been asked for and not yet made."""
+        answer = self._call("keys", None)
+        return answer["keys"], answer["rotating"]
+
+    def ping(self, ids: Sequence[str], timeout: float) -> dict[str, list[str]]:
+        """The addresses of each minion that answered."""
+        return dict(self._call("ping", {"ids": ids, "timeout": timeout}))
+
+    def delete(self, keys: Mapping[str, str]) -> dict[str, str]:
+        """Deletes those that still have the given fingerprint, with one rotation. Returns those that remain."""
+        return dict(self._call("delete", keys))
+
+    def _call(self, operation: str, argument: object) -> Any:
+        packed = base64.b64encode(zlib.compress(json.dumps(argument).encode())).decode()
+        common = {"Operation": operation, "Directory": self._directory, "Marker": secrets.token_hex(8)}
+
+        def page(number: int) -> tuple[int, str]:
+            output = self._run(common | {"Page": number, "Argument": "-" if number else packed})
+            size, _, text = output.partition("\n")
+            return int(size), text.strip()
+
+        size, first = page(0)
+        rest = each(page, range(1, -(-size // len(first))))
+        return json.loads(inflated(first + "".join(text for _, text in rest)))
+
+
+def run_here(parameters: Mapping[str, object]) -> str:
+    """The same script that SSM would run. An installed package has its own copy of the template."""
+    path = next(path for up in Path(__file__).parents if (path := up / "template.yaml").exists())
+    document = yaml.load(path.read_text(), yaml.BaseLoader)["Resources"]["SaltDocument"]["Properties"]["Content"]
+    values = {"Deadline": int(time.time()) + DELIVERY} | dict(parameters)
+    (script,) = document["mainSteps"][0]["inputs"]["runCommand"]
+    script = re.sub(r"\{\{(\w+)\}\}", lambda found: str(values[found[1]]), script)
+    env = {"FLEETMEND_HOME": str(Path.home() / ".cache/fleetmend")} | dict(os.environ)
+    try:
+        done = subprocess.run(["sh"], input=script, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    except subprocess.TimeoutExpired:
+        raise RemoteError(f"Salt did not finish in {PATIENCE} s") from None
+    if done.returncode:
+        raise script_failed("this host", done.stderr)
+    return done.stdout

@@ -1,0 +1,136 @@
+"""salt-wake on a real master and real minions, with the sample engine as the source of events."""
+
+import os
+import signal
+import subprocess
+import uuid
+from functools import partial
+
+import pytest
+
+from fleetmend.fixes.salt_wake import SaltWake
+from fleetmend.systems.aws import Aws
+from fleetmend.systems.salt import Master
+from fleetmend.systems.ssm import Ssm
+from lab.process import UNPRIVILEGED
+from lab.salt import Salt
+from lab.stack import Stack, sample
+
+LIVE = {"web", "a,b *[x] $(touch pwned);'\""}
+DOOMED = ("w*", "web,db")
+
+
+@pytest.fixture(scope="module")
+def salt(lab):
+    made = Salt(lab)
+    made.minions = {host.minion: host for host in made.add(*LIVE, *DOOMED, random_reauth_delay=1)}
+    return made
+
+
+@pytest.fixture(scope="module")
+def stack(lab, salt):
+    return Stack(lab, {"salt": [salt.settings(instances=[], settle=1, delete_keys=True, restart_minions=True)]})
+
+
+def last(stack):
+    return [result for result in stack.logged() if result["groups"]][-1]
+
+
+def woken(groups):
+    return set(groups["answered_at_once"] + groups["woke_after_retry"])
+
+
+@pytest.mark.parametrize("cause", ["deletion", "restart"])
+def test_after_a_rotation_every_minion_has_authenticated_and_the_next_command_reaches_all(salt, stack, cause):
+    event = salt.rotate(salt.minions["web"]) if cause == "deletion" else salt.restart()
+    since, executions = len(salt.authentications()), len(stack.executions())
+    for _ in range(3):
+        stack.emit(event)
+    assert stack.finished() == ["SUCCEEDED"] * (executions + 1)
+    assert woken(last(stack)["groups"]) == set(salt.minions)
+    assert cause == "restart" or set(salt.authentications()[since:]) == set(salt.minions)
+    since = len(salt.authentications())
+    assert (salt.ping(), salt.authentications()[since:]) == (set(salt.minions), [])
+
+
+def test_a_rotation_during_a_wake_up_is_not_missed(salt, stack, monkeypatch):
+    apply, marks = SaltWake.apply, []
+
+    def rotating(fix, actions):
+        outcomes = apply(fix, actions)
+        if not marks:
+            event = salt.rotate(salt.minions["web"])
+            marks.append(len(salt.authentications()))
+            assert "holds the lease" in stack.invoke("salt-wake", event)["results"][0]["message"]
+        return outcomes
+
+    monkeypatch.setattr(SaltWake, "apply", rotating)
+    stack.emit(sample("schedule-salt"))
+    assert set(stack.finished()) == {"SUCCEEDED"}
+    assert set(salt.authentications()[marks[0] :]) == set(salt.minions)
+
+
+def test_the_dead_are_named_and_do_not_block_the_rest_when_run_on_the_master(salt, stack, lab, cli, monkeypatch):
+    monkeypatch.setattr(subprocess, "run", partial(subprocess.run, cwd="/", **UNPRIVILEGED))
+    cli.env = lab.ssm.environment(salt.host) | {"FLEETMEND_TABLE": stack.table}
+    for name in DOOMED:
+        salt.minions[name].terminate()
+    salt.minions["web"].kill()
+    sent = len(lab.ssm.sent)
+    local = salt.settings(name=f"lab.{salt.host.id}", instances=[], local=True, deadline=4, timeout=2)
+
+    ran = cli("apply", "salt-wake", salt=[local])
+
+    (result,) = ran.report["results"]
+    assert (ran.code, woken(result["groups"]), len(lab.ssm.sent)) == (0, LIVE - {"web"}, sent)
+    assert (result["groups"]["host_terminated"], result["groups"]["running_but_silent"]) == ([*DOOMED], ["web"])
+    assert (salt.accepted(), lab.ssm.restarts) == (set(salt.minions), [])
+
+
+def test_the_opt_ins_restart_the_silent_and_delete_exactly_the_dead_keys_with_one_rotation(salt, stack, lab, cli):
+    cli.env = {"FLEETMEND_TABLE": stack.table}
+    settings = salt.settings(instances=[], delete_keys=True, restart_minions=True, deadline=0, timeout=2)
+    salt.accept(["never-seen"], salt.minions["web"])
+    capped = cli("apply", salt=[settings], limits={"count": 0, "share": "0%"})
+    assert (capped.code, capped.targets("refused"), lab.ssm.restarts) == (3, {"web"}, [])
+    assert {a["target"] for a in capped.actions() if a["action"] == "delete-key"} == set(DOOMED)
+    assert salt.accepted() == LIVE | {"never-seen"}
+    salt.announced("Salt Key Rotated")
+    assert lab.ssm.events == []
+    assert capped.report["results"][0]["groups"]["silent_otherwise"] == ["never-seen"]
+
+    (salt.folder / "etc/salt/pki/master/minions/never-seen").unlink()
+    assert "web" in cli("apply", salt=[settings]).targets()
+    assert woken(cli("apply", salt=[settings | {"deadline": 60}]).report["results"][0]["groups"]) == LIVE
+    host, _, script = next(sent for sent in lab.ssm.sent if sent[0] is salt.minions["web"])
+    lab.ssm.execute(host, script)
+    assert lab.ssm.restarts == [(salt.minions["web"], "salt-minion")]
+    assert not list(lab.directory.rglob("pwned")) and not os.path.exists("/pwned")
+
+
+def test_a_key_that_changed_since_the_plan_is_not_deleted(salt, lab):
+    master = Master(lambda parameters: Ssm(Aws(), "fleetmend-salt").run(salt.host.id, parameters), str(salt.folder))
+    assert master.delete({"web": "00000000"}).keys() == {"web"}
+
+
+def test_ten_thousand_keys_get_past_the_output_limit(salt, lab, cli):
+    names = {uuid.UUID(int=number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128).hex for number in range(10_000)}
+    salt.accept(names, salt.minions["web"])
+    try:
+        ran = cli("apply", salt=[salt.settings(deadline=0, timeout=0.5, batch=1000, rate=100_000)])
+    finally:
+        for name in names:
+            (salt.folder / "etc/salt/pki/master/minions" / name).unlink()
+    groups = ran.report["results"][0]["groups"]
+    assert (ran.code, {name for group in groups.values() for name in group}) == (0, names | LIVE)
+    assert max(int(parameters.get("Page", 0)) for _, parameters, _ in lab.ssm.sent) > 5
+
+
+def test_a_master_that_is_down_fails_clearly_and_the_others_are_still_handled(salt, lab, cli):
+    other = lab.launch(tags={"fleetmend:salt": "master"})
+    lab.ssm.offline.add(other.id)
+    results = cli("plan", salt=[salt.settings(instances=[])]).report["results"]
+    assert {r["cluster"]: r["status"] for r in results} == {f"lab.{salt.host.id}": "done", f"lab.{other.id}": "failed"}
+    salt.host.kill(signal.SIGTERM)
+    ran = cli("apply", "--timeout", "1s", salt=[salt.settings()])
+    assert (ran.code, "the Salt master is not answering" in ran.message) == (1, True)
