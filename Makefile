@@ -16,7 +16,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/cfn-lint template.yaml samplecfg/second-account.yaml
+	$(BIN)/cfn-lint template.yaml samplecfg/second-account.yaml samplecfg/lifecycle-hook.yaml
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -106,6 +106,14 @@ Parameters:
     Default: nomad-management/fleetmend
     AllowedPattern: '\w[\w/+=.@-]*'
     Description: Only the functions that change raft may read names that start with this. Keep it apart from the other prefixes.
+  NomadHookName:
+    Type: String
+    Default: fleetmend-drain
+    Description: The name of the lifecycle hooks that nomad-drain answers.
+  NomadGroups:
+    Type: String
+    Default: "*"
+    Description: The names of the Auto Scaling groups that Nomad's functions may change, such as nomad-*.
   Etcd:
     Type: String
     Default: "false"
@@ -756,6 +764,8 @@ Resources:
                 Resource:
                   - !If [HasEtcd, !GetAtt EtcdRestartFunction.Arn, !Ref AWS::NoValue]
                   - !If [HasSalt, !GetAtt SaltWakeFunction.Arn, !Ref AWS::NoValue]
+                  - !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !Ref AWS::NoValue]
+                  - !If [HasNomad, !GetAtt NomadRollFunction.Arn, !Ref AWS::NoValue]
   WorkflowPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasWorkflows
@@ -770,6 +780,123 @@ Resources:
           - Effect: Allow
             Action: sqs:SendMessage
             Resource: !GetAtt DeadLetters.Arn
+
+  # ---- nomad-drain
+
+  NomadDrainFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasNomad
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-nomad-drain
+      Description: Drains a client, or retires a server, before its host goes
+      CodeUri: functions/nomad_drain
+      Role: !GetAtt NomadDrainRole.Arn
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Environment:
+        Variables:
+          FLEETMEND_HOOK: !Ref NomadHookName
+  NomadDrainRole:
+    Type: AWS::IAM::Role
+    Condition: HasNomad
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: [!Ref BasePolicy, !Ref WorkflowPolicy, !Ref InstancesPolicy, !Ref NomadSecretsPolicy, !Ref NomadManagementPolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [autoscaling:RecordLifecycleActionHeartbeat, autoscaling:CompleteLifecycleAction]
+                Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${NomadGroups}
+  NomadDrainPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasNomad
+    Properties:
+      FunctionName: !Ref NomadDrainFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-drain-*
+  NomadHookRule:
+    Type: AWS::Events::Rule
+    Condition: HasNomad
+    Properties:
+      Name: !Sub ${AWS::StackName}-drain-hook
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type: [EC2 Instance-terminate Lifecycle Action]
+        detail: {LifecycleHookName: [!Ref NomadHookName]}
+      Targets:
+        - {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  NomadSpotRule:
+    Type: AWS::Events::Rule
+    Condition: HasNomad
+    Properties:
+      Name: !Sub ${AWS::StackName}-drain-spot
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Spot Instance Interruption Warning]
+      Targets:
+        - {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  NomadStartedRule:
+    Type: AWS::Events::Rule
+    Condition: HasNomad
+    Properties:
+      Name: !Sub ${AWS::StackName}-drain-started
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+        detail: {state: [running]}
+      Targets:
+        - {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  NomadReturnedRule:
+    Type: AWS::Events::Rule
+    Condition: HasNomad
+    Properties:
+      Name: !Sub ${AWS::StackName}-drain-returned
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type: [EC2 Instance Launch Successful]
+        detail: {Origin: [WarmPool]}
+      Targets:
+        - {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+
+  # ---- nomad-roll
+
+  NomadRollFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasNomad
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-nomad-roll
+      Description: Replaces a cluster's servers and clients, the leader last
+      CodeUri: functions/nomad_roll
+      Role: !GetAtt NomadRollRole.Arn
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+  NomadRollRole:
+    Type: AWS::IAM::Role
+    Condition: HasNomad
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: [!Ref BasePolicy, !Ref WorkflowPolicy, !Ref InstancesPolicy, !Ref NomadSecretsPolicy, !Ref NomadManagementPolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [autoscaling:UpdateAutoScalingGroup, autoscaling:TerminateInstanceInAutoScalingGroup]
+                Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${NomadGroups}
+              - Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeInstanceRefreshes
+                  - autoscaling:DescribeScalingActivities
+                  - ec2:DescribeLaunchTemplates
+                Resource: "*"
 
   # ---- etcd-restart
 

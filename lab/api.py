@@ -29,8 +29,8 @@ class Certificates:
 
 
 def request(method, url, *, headers=None, certificates=None, allow=(), unhealthy=False, **arguments):
-    with requests.Session() as session, warnings.catch_warnings():
-        warnings.simplefilter("ignore", InsecureRequestWarning)
+    warnings.filterwarnings("ignore", "Unverified HTTPS request is being made to host '127.", InsecureRequestWarning)
+    with requests.Session() as session:
         session.trust_env = False
         identity = (str(certificates.cert), str(certificates.key)) if certificates else None
         answer = session.request(

@@ -1,8 +1,9 @@
 """A real Nomad cluster with short heartbeats, ACLs and mTLS. Its only task driver runs no process."""
 
 import json
+from contextlib import suppress
 
-from lab import ROOT
+from lab import ROOT, LabError
 from lab.api import Certificates, request
 from lab.process import until
 from lab.programs import program
@@ -24,7 +25,15 @@ class NomadCluster:
 
     @property
     def live_servers(self):
-        return [host for host in self.servers if host.processes["nomad"].running]
+        return [host for host in self.servers if "nomad" in host.processes and host.processes["nomad"].running]
+
+    def seated(self):
+        """The leader if there is one: a server that has left raft no longer answers."""
+        for host in self.live_servers:
+            with suppress(OSError, LabError):
+                if self.api("GET", "status/leader?stale", on=host).startswith(f"{host.address}:"):
+                    return host
+        return self.live_servers[0]
 
     def settings(self, on=None, **changes):
         address = f"https://{(on or self.live_servers[0]).address}:4646"
@@ -32,7 +41,7 @@ class NomadCluster:
         return {"name": "lab", "address": address} | tokens | self.certificates.settings() | changes
 
     def api(self, method, path, body=None, on=None, **arguments):
-        url = f"https://{(on or self.live_servers[0]).address}:4646/v1/{path}"
+        url = f"https://{(on or self.seated()).address}:4646/v1/{path}"
         headers = {"X-Nomad-Token": self.root_token}
         return request(method, url, json=body, headers=headers, certificates=self.certificates, **arguments)
 

@@ -8,13 +8,14 @@ import threading
 import time
 import uuid
 from contextlib import contextmanager, redirect_stdout
-from functools import cached_property, partial
+from functools import cached_property
 from unittest import mock
 from urllib.parse import unquote
 
 from moto.events.models import EventPattern
 
 from fleetmend.cli.main import LocalContext
+from fleetmend.core.values import stamp
 from fleetmend.fixes import FIXES
 from lab import ROOT, LabError
 from lab.cloud import AwsError
@@ -22,15 +23,15 @@ from lab.process import until
 from lab.template import Template
 
 
-def sample(name, replace=None):
+def sample(name, replace=None, now=False):
     text = (ROOT / f"events/{name}.json").read_text()
     for old, new in (replace or {}).items():
         text = text.replace(old, json.dumps(new)[1:-1])
-    return json.loads(text)
+    return json.loads(text) | ({"time": stamp(time.time())} if now else {})
 
 
-def about(host, name="ec2-terminated"):
-    return sample(name, {"i-0123456789abcdef0": host.id})
+def about(host, name="ec2-terminated", now=False):
+    return sample(name, {"i-0123456789abcdef0": host.id}, now)
 
 
 def matching_rules(template, event):
@@ -51,7 +52,7 @@ def _lambda(lab, body, path):
     for stack in lab.stacks:
         if (fix := name.removeprefix(f"{stack.name}-")) in stack.functions:
             try:
-                return json.dumps(stack.around(partial(stack.invoke, fix, json.loads(body)))), {}
+                return json.dumps(stack.invoke(fix, json.loads(body))), {}
             except (Exception, Crash) as error:
                 failure = {"errorType": type(error).__name__, "errorMessage": str(error)}
                 return json.dumps(failure), {"X-Amz-Function-Error": "Unhandled"}
@@ -83,8 +84,6 @@ class Stack:
             attributes = {key: json.dumps(queue[key]) for key in queue.keys() & {"RedrivePolicy", "VisibilityTimeout"}}
             self.cloud.client("sqs").create_queue(QueueName=template.physical(logical), Attributes=attributes)
         self.documents = {found["Name"]: found["Content"] for found in template.of_type("AWS::SSM::Document").values()}
-        self.around = lambda call: call()
-        """Wraps each invocation that comes through Lambda's API, so that a test can crash it."""
         lab.stacks.append(self)
         self.cloud.stand_ins["lambda:Invoke"] = lambda body, path: _lambda(lab, body, path)
 

@@ -10,7 +10,7 @@ from lab.template import Template
         ({"ConsulAddress": "consul"}, {"consul-hosts", "consul-zombies", "ledger"}),
         ({"Etcd": "true"}, {"etcd-restart"}),
         ({"Salt": "true"}, {"salt-wake"}),
-        ({"NomadAddress": "nomad"}, {"nomad-clients", "nomad-servers", "ledger"}),
+        ({"NomadAddress": "nomad"}, {"nomad-clients", "nomad-servers", "nomad-drain", "nomad-roll", "ledger"}),
     ],
 )
 def test_a_system_that_is_not_configured_deploys_nothing(parameters, fixes):
@@ -27,4 +27,5 @@ def test_a_system_that_is_not_configured_deploys_nothing(parameters, fixes):
 def test_only_the_functions_that_change_raft_can_read_the_management_token():
     template = Template({"ConsulAddress": "consul", "NomadAddress": "nomad"})
     roles = template.of_type("AWS::IAM::Role")
-    assert {role for role in roles if "nomad-management" in str(template.statements(role))} == {"NomadServersRole"}
+    readers = {role for role in roles if "nomad-management" in str(template.statements(role))}
+    assert readers == {"NomadServersRole", "NomadDrainRole", "NomadRollRole"}

@@ -1,7 +1,7 @@
 """Turns what a function receives into a request. An event only says where to look."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from aws_lambda_powertools.utilities.parser.models import EventBridgeModel
@@ -22,6 +22,7 @@ class Console(Strict):
     undo: RunId | None = None
     service: Annotated[tuple[str, ...], OneOrMore] = Field((), min_length=1, max_length=1000)
     critical_for: Duration | None = None
+    group: Annotated[tuple[str, ...], OneOrMore] = Field((), min_length=1)
 
 
 class _StateChange(BaseModel):
@@ -33,12 +34,46 @@ class _Scaling(BaseModel):
     instance: InstanceId = Field(alias="EC2InstanceId")
 
 
+class _Lifecycle(_Scaling):
+    group: str = Field(alias="AutoScalingGroupName")
+    name: str = Field(alias="LifecycleHookName")
+    token: str = Field(alias="LifecycleActionToken")
+
+
+class _Spot(BaseModel):
+    instance: InstanceId = Field(alias="instance-id")
+
+
 def _state_change(event: EventBridgeModel) -> Json:
     return {"instance_ids": [validated(_StateChange, event.detail, "event: detail").instance]}
 
 
 def _scaling(event: EventBridgeModel) -> Json:
     return {"instance_ids": [validated(_Scaling, event.detail, "event: detail").instance]}
+
+
+def _notice(event: EventBridgeModel, notice: str, instance: str) -> Json:
+    return {"instance_ids": [instance], "notice": notice, "noticed": event.time.timestamp()}
+
+
+def _lifecycle(event: EventBridgeModel) -> Json:
+    detail = validated(_Lifecycle, event.detail, "event: detail")
+    return _notice(event, "leaving", detail.instance) | {"hook": detail.model_dump(exclude={"instance"})}
+
+
+def _spot(event: EventBridgeModel) -> Json:
+    return _notice(event, "spot", validated(_Spot, event.detail, "event: detail").instance)
+
+
+def _started(event: EventBridgeModel) -> Json:
+    detail = validated(_StateChange, event.detail, "event: detail")
+    if detail.state != "running":
+        raise UsageError("event: detail: state: nomad-drain handles only `running`")
+    return _notice(event, "back", detail.instance)
+
+
+def _launched(event: EventBridgeModel) -> Json:
+    return _notice(event, "back", validated(_Scaling, event.detail, "event: detail").instance)
 
 
 def _look(event: EventBridgeModel) -> Json:
@@ -55,14 +90,18 @@ def _master(event: EventBridgeModel) -> Json:
     return {"instance_ids": [instance]} if instance else {}
 
 
-_HOSTS = ("consul-hosts", "nomad-clients", "nomad-servers", "ledger")
-_READERS: dict[tuple[str, str], tuple[Callable[[EventBridgeModel], Json], tuple[str, ...]]] = {
-    ("aws.ec2", "EC2 Instance State-change Notification"): (_state_change, _HOSTS),
-    ("aws.autoscaling", "EC2 Instance Terminate Successful"): (_scaling, _HOSTS),
-    ("fleetmend.salt", "Salt Key Rotated"): (_master, ("salt-wake",)),
-    ("fleetmend.salt", "Salt Master Started"): (_master, ("salt-wake",)),
-    ("aws.s3", "Object Created"): (_look, ("etcd-restart",)),
-    ("aws.acm", "ACM Certificate Available"): (_look, ("etcd-restart",)),
+_STATE_CHANGE = ("aws.ec2", "EC2 Instance State-change Notification")
+_HOST_EVENTS = {_STATE_CHANGE: _state_change, ("aws.autoscaling", "EC2 Instance Terminate Successful"): _scaling}
+_READERS: Mapping[str, Mapping[tuple[str, str], Callable[[EventBridgeModel], Json]]] = {
+    **dict.fromkeys(("consul-hosts", "nomad-clients", "nomad-servers", "ledger"), _HOST_EVENTS),
+    "nomad-drain": {
+        ("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action"): _lifecycle,
+        ("aws.ec2", "EC2 Spot Instance Interruption Warning"): _spot,
+        ("aws.autoscaling", "EC2 Instance Launch Successful"): _launched,
+        _STATE_CHANGE: _started,
+    },
+    "etcd-restart": {("aws.s3", "Object Created"): _look, ("aws.acm", "ACM Certificate Available"): _look},
+    "salt-wake": {("fleetmend.salt", "Salt Key Rotated"): _master, ("fleetmend.salt", "Salt Master Started"): _master},
 }
 
 
@@ -103,7 +142,8 @@ def _console(event: Json) -> Json:
         raise UsageError(f"event: {empty[0]}: has no value")
     fields = validated(Console, event, "event").model_dump(exclude_unset=True)
     return {
-        {"instance_id": "instance_ids", "service": "services"}.get(key, key): value for key, value in fields.items()
+        {"instance_id": "instance_ids", "service": "services", "group": "groups"}.get(key, key): value
+        for key, value in fields.items()
     }
 
 
@@ -111,8 +151,7 @@ def _bus_event(fix: str, raw: Json) -> Json:
     event = validated(EventBridgeModel, raw, "event")
     if event.source in ("aws.events", "aws.scheduler") and event.detail_type == "Scheduled Event":
         return {"trigger": "schedule"}
-    read, fixes = _READERS.get((event.source, event.detail_type), (None, ()))
-    if read is None or fix not in fixes:
+    if (read := _READERS.get(fix, {}).get((event.source, event.detail_type))) is None:
         raise UsageError(
             f"event: detail-type: {fix} does not handle {event.detail_type[:80]!r} from {event.source[:80]!r}"
         )

@@ -14,9 +14,10 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from fleetmend.aws import events
 from fleetmend.aws.driver import MAX_STEPS, Driver, Step, waiting
+from fleetmend.aws.hooks import lifecycle
 from fleetmend.aws.telemetry import logger, record
 from fleetmend.core.errors import FleetmendError, RemoteError, UsageError, explain
-from fleetmend.core.model import Json, Mode, Report, Request, new_run
+from fleetmend.core.model import Json, Mode, Report, Request, Result, new_run
 from fleetmend.core.values import chunks, validated
 from fleetmend.fixes import FIXES, module
 from fleetmend.fixes.context import Context
@@ -80,12 +81,16 @@ class _Invocation:
 
     def single(self, request: Request) -> Json:
         step = Step(run=new_run(time.time()), request=request)
-        report = self.run(request, step.run)
-        if FIXES[self.fix].workflow and (following := step.after(report)):
-            driver = Driver(self.context, self.fix, step)
-            if driver.claim(report.retry_after):
-                driver.start(following, report.retry_after)
-        elif report.status == "failed" and request.trigger != "person":
+        with lifecycle(request) as hold:
+            if hold.objection:
+                return Report(step.run, request.mode, [Result(self.fix, "", message=hold.objection)]).public()
+            report = self.run(request, step.run)
+            if FIXES[self.fix].workflow and (following := step.after(report)):
+                driver = Driver(self.context, self.fix, step)
+                if driver.claim(report.retry_after):
+                    driver.start(following, report.retry_after)
+                hold.keep = True
+        if report.status == "failed" and request.trigger != "person" and not hold.keep:
             raise EventFailed(_why(report))
         return reply(report)
 
@@ -93,15 +98,19 @@ class _Invocation:
         """One more pass of a run. The state machine gets its next state, and any other caller the report."""
         if not driven:
             return reply(self.run(step.request, step.run))
-        driver = Driver(self.context, self.fix, step)
-        driver.release()
-        report = self.run(step.request, step.run)
-        if (following := step.after(report)) is None:
-            return {"status": report.status, "retry_after": 0, "message": _why(report)[:2000]}
-        if driver.claim(report.retry_after):
-            if following.count < MAX_STEPS:
-                return waiting(following, report.retry_after)
-            driver.start(following, report.retry_after)
+        with lifecycle(step.request) as hold:
+            if hold.objection:
+                return {"status": "done", "retry_after": 0, "message": hold.objection}
+            driver = Driver(self.context, self.fix, step)
+            driver.release()
+            report = self.run(step.request, step.run)
+            if (following := step.after(report)) is None:
+                return {"status": report.status, "retry_after": 0, "message": _why(report)[:2000]}
+            hold.keep = True
+            if driver.claim(report.retry_after):
+                if following.count < MAX_STEPS:
+                    return waiting(following, report.retry_after)
+                driver.start(following, report.retry_after)
         return {"status": "waiting", "retry_after": 0, "message": "another execution goes on with this"}
 
     def batch(self, event: Json) -> Json:

@@ -51,6 +51,7 @@ def parser() -> argparse.ArgumentParser:
             "--service", dest="services", action="append", metavar="NAME", help="consul-zombies: only this service"
         )
         run.add_argument("--critical-for", type=_duration, metavar="TIME", help="consul-zombies: let time count")
+        run.add_argument("--group", dest="groups", action="append", metavar="NAME", help="nomad-roll: a group to roll")
         run.add_argument("--approve", metavar="RUN", help="lift the cap for exactly the targets of that run")
         run.add_argument("--timeout", type=_duration, metavar="TIME", help="give up waiting after this long")
 

@@ -37,10 +37,11 @@ def _unfinished(result: Json) -> bool:
 
 def _joined(earlier: Json, later: Json) -> Json:
     """The later pass has the last word on everything except what was already done."""
-    before = {(result["fix"], result["cluster"]): result for result in earlier["results"]}
+    before = list(earlier["results"])
     results = []
     for new in later["results"]:
-        old = before.pop((new["fix"], new["cluster"]), None)
+        same = [n for n, old in enumerate(before) if (old["fix"], old["cluster"]) == (new["fix"], new["cluster"])]
+        old = before.pop(same[0]) if same else None
         done = [action for action in old["actions"] if action["outcome"] == "done"] if old else []
         count = old["totals"]["outcomes"].get("done", 0) if old else 0
         hosts = {action["host"] for action in done} - {""}

@@ -99,12 +99,21 @@ class ConsulCluster(Endpoint):
     kubernetes: Annotated[tuple[KubernetesCluster, ...], OneOrMore] = Field((), max_length=100)
 
 
+class RollSettings(Strict):
+    batch: int = Field(1, ge=1, le=100, strict=True)
+    join_timeout: Duration = 900
+    place_timeout: Duration = 300
+    drain_timeout: Duration = 3600
+
+
 class NomadCluster(Endpoint):
     ports = (4646, 4646)
 
     region: Name | None = None
     management_token: SecretStr | None = None
     server_port: Port = 4646
+    drain_deadline: Duration = Field(900, ge=1)
+    roll: RollSettings = RollSettings()
 
 
 class Selector(Strict):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import Field
 
@@ -22,6 +22,14 @@ MAX_FAILURES = 6
 """How many failed passes in a row a workflow is called again after."""
 
 
+class Hook(Strict):
+    """A lifecycle action that holds an instance."""
+
+    group: str
+    name: str
+    token: str
+
+
 class Request(Strict):
     mode: Mode = "plan"
     instance_ids: tuple[InstanceId, ...] = Field((), max_length=1000)
@@ -30,6 +38,11 @@ class Request(Strict):
     undo: RunId | None = None
     services: tuple[str, ...] = Field((), max_length=1000)
     critical_for: Duration | None = None
+    groups: tuple[Annotated[str, Field(min_length=1, max_length=255)], ...] = Field((), max_length=20)
+    hook: Hook | None = None
+    notice: Literal["leaving", "spot", "back"] | None = None
+    noticed: float | None = None
+    """When the notice was given."""
     trigger: Literal["person", "event", "schedule"] = "person"
 
 

@@ -23,6 +23,8 @@ FIXES = {
     "consul-zombies": Kind(("consul",), ("services", "critical_for")),
     "nomad-clients": Kind(("nomad",), ("instance_ids",)),
     "nomad-servers": Kind(("nomad",), ("instance_ids",)),
+    "nomad-drain": Kind(("nomad",), ("instance_ids", "hook", "notice", "noticed"), sweeps=False, workflow=True),
+    "nomad-roll": Kind(("nomad",), ("groups",), sweeps=False, workflow=True),
     "etcd-restart": Kind(("etcd",), (), workflow=True),
     "salt-wake": Kind(("salt",), ("instance_ids",), workflow=True),
     "ledger": Kind(("consul", "nomad"), ("instance_ids",), sweeps=False),

@@ -32,12 +32,20 @@ class Ec2:
         found = self._matching("private-ip-address", addresses)
         return [instance for instance in found if instance.state != "terminated"]
 
-    def select(self, ids: Sequence[str], tags: Mapping[str, str]) -> list[Instance]:
-        """Hosts for SSM to reach, which is only in the caller's own account and region. Raises if there are none."""
-        wanted = {"instance-id": list(ids)} if ids else {f"tag:{key}": [value] for key, value in tags.items()}
+    def own(self, ids: Sequence[str]) -> list[Instance]:
+        """In the caller's own account and region."""
+        return [
+            found for chunk in chunks(ids, _FILTER_VALUES) for found in self._filtered({"instance-id": list(chunk)})
+        ]
+
+    def _filtered(self, wanted: Mapping[str, list[str]]) -> list[Instance]:
         filters = [{"Name": name, "Values": values} for name, values in wanted.items()]
         reservations = self._own.pages("ec2", "describe_instances", "Reservations", **_listing(filters))
-        found = [_instance(raw, "") for reservation in reservations for raw in reservation["Instances"]]
+        return [_instance(raw, "") for reservation in reservations for raw in reservation["Instances"]]
+
+    def select(self, ids: Sequence[str], tags: Mapping[str, str]) -> list[Instance]:
+        """Hosts for SSM to reach, which is only in the caller's own account and region. Raises if there are none."""
+        found = self.own(ids) if ids else self._filtered({f"tag:{key}": [value] for key, value in tags.items()})
         found = sorted((instance for instance in found if instance.state != "terminated"), key=lambda i: i.id)
         if not found or len(found) < len(set(ids)):
             lacking = ", ".join(sorted(set(ids) - {instance.id for instance in found})) or f"with the tags {dict(tags)}"

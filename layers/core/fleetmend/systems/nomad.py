@@ -68,9 +68,9 @@ class Nomad:
         except ValueError:
             raise RemoteError(f"{what}: the answer is not JSON; is this Nomad's HTTP port?") from None
 
-    def optional(self, missing: tuple[int, ...], *path: str) -> Any:
+    def optional(self, missing: tuple[int, ...], *path: str, **query: str) -> Any:
         try:
-            return self.call("get", *path)
+            return self.call("get", *path, body=None, **query)
         except RemoteError as error:
             if error.status in missing:
                 return None
@@ -119,17 +119,20 @@ class Nomad:
             members[m["Name"]] = Member(identity, m["Name"], m["Addr"], m["Status"], m["Tags"])
         return members
 
-    def force_leave(self, name: str, *, prune: bool) -> None:
+    def force_leave(self, name: str, *, prune: bool, at_leader: bool = False) -> None:
+        """A client agent does not pass this call on, and a live server refutes its own. The leader does neither."""
         query = {"node": name} | ({"prune": "true"} if prune else {})
+        scheme = self.config.address.partition(":")[0]
+        server = f"{scheme}://{http.bracketed(host_of(self.leader()))}:{self.config.server_port}" if at_leader else ""
         try:
-            self.call("put", "agent", "force-leave", **query)
-        except RemoteError as error:
-            if error.status != 501:
-                raise
-            # A client agent does not pass this call on.
-            scheme = self.config.address.partition(":")[0]
-            server = f"{scheme}://{http.bracketed(host_of(self.leader()))}:{self.config.server_port}"
             self.call("put", "agent", "force-leave", via=server, **query)
+        except RemoteError as error:
+            if at_leader and error.code == "unreachable":
+                self.call("put", "agent", "force-leave", **query)
+            elif error.status == 501 and not at_leader:
+                self.force_leave(name, prune=prune, at_leader=True)
+            else:
+                raise
 
     def autopilot(self) -> list[Json]:
         return list((self.optional((400, 500), "operator", "autopilot", "health") or {}).get("Servers") or ())

@@ -1,0 +1,89 @@
+"""Auto Scaling groups and lifecycle hooks, in the caller's own account and region."""
+
+from dataclasses import dataclass
+
+from fleetmend.core.errors import RemoteError, UsageError
+from fleetmend.core.model import Hook, Json
+from fleetmend.systems.aws import Aws
+
+_REFRESHING = ("Pending", "InProgress", "Cancelling", "RollbackInProgress", "Baking")
+_ENDED = ("Successful", "Failed", "Cancelled")
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    desired: int
+    maximum: int
+    instances: list[str]
+    """Those in service or on their way into it."""
+    stale: list[str]
+    """Those of them that are not on the current launch template."""
+    busy: str
+    """What else is changing the group."""
+
+
+class AutoScaling:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    def _call(self, operation: str, **arguments: object) -> Json:
+        return self._aws.call("autoscaling", operation, **arguments)
+
+    def group(self, name: str) -> Group:
+        found = self._call("describe_auto_scaling_groups", AutoScalingGroupNames=[name])["AutoScalingGroups"]
+        if not found:
+            raise UsageError(f"{self._aws.name} has no Auto Scaling group {name!r}")
+        raw, own = found[0], {"AutoScalingGroupName": name, "MaxRecords": 20}
+        if any(instance.get("WeightedCapacity", "1") != "1" for instance in raw["Instances"]):
+            raise UsageError(f"{name} weighs its instances, so its size is no count of them")
+        current = self._templates(raw)
+        present = [i for i in raw["Instances"] if i["LifecycleState"].startswith(("InService", "Pending"))]
+        refreshes = self._call("describe_instance_refreshes", **own).get("InstanceRefreshes", ())
+        activities = self._call("describe_scaling_activities", **own).get("Activities", ())
+        busy = [f"an instance refresh is {r['Status']}" for r in refreshes if r["Status"] in _REFRESHING]
+        busy += [a.get("Description", "a scaling activity") for a in activities if a["StatusCode"] not in _ENDED]
+        stale = [instance["InstanceId"] for instance in present if _template_of(instance) not in current]
+        ids = [instance["InstanceId"] for instance in present]
+        return Group(name, raw["DesiredCapacity"], raw["MaxSize"], sorted(ids), sorted(stale), next(iter(busy), ""))
+
+    def _templates(self, group: Json) -> set[tuple[str, str]]:
+        mixed = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
+        given = [part.get("LaunchTemplateSpecification") for part in (mixed, *mixed.get("Overrides", ()))]
+        current = {(group["LaunchConfigurationName"], "")} if group.get("LaunchConfigurationName") else set()
+        for spec in filter(None, [group.get("LaunchTemplate"), *given]):
+            template, version = spec["LaunchTemplateId"], spec.get("Version") or "$Default"
+            if version.startswith("$"):
+                found = self._aws.call("ec2", "describe_launch_templates", LaunchTemplateIds=[template])
+                version = str(found["LaunchTemplates"][0][f"{version[1:]}VersionNumber"])
+            current.add((template, version))
+        return current
+
+    def resize(self, name: str, desired: int, maximum: int) -> None:
+        self._call("update_auto_scaling_group", AutoScalingGroupName=name, DesiredCapacity=desired, MaxSize=maximum)
+
+    def terminate(self, instance: str) -> None:
+        self._call("terminate_instance_in_auto_scaling_group", InstanceId=instance, ShouldDecrementDesiredCapacity=True)
+
+    def heartbeat(self, hook: Hook) -> bool:
+        """False if the hook no longer holds the instance."""
+        return self._act("record_lifecycle_action_heartbeat", hook)
+
+    def complete(self, hook: Hook) -> None:
+        self._act("complete_lifecycle_action", hook, LifecycleActionResult="CONTINUE")
+
+    def _act(self, operation: str, hook: Hook, **more: str) -> bool:
+        names = {"AutoScalingGroupName": hook.group, "LifecycleHookName": hook.name, "LifecycleActionToken": hook.token}
+        try:
+            self._call(operation, **names, **more)
+        except RemoteError as error:
+            if error.code != "ValidationError":
+                raise
+            return False
+        return True
+
+
+def _template_of(instance: Json) -> tuple[str, str]:
+    if spec := instance.get("LaunchTemplate"):
+        return spec["LaunchTemplateId"], spec["Version"]
+    return instance.get("LaunchConfigurationName", ""), ""
