@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench soak
 
 demo: $(READY)
 	$(BIN)/fleetmend demo $(SCENES)
@@ -20,6 +20,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m lab.soak $(ARGS)
 
 $(READY): pyproject.toml layers/core/requirements.txt
 	$(PYTHON) -m venv .venv

@@ -152,6 +152,19 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
     Description: Their security groups; needed with SubnetIds.
+  Email:
+    Type: String
+    Default: ""
+    Description: An address to subscribe to the notifications and alarms.
+  Webhook:
+    Type: String
+    Default: ""
+    AllowedPattern: (secret:fleetmend/webhook\S*)?
+    Description: A Slack-compatible webhook's URL, as secret:fleetmend/webhook.
+  SweepAlarmSeconds:
+    Type: Number
+    Default: 7200
+    Description: How long a fix may go without a sweep. A multiple of 60, and longer than both schedules.
   LogRetentionDays:
     Type: Number
     Default: 90
@@ -172,6 +185,8 @@ Conditions:
   HasEks: !And [!Condition HasConsul, !Not [!Equals [!Ref EksClusters, ""]]]
   HasBucket: !Not [!Equals [!Ref FilesBucket, ""]]
   HasOtherAccounts: !Not [!Equals [!Join ["", !Ref OtherAccounts], ""]]
+  HasEmail: !Not [!Equals [!Ref Email, ""]]
+  HasWebhook: !Not [!Equals [!Ref Webhook, ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
 
 Globals:
@@ -191,6 +206,8 @@ Globals:
         FLEETMEND_MODE: !Ref Mode
         FLEETMEND_TABLE: !Ref Table
         FLEETMEND_CONFIG: !Ref Config
+        FLEETMEND_TOPIC: !Ref Topic
+        FLEETMEND_WEBHOOK: !Ref Webhook
         FLEETMEND_STACK: !Ref AWS::StackName
         FLEETMEND_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflows
         CONSUL_HTTP_ADDR: !If [ConsulInConfig, "", !Ref ConsulAddress]
@@ -274,7 +291,7 @@ Resources:
   BasePolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
-      Description: Logs, state and the config
+      Description: Logs, state, notifications and the config
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -287,6 +304,19 @@ Resources:
           - Effect: Allow
             Action: ssm:GetParameter
             Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/fleetmend/*
+          - Effect: Allow
+            Action: sns:Publish
+            Resource: !Ref Topic
+          - Effect: Allow
+            Action: events:PutEvents
+            Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+            Condition: {StringEquals: {"events:source": fleetmend}}
+          - !If
+            - HasWebhook
+            - Effect: Allow
+              Action: secretsmanager:GetSecretValue
+              Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:fleetmend/webhook*
+            - !Ref AWS::NoValue
           - !If
             - HasBucket
             - Effect: Allow
@@ -977,6 +1007,7 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-etcd
       DocumentType: Command
+      DocumentFormat: JSON
       UpdateMethod: NewVersion
       Content:
         schemaVersion: "2.2"
@@ -1208,6 +1239,7 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-salt
       DocumentType: Command
+      DocumentFormat: JSON
       UpdateMethod: NewVersion
       Content:
         schemaVersion: "2.2"
@@ -1244,8 +1276,8 @@ Resources:
                     [ -x "$python" ] || python=$(sed -n '1s/^#! *//p' "$command")
                     cd /
                     $python - '{{Operation}}' '{{Directory}}' "$result" '{{Argument}}' >&2 <<'PYTHON'
-                  import base64, json, os, sys, time, zlib
-                  import salt.client, salt.config, salt.exceptions, salt.key
+                  import base64, json, os, socket, sys, time, zlib
+                  import salt.client, salt.config, salt.exceptions, salt.key, salt.version
 
                   operation, directory, result, argument = sys.argv[1:]
                   opts = salt.config.master_config(os.path.join(directory, "master"))
@@ -1255,8 +1287,17 @@ Resources:
                       found = salt.key.Key(opts).finger_all().get("minions", {})
                       return {name: finger.replace(":", "")[:8] for name, finger in found.items()}
 
+                  def running():
+                      host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(opts["interface"], opts["interface"])
+                      try:
+                          socket.create_connection((host, int(opts["ret_port"])), 3).close()
+                      except OSError:
+                          return False
+                      return True
+
                   def keys():
-                      return {"keys": accepted(), "rotating": os.path.exists(os.path.join(opts["cachedir"], ".dfn"))}
+                      rotating = os.path.exists(os.path.join(opts["cachedir"], ".dfn"))
+                      return {"keys": accepted(), "rotating": rotating, "running": running(), "version": salt.version.__version__}
 
                   def ping():
                       # A real list: Salt's command line would split an id at a comma, or read it as a glob.
@@ -1297,6 +1338,7 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-salt-minion
       DocumentType: Command
+      DocumentFormat: JSON
       UpdateMethod: NewVersion
       Content:
         schemaVersion: "2.2"
@@ -1319,9 +1361,210 @@ Resources:
                   echo '{{Marker}}' >"$home/minion"
                   systemctl restart --no-block salt-minion
 
+  # ---- Notifications, alarms and the dashboard
+
+  Topic:
+    Type: AWS::SNS::Topic
+    Properties:
+      DisplayName: fleetmend
+  EmailSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties: {TopicArn: !Ref Topic, Protocol: email, Endpoint: !Ref Email}
+  FailuresAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A pass failed. `fleetmend history` and `fleetmend doctor` say why.
+      Namespace: fleetmend
+      MetricName: Failures
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+  RefusalsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A guard refused. `fleetmend history` says which, and what would lift it.
+      Namespace: fleetmend
+      MetricName: Refusals
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+  LongWaitAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Something has waited for the same thing for 15 minutes.
+      Namespace: fleetmend
+      MetricName: WaitSeconds
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 900
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An event failed for good. Fix its cause, then purge the queue.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+  ExecutionsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasWorkflows
+    Properties:
+      AlarmDescription: A workflow's execution failed.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions: [{Name: StateMachineArn, Value: !Ref Machine}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+  ConsulHostsSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasConsul
+    Properties:
+      AlarmDescription: The sweeps of consul-hosts have stopped.
+      Namespace: fleetmend
+      MetricName: Sweeps
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: consul-hosts}]
+      Statistic: Sum
+      Period: !Ref SweepAlarmSeconds
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+  ConsulZombiesSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasConsul
+    Properties:
+      AlarmDescription: The sweeps of consul-zombies have stopped.
+      Namespace: fleetmend
+      MetricName: Sweeps
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: consul-zombies}]
+      Statistic: Sum
+      Period: !Ref SweepAlarmSeconds
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+  NomadClientsSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasNomad
+    Properties:
+      AlarmDescription: The sweeps of nomad-clients have stopped.
+      Namespace: fleetmend
+      MetricName: Sweeps
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: nomad-clients}]
+      Statistic: Sum
+      Period: !Ref SweepAlarmSeconds
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+  NomadServersSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasNomad
+    Properties:
+      AlarmDescription: The sweeps of nomad-servers have stopped.
+      Namespace: fleetmend
+      MetricName: Sweeps
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: nomad-servers}]
+      Statistic: Sum
+      Period: !Ref SweepAlarmSeconds
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+  EtcdRestartSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasEtcd
+    Properties:
+      AlarmDescription: The sweeps of etcd-restart have stopped.
+      Namespace: fleetmend
+      MetricName: Sweeps
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: etcd-restart}]
+      Statistic: Sum
+      Period: !Ref SweepAlarmSeconds
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+  SaltWakeSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasSalt
+    Properties:
+      AlarmDescription: The sweeps of salt-wake have stopped.
+      Namespace: fleetmend
+      MetricName: Sweeps
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: salt-wake}]
+      Statistic: Sum
+      Period: !Ref SweepAlarmSeconds
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Actions, refusals and failures", "region": "${AWS::Region}", "stat": "Sum",
+            "metrics": [["fleetmend", "Actions", "stack", "${AWS::StackName}"], [".", "Refusals", ".", "."], [".", "Failures", ".", "."]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Sweeps", "region": "${AWS::Region}", "period": 3600,
+            "metrics": [[{"expression": "SEARCH('{fleetmend,fix,stack} stack=\"${AWS::StackName}\"', 'Sum', 3600)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Longest wait, and dead letters", "region": "${AWS::Region}", "stat": "Maximum",
+            "metrics": [["fleetmend", "WaitSeconds", "stack", "${AWS::StackName}"],
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetters.QueueName}", {"yAxis": "right"}]]}},
+          {"type": "log", "width": 24, "height": 12, "properties": {"title": "Passes that did or said something", "region": "${AWS::Region}",
+            "query": "SOURCE '${Logs}' | filter result.totals.actions > 0 or level != 'INFO' | fields @timestamp, run, fix, result.cluster, result.status, result.totals.actions, result.message | sort @timestamp desc | limit 100"}}
+        ]}
+
 Outputs:
+  Fixes:
+    Description: What is deployed. `fleetmend --stack` reads this.
+    Value: !Join
+      - " "
+      - - "fixes:"
+        - !If [HasConsul, consul-hosts consul-zombies, ""]
+        - !If [HasNomad, nomad-clients nomad-servers nomad-drain nomad-roll, ""]
+        - !If [HasEtcd, etcd-restart, ""]
+        - !If [HasSalt, salt-wake, ""]
+        - !If [HasHosts, ledger, ""]
+  Topic:
+    Description: Notifications and alarms.
+    Value: !Ref Topic
   Table:
-    Description: State and audit record. FLEETMEND_TABLE points the CLI at it.
+    Description: State and audit record.
     Value: !Ref Table
   DeadLetters:
     Description: Events that failed for good.

@@ -7,6 +7,7 @@ import re
 import threading
 from collections import Counter
 from urllib.parse import parse_qs
+from xml.sax.saxutils import escape
 
 import boto3
 from moto.acm.models import acm_backends
@@ -18,6 +19,13 @@ from werkzeug.serving import make_server
 
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
+
+
+def xml(value):
+    """A value as AWS's query protocol writes it."""
+    if isinstance(value, dict):
+        return "".join(f"<{key}>{xml(item)}</{key}>" for key, item in value.items())
+    return "".join(f"<member>{xml(item)}</member>" for item in value) if isinstance(value, list) else escape(str(value))
 
 
 class AwsError(Exception):
@@ -129,8 +137,8 @@ class Cloud:
             code, message = refusal.args
             start_response("400 Bad Request", [])
             error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
-            xml = f"<Response><Errors>{error}</Errors></Response>" if service == "ec2" else f"<E>{error}</E>"
-            return [(json.dumps({"__type": code, "message": message}) if target else xml).encode()]
+            text = f"<Response><Errors>{error}</Errors></Response>" if service == "ec2" else f"<E>{error}</E>"
+            return [(json.dumps({"__type": code, "message": message}) if target else text).encode()]
         with self.lock:
             return list(self._moto(environ, start_response))
 

@@ -7,18 +7,9 @@ import signal
 import threading
 import uuid
 from urllib.parse import parse_qsl
-from xml.sax.saxutils import escape
 
-from lab.cloud import AwsError
+from lab.cloud import AwsError, xml
 from lab.stack import sample
-
-
-def _xml(value):
-    if isinstance(value, dict):
-        return "".join(f"<{key}>{_xml(item)}</{key}>" for key, item in value.items())
-    return (
-        "".join(f"<member>{_xml(item)}</member>" for item in value) if isinstance(value, list) else escape(str(value))
-    )
 
 
 class Group:
@@ -89,12 +80,12 @@ class Scaling:
             def answer(body, path, name=name, operation=operation):
                 with self._lock:
                     result = operation(dict(parse_qsl(body.decode()))) or {}
-                return _xml({f"{name}Response": {f"{name}Result": result}}), {}
+                return xml({f"{name}Response": {f"{name}Result": result}}), {}
 
             lab.cloud.stand_ins[f"autoscaling:{name}"] = answer
 
     def _describe(self, request):
-        group = self.groups.get(request["AutoScalingGroupNames.member.1"])
+        group = self.groups.get(request.get("AutoScalingGroupNames.member.1"))
         return {"AutoScalingGroups": [group.describe()] if group else []}
 
     def _refreshes(self, request):

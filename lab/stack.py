@@ -9,16 +9,18 @@ import time
 import uuid
 from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
+from types import SimpleNamespace
 from unittest import mock
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from moto.events.models import EventPattern
+from moto.sns.models import sns_backends
 
 from fleetmend.cli.main import LocalContext
 from fleetmend.core.values import stamp
 from fleetmend.fixes import FIXES
-from lab import ROOT, LabError
-from lab.cloud import AwsError
+from lab import ROOT, LabError, iam
+from lab.cloud import ACCOUNT, REGION, AwsError, xml
 from lab.process import until
 from lab.template import Template
 
@@ -59,18 +61,36 @@ def _lambda(lab, body, path):
     raise AwsError("ResourceNotFoundException", f"Function not found: {name}")
 
 
+def _hurry(lab):
+    """Shorten the state machine's waits to `lab.pace` of their length. A workflow keeps its own clock."""
+    from moto.stepfunctions.parser.asl.component.common.retry import retrier_decl
+    from moto.stepfunctions.parser.asl.component.state.wait.wait_function.wait_function import WaitFunction
+
+    WaitFunction._wait_interval = lambda self, env, wait_seconds: env.program_state_event.wait(wait_seconds * lab.pace)
+    retrier_decl.time = SimpleNamespace(sleep=lambda seconds: time.sleep(seconds * lab.pace))
+
+
+def _describe(lab, body):
+    name = dict(parse_qsl(body.decode()))["StackName"]
+    for stack in (stack for stack in lab.stacks if stack.name == name):
+        outputs = [{"OutputKey": key, "OutputValue": value} for key, value in stack.template.outputs.items()]
+        result = {"Stacks": [{"StackName": name, "Outputs": outputs}]}
+        return xml({"DescribeStacksResponse": {"DescribeStacksResult": result}}), {}
+    raise AwsError("ValidationError", f"Stack with id {name} does not exist")
+
+
 class Crash(BaseException):
     """A function that is killed: no handler in the product catches this."""
 
 
 class Stack:
-    def __init__(self, lab, config=None, **parameters):
-        """Secrets and files in `config` move to where a deployment keeps them."""
+    def __init__(self, lab, config=None, swapped=False, **parameters):
+        """Secrets and files in `config` move to where a deployment keeps them; `swapped`, to the other such place."""
         self.lab, self.cloud, self.name = lab, lab.cloud, f"fleetmend-{uuid.uuid4().hex[:6]}"
         self.log = io.StringIO()
         self._entered, self._turn = [], threading.Condition()
         if config is not None:
-            parameters = self._store(config) | parameters
+            parameters = self._store(config, swapped) | parameters
         self.template = template = Template({"Mode": "apply"} | parameters, name=self.name, endpoint=self.cloud.url)
         self.functions = {
             function["FunctionName"].removeprefix(f"{self.name}-"): function | {"Logical": logical}
@@ -84,12 +104,15 @@ class Stack:
             attributes = {key: json.dumps(queue[key]) for key in queue.keys() & {"RedrivePolicy", "VisibilityTimeout"}}
             self.cloud.client("sqs").create_queue(QueueName=template.physical(logical), Attributes=attributes)
         self.documents = {found["Name"]: found["Content"] for found in template.of_type("AWS::SSM::Document").values()}
+        self.cloud.client("sns").create_topic(Name=template.physical("Topic"))
         lab.stacks.append(self)
+        self.cloud.stand_ins["cloudformation:DescribeStacks"] = lambda body, path: _describe(lab, body)
         self.cloud.stand_ins["lambda:Invoke"] = lambda body, path: _lambda(lab, body, path)
 
     @cached_property
     def machine(self):
         """Created on first use, because moto is slow to load its interpreter."""
+        _hurry(self.lab)
         definition = json.dumps(self.template.resources["Machine"]["Definition"])
         return self.cloud.client("stepfunctions").create_state_machine(
             name=self.template.physical("Machine"), definition=definition, roleArn=self.template.arn("MachineRole")
@@ -111,7 +134,7 @@ class Stack:
             raise LabError(f"{error}\n{self.log.getvalue()[-3000:]}") from None
         return [found["status"] for found in self.executions()]
 
-    def _store(self, config):
+    def _store(self, config, swapped):
         def secret(name, value):
             name = f"{name}-{uuid.uuid4().hex[:6]}"
             self.cloud.client("secretsmanager").create_secret(Name=name, SecretString=value)
@@ -122,25 +145,31 @@ class Stack:
             self.cloud.client("ssm").put_parameter(Name=name, Value=value, Type="SecureString", Tier="Advanced")
             return f"ssm:{name}"
 
+        token, file_ = (parameter, secret) if swapped else (secret, parameter)
         config, parameters = json.loads(json.dumps(config)), {"FilesBucket": self.name}
         for system in config.keys() & {"consul", "nomad"}:
             parameters[f"{system.title()}Address"] = "config"
             for cluster in config[system]:
                 for key in cluster.keys() & {"ca_cert", "client_cert", "client_key"}:
                     with open(cluster[key]) as file:
-                        cluster[key] = parameter(f"{system}/fleetmend", file.read())
+                        cluster[key] = file_(f"{system}/fleetmend", file.read())
                 if cluster.get("token"):
-                    cluster["token"] = secret(f"{system}/fleetmend", cluster["token"] + "\n")
+                    cluster["token"] = token(f"{system}/fleetmend", cluster["token"] + "\n")
                 if cluster.get("management_token"):
-                    cluster["management_token"] = secret("nomad-management/fleetmend", cluster["management_token"])
+                    cluster["management_token"] = token("nomad-management/fleetmend", cluster["management_token"])
         parameters |= {system.title(): "true" for system in config.keys() & {"etcd", "salt"}}
+        if swapped:
+            return parameters | {"FilesBucket": "", "Config": parameter("fleetmend/config", json.dumps(config))}
         self.cloud.client("s3").create_bucket(Bucket=self.name)
         self.cloud.client("s3").put_object(Bucket=self.name, Key="fleetmend/config.yaml", Body=json.dumps(config))
         return parameters | {"Config": f"s3://{self.name}/fleetmend/config.yaml"}
 
     def environment(self, fix):
         variables = self.functions[fix]["Environment"]["Variables"]
-        own = {"AWS_LAMBDA_FUNCTION_NAME": self.functions[fix]["FunctionName"]}
+        own = {
+            "AWS_LAMBDA_FUNCTION_NAME": self.functions[fix]["FunctionName"],
+            "AWS_ACCESS_KEY_ID": f"{self.name}.{fix}",
+        }
         return {key: str(value) for key, value in variables.items()} | own
 
     def invoke(self, fix, event):
@@ -148,6 +177,7 @@ class Stack:
         if FIXES[fix].workflow:
             assert self.machine
         with self._inside(fix):
+            iam.enforce(self, fix, event)
             handler = runpy.run_path(str(ROOT / function["Code"]["S3Key"] / "app.py"))["handler"]
             return json.loads(json.dumps(handler(event, LocalContext(function["Timeout"]))))
 
@@ -227,6 +257,16 @@ class Stack:
                 raise LabError(f"the queues of {busy} are not empty after {seconds} s:\n{self.log.getvalue()[-3000:]}")
             if not sum(self.poll(fix)[0] for fix in busy):
                 time.sleep(0.25)
+
+    def notifications(self):
+        return [
+            message
+            for _, message, *_ in sns_backends[ACCOUNT][REGION].topics[self.template.arn("Topic")].sent_notifications
+        ]
+
+    def metrics(self, name):
+        lines = [json.loads(line) for line in self.log.getvalue().splitlines() if line.startswith('{"_aws"')]
+        return [line for line in lines if name in line]
 
     def logged(self):
         """The results that the functions have logged."""

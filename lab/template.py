@@ -20,6 +20,7 @@ _ARNS = {
     "AWS::Lambda::Function": "arn:aws:lambda:{region}:{account}:function:{name}",
     "AWS::Logs::LogGroup": "arn:aws:logs:{region}:{account}:log-group:{name}:*",
     "AWS::StepFunctions::StateMachine": "arn:aws:states:{region}:{account}:stateMachine:{name}",
+    "AWS::SNS::Topic": "arn:aws:sns:{region}:{account}:{name}",
     "AWS::SQS::Queue": "arn:aws:sqs:{region}:{account}:{name}",
 }
 
@@ -56,6 +57,19 @@ class Template:
             if "Condition" not in resource or self._resolve({"Condition": resource["Condition"]})
         }
         self.resources = {logical: self._resolve(source["Resources"][logical]["Properties"]) for logical in self._types}
+        self.outputs = {key: self._resolve(output["Value"]) for key, output in source.get("Outputs", {}).items()}
+
+    def decided(self, value=None):
+        """The transformed template with each `Fn::If` decided, since moto keeps `AWS::NoValue` in lists."""
+        value = self._source if value is None else value
+        if isinstance(value, dict) and "Fn::If" in value:
+            condition, yes, no = value["Fn::If"]
+            return self.decided(yes if self._resolve({"Condition": condition}) else no)
+        if isinstance(value, dict):
+            return {key: self.decided(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [item for item in map(self.decided, value) if item != {"Ref": "AWS::NoValue"}]
+        return value
 
     def of_type(self, kind):
         return {logical: self.resources[logical] for logical, found in self._types.items() if found == kind}
@@ -73,12 +87,16 @@ class Template:
             return self._values[name]
         if self._types[name] == "AWS::SQS::Queue":
             return f"{self._endpoint}/{ACCOUNT}/{self.physical(name)}"
+        if self._types[name] in ("AWS::SNS::Topic", "AWS::StepFunctions::StateMachine"):
+            return self.arn(name)
         return name if self._types[name] == "AWS::IAM::ManagedPolicy" else self.physical(name)
 
-    def statements(self, role):
+    def policies(self, role):
+        """The statements of each of a role's policies, by the name of the resource that declares it."""
         properties = self.resources[role]
-        policies = [self.resources[name] for name in properties.get("ManagedPolicyArns", ())]
-        return [s for p in policies + properties.get("Policies", []) for s in p["PolicyDocument"]["Statement"]]
+        found = {name: self.resources[name] for name in properties.get("ManagedPolicyArns", ())}
+        (found[role],) = properties["Policies"]
+        return {name: policy["PolicyDocument"]["Statement"] for name, policy in found.items()}
 
     def _attribute(self, logical, attribute):
         return self.arn(logical) if attribute == "Arn" else self.physical(logical)

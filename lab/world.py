@@ -65,6 +65,8 @@ class Host:
 class Lab:
     """While it is open, this process's environment points at the lab and at nothing else."""
 
+    pace = 1
+
     def __enter__(self):
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():

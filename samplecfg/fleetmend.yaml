@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=fleetmend.schema.json
 # Every key is explained in docs/configuration.md.
 accounts:
   - regions: [us-east-1]
@@ -29,3 +30,11 @@ nomad:
     client_cert: secret:nomad/fleetmend-tls#certificate
     client_key: secret:nomad/fleetmend-tls#key
     server_name: server.global.nomad
+
+etcd:
+  - name: prod
+    files: {cert: /etc/etcd/tls/etcd.crt, key: /etc/etcd/tls/etcd.key, ca: /etc/etcd/tls/ca.crt}
+    puppet: /etc/puppetlabs/puppet/ssl
+
+salt:
+  - name: prod

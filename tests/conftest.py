@@ -2,13 +2,18 @@ import json
 import os
 import time
 from dataclasses import dataclass
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 from fleetmend.cli.main import main
+from lab import iam
 from lab.world import Lab, clean_environment
+
+PACE = 0.2
+"""The share of each wait between passes that the tests really wait."""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,7 +30,30 @@ def _nothing_real():
 def lab():
     """The tests of a module share one lab and its clusters."""
     with Lab() as opened:
+        opened.pace = PACE
         yield opened
+
+
+@pytest.fixture(autouse=True)
+def _hurried_and_within_the_roles(monkeypatch):
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: time.sleep(seconds * PACE))
+    monkeypatch.setattr("fleetmend.cli.passes.time", clock)
+    yield
+    denied, iam.DENIED[:] = list(iam.DENIED), []
+    assert denied == []
+
+
+@pytest.fixture
+def unhurried(lab, monkeypatch):
+    """For a burst, whose events must arrive while the first one's execution waits."""
+    monkeypatch.setattr(lab, "pace", 1)
+
+
+def pytest_collection_modifyitems(config, items):
+    """What no test has used can be known only at the end of a whole run."""
+    last = [item for item in items if item.name == "test_no_granted_action_is_unused"]
+    whole = config.args_source != config.ArgsSource.ARGS and not config.option.keyword and not config.option.deselect
+    items[:] = [item for item in items if item not in last] + (last if whole else [])
 
 
 @dataclass

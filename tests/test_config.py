@@ -1,4 +1,9 @@
+import json
+import re
+
+import jsonschema
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import SecretStr
@@ -105,3 +110,19 @@ def test_every_kind_of_reference(lab, tmp_path, monkeypatch):
     for missing in ("ssm:/gone", "secret:gone", "secret:pairs#gone", "s3://files/gone", "env:gone", "file:/gone"):
         with pytest.raises(FleetmendError, match="gone"):
             references.secret(SecretStr(missing), "token")
+
+
+def test_the_schema_is_current_and_agrees_with_every_config_in_the_docs(cli):
+    schema = json.loads((ROOT / "samplecfg/fleetmend.schema.json").read_text())
+    assert cli("schema").report == schema, "run: fleetmend schema > samplecfg/fleetmend.schema.json"
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    for text in (
+        SAMPLE,
+        "consul: [{address: a, kubernetes: {eks: b}}]",
+        *re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL),
+    ):
+        assert read_config(text, {}) != read_config("", {})
+        jsonschema.validate(yaml.safe_load(text), schema)
+    for wrong in ({"grase": 1}, {"accounts": [{"regions": ["useast1"]}]}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(wrong, schema)

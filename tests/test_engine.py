@@ -157,3 +157,23 @@ def test_a_crash_leaves_the_intent_and_the_copy_on_record(bench):
     journal = Journal(bench.store)
     (action,) = journal.result(journal.passes(bench.id)[0])["actions"]
     assert (action["outcome"], action["data"]) == ("unknown", {"was": "x"})
+
+
+class Restarting(Listed):
+    def plan(self, seen):
+        plan = super().plan(seen)
+        plan.actions[0].returns = True
+        return plan
+
+
+def test_a_restart_needs_a_majority_of_all_seats_where_a_removal_needs_one_of_the_rest(bench):
+    assert bench.run(Listed("b", voters={"a": True, "b": True})).status == "done"
+    assert bench.run(Restarting("b", voters={"a": True, "b": True})).status == "refused"
+
+
+def test_a_fix_with_a_lease_of_its_own_still_takes_the_clusters_for_a_voter(bench):
+    assert Lease(bench.store, "system/prod", lambda: bench.now).take(bench.now + 60)
+    fixes = [Listed("x"), Listed("c", voters=dict.fromkeys("abc", True))]
+    for fix in fixes:
+        fix.lease = "system/prod/node"
+    assert [bench.run(fix).status for fix in fixes] == ["done", "waiting"]

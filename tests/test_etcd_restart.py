@@ -62,7 +62,7 @@ def trust_both(etcd):
         etcd.write(host, FILES["ca"], etcd.ca.cert_pem.bytes() + NEW.cert_pem.bytes())
 
 
-def test_a_burst_of_uploads_makes_one_roll_and_a_renewal_needs_no_restart(etcd, lab):
+def test_a_burst_of_uploads_makes_one_roll_and_a_renewal_needs_no_restart(etcd, lab, unhurried):
     stack = Stack(lab, {"etcd": [etcd.settings(settle=2)]}, EtcdBucket="certificates")
     hostile = sample("s3-certificate", {"etcd-1.internal": "$(touch pwned); `id` '\" | {{ssm:x}}"})
     with etcd.writing() as writes:
@@ -248,6 +248,7 @@ def test_a_sweep_warns_of_expiry(etcd, cli):
     etcd.issue(etcd.members[0], etcd.ca, FILES, PUPPET, not_after=datetime.now(UTC) + timedelta(5))
     (result,) = cli("apply").report["results"]
     assert (result["status"], len(result["warnings"]), result["actions"]) == ("done", 1, [])
+    assert "3 healthy, with valid files; etcd 3." in cli.text("doctor").out
     assert f"the certificate of {etcd.members[0].id} expires" in result["warnings"][0]
 
 

@@ -62,7 +62,7 @@ def test_a_mode_that_is_misspelt_is_an_error(lab):
 
 
 def test_a_message_that_keeps_failing_ends_in_the_dead_letter_queue(lab, monkeypatch):
-    monkeypatch.setattr("fleetmend.aws.runtime._redeliver", lambda messages: None)
+    monkeypatch.setattr("fleetmend.aws.queue._redeliver", lambda messages: None)
     stack, sqs = Stack(lab, ConsulAddress="127.0.0.1:1"), lab.cloud.client("sqs")
     sqs.set_queue_attributes(QueueUrl=stack.queue("consul-hosts"), Attributes={"VisibilityTimeout": "0"})
     sqs.send_message(QueueUrl=stack.queue("consul-hosts"), MessageBody="not JSON")

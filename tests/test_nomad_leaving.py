@@ -28,7 +28,7 @@ def nomad(fleet, cli):
 
 @pytest.fixture(scope="module")
 def stack(lab, fleet):
-    return Stack(lab, {"nomad": [fleet.settings(roll={"batch": 2})]})
+    return Stack(lab, {"nomad": [fleet.settings(roll={"batch": 2})]}, swapped=True)
 
 
 def node(nomad, host):

@@ -41,7 +41,9 @@ def woken(groups):
 
 
 @pytest.mark.parametrize("cause", ["deletion", "restart"])
-def test_after_a_rotation_every_minion_has_authenticated_and_the_next_command_reaches_all(salt, stack, cause):
+def test_after_a_rotation_every_minion_has_authenticated_and_the_next_command_reaches_all(
+    salt, stack, unhurried, cause
+):
     event = salt.rotate(salt.minions["web"]) if cause == "deletion" else salt.restart()
     since, executions = len(salt.authentications()), len(stack.executions())
     for _ in range(3):
@@ -131,6 +133,7 @@ def test_a_master_that_is_down_fails_clearly_and_the_others_are_still_handled(sa
     lab.ssm.offline.add(other.id)
     results = cli("plan", salt=[salt.settings(instances=[])]).report["results"]
     assert {r["cluster"]: r["status"] for r in results} == {f"lab.{salt.host.id}": "done", f"lab.{other.id}": "failed"}
+    assert "Salt 30" in cli.text("doctor", salt=[salt.settings()]).out
     salt.host.kill(signal.SIGTERM)
-    ran = cli("apply", "--timeout", "1s", salt=[salt.settings()])
+    ran = cli("apply", salt=[salt.settings()])
     assert (ran.code, "the Salt master is not answering" in ran.message) == (1, True)

@@ -27,5 +27,5 @@ def test_a_system_that_is_not_configured_deploys_nothing(parameters, fixes):
 def test_only_the_functions_that_change_raft_can_read_the_management_token():
     template = Template({"ConsulAddress": "consul", "NomadAddress": "nomad"})
     roles = template.of_type("AWS::IAM::Role")
-    readers = {role for role in roles if "nomad-management" in str(template.statements(role))}
+    readers = {role for role in roles if "nomad-management" in str(template.policies(role))}
     assert readers == {"NomadServersRole", "NomadDrainRole", "NomadRollRole"}

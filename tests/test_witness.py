@@ -1,12 +1,14 @@
 """The verdict on one dead node, in cases that depend on time."""
 
 from ipaddress import IPv4Network
+from types import SimpleNamespace
 
 import pytest
 
 from fleetmend.core.hosts import Instance, Interface, Node, Subnet, instance_in
-from fleetmend.core.ledger import Binding, Survey
+from fleetmend.core.ledger import Binding, Ledger, Survey
 from fleetmend.core.witness import judge
+from lab.simulation.run import MemoryStore
 
 NOW, DIED, ADDRESS, LIVE, ID = 10_000, 5000, "10.0.0.5", "10.0.0.9", "i-0123456789abcdef0"
 MEMBER = {LIVE: [Interface("eni-live", "vpc-1", "me", 1)]}
@@ -59,3 +61,27 @@ def test_verdict(name):
 @pytest.mark.parametrize(("name", "found"), [(f"web-{ID}.dc1", ID), (f"ap{ID}", ""), (f"{ID}1", ""), ("api-1234", "")])
 def test_an_instance_id_counts_only_as_a_word_of_its_own(name, found):
     assert instance_in(name) == found
+
+
+def test_a_node_that_the_cluster_calls_alive_stays_whatever_ec2_says():
+    node = Node("n", "name", ADDRESS, True, "alive")
+    kinds = [
+        judge(Survey(NOW, [node], (), {"n": Binding(ADDRESS, ID, terminated=when)}), node, 0).kind for when in (NOW, 1)
+    ]
+    assert kinds == ["wait", "keep"]
+
+
+def test_an_address_outside_every_subnet_is_named_as_such():
+    node = Node("n", "name", "192.168.0.5", False, "failed")
+    survey = Survey(
+        NOW, [node], (), {"n": Binding(node.address)}, subnets=[Subnet(IPv4Network("10.0.0.0/24"), "vpc-1", "me")]
+    )
+    assert "in no subnet" in judge(survey, node, 0).why
+
+
+@pytest.mark.parametrize(("holders", "bound"), [(1, "i-0"), (2, "")])
+def test_an_address_with_two_holders_binds_neither(holders, bound):
+    found = [Instance(f"i-{number}", "running", ADDRESS) for number in range(holders)]
+    provider = SimpleNamespace(by_address=lambda addresses: found, by_id=lambda ids: [])
+    survey = Ledger(MemoryStore(), "lab").survey([Node("n", "name", ADDRESS, True, "alive")], (), provider, NOW)
+    assert survey.bindings["n"].instance == bound

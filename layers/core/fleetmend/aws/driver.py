@@ -8,9 +8,10 @@ import hashlib
 import json
 import os
 import secrets
+import time
 
 from fleetmend.core.errors import RemoteError
-from fleetmend.core.model import MAX_FAILURES, Json, Report, Request
+from fleetmend.core.model import MAX_FAILURES, Json, Report, Request, new_run
 from fleetmend.core.state import Lease
 from fleetmend.core.values import RunId, Strict
 from fleetmend.fixes.context import Context
@@ -25,13 +26,23 @@ class Step(Strict):
     request: Request
     count: int = 0
     failures: int = 0
+    again: bool = True
+    """The caller will ask for another pass if this one is waiting."""
+    reason: str = ""
+    since: float = 0
+    """Since when the run has waited for that reason."""
+
+    @classmethod
+    def first(cls, request: Request) -> "Step":
+        return cls(run=new_run(time.time()), request=request, again=False)
 
     def after(self, report: Report) -> "Step | None":
         """The next step, if there is one."""
-        failures = self.failures + 1 if report.status == "failed" else 0
+        failures, reason = self.failures + 1 if report.status == "failed" else 0, report.why[:200]
         if self.request.mode == "plan" or not report.retry_after or failures > MAX_FAILURES:
             return None
-        return self.model_copy(update={"count": self.count + 1, "failures": failures})
+        since = self.since if reason == self.reason else time.time()
+        return self.model_copy(update={"count": self.count + 1, "failures": failures, "reason": reason, "since": since})
 
 
 class Driver:
@@ -48,7 +59,6 @@ class Driver:
         return bool(self._machine) and self._lease.take(self._context.clock() + delay + _SLACK)
 
     def start(self, step: Step, delay: int) -> None:
-        # With `Name` left to AWS, a run could not be found in the console.
         name, state = f"{step.run}-{secrets.token_hex(2)}", waiting(step.model_copy(update={"count": 1}), delay)
         try:
             self._context.aws.call(
@@ -63,3 +73,7 @@ def waiting(step: Step, delay: int) -> Json:
     """The state machine's state while there is more to do."""
     function = os.environ.get("AWS_LAMBDA_FUNCTION_NAME", "")
     return {"status": "waiting", "retry_after": delay, "function": function, "step": step.model_dump(mode="json")}
+
+
+def ended(status: str, message: str) -> Json:
+    return {"status": status, "retry_after": 0, "message": message[:2000]}

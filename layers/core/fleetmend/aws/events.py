@@ -1,11 +1,12 @@
 """Turns what a function receives into a request. An event only says where to look."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
-from aws_lambda_powertools.utilities.parser.models import EventBridgeModel
-from pydantic import BaseModel, Field
+from aws_lambda_powertools.utilities.data_classes import EventBridgeEvent
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Json, Mode, Request
@@ -22,15 +23,30 @@ class Console(Strict):
     undo: RunId | None = None
     service: Annotated[tuple[str, ...], OneOrMore] = Field((), min_length=1, max_length=1000)
     critical_for: Duration | None = None
+    doctor: None = None
+    """The handler takes it first. It is here so that a misspelling gets a suggestion."""
     group: Annotated[tuple[str, ...], OneOrMore] = Field((), min_length=1)
 
 
-class _StateChange(BaseModel):
+class _Model(BaseModel):
+    """AWS may add fields, so unknown ones are allowed."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class _Envelope(_Model):
+    source: str
+    kind: str = Field(alias="detail-type")
+    time: AwareDatetime
+    detail: Any
+
+
+class _StateChange(_Model):
     instance: InstanceId = Field(alias="instance-id")
     state: str
 
 
-class _Scaling(BaseModel):
+class _Scaling(_Model):
     instance: InstanceId = Field(alias="EC2InstanceId")
 
 
@@ -40,59 +56,63 @@ class _Lifecycle(_Scaling):
     token: str = Field(alias="LifecycleActionToken")
 
 
-class _Spot(BaseModel):
+class _Spot(_Model):
     instance: InstanceId = Field(alias="instance-id")
 
 
-def _state_change(event: EventBridgeModel) -> Json:
+def _state_change(event: EventBridgeEvent) -> Json:
     return {"instance_ids": [validated(_StateChange, event.detail, "event: detail").instance]}
 
 
-def _scaling(event: EventBridgeModel) -> Json:
+def _scaling(event: EventBridgeEvent) -> Json:
     return {"instance_ids": [validated(_Scaling, event.detail, "event: detail").instance]}
 
 
-def _notice(event: EventBridgeModel, notice: str, instance: str) -> Json:
-    return {"instance_ids": [instance], "notice": notice, "noticed": event.time.timestamp()}
+def _notice(event: EventBridgeEvent, notice: str, instance: str) -> Json:
+    return {
+        "instance_ids": [instance],
+        "notice": notice,
+        "noticed": validated(_Envelope, event.raw_event, "event").time.timestamp(),
+    }
 
 
-def _lifecycle(event: EventBridgeModel) -> Json:
+def _lifecycle(event: EventBridgeEvent) -> Json:
     detail = validated(_Lifecycle, event.detail, "event: detail")
     return _notice(event, "leaving", detail.instance) | {"hook": detail.model_dump(exclude={"instance"})}
 
 
-def _spot(event: EventBridgeModel) -> Json:
+def _spot(event: EventBridgeEvent) -> Json:
     return _notice(event, "spot", validated(_Spot, event.detail, "event: detail").instance)
 
 
-def _started(event: EventBridgeModel) -> Json:
+def _started(event: EventBridgeEvent) -> Json:
     detail = validated(_StateChange, event.detail, "event: detail")
     if detail.state != "running":
         raise UsageError("event: detail: state: nomad-drain handles only `running`")
     return _notice(event, "back", detail.instance)
 
 
-def _launched(event: EventBridgeModel) -> Json:
+def _launched(event: EventBridgeEvent) -> Json:
     return _notice(event, "back", validated(_Scaling, event.detail, "event: detail").instance)
 
 
-def _look(event: EventBridgeModel) -> Json:
+def _look(event: EventBridgeEvent) -> Json:
     """Nothing in the event is used: the members' own files say what is new."""
     return {}
 
 
-class _Master(BaseModel):
+class _Master(_Model):
     instance: InstanceId | None = Field(None, alias="instance-id")
 
 
-def _master(event: EventBridgeModel) -> Json:
+def _master(event: EventBridgeEvent) -> Json:
     instance = validated(_Master, event.detail, "event: detail").instance
     return {"instance_ids": [instance]} if instance else {}
 
 
 _STATE_CHANGE = ("aws.ec2", "EC2 Instance State-change Notification")
 _HOST_EVENTS = {_STATE_CHANGE: _state_change, ("aws.autoscaling", "EC2 Instance Terminate Successful"): _scaling}
-_READERS: Mapping[str, Mapping[tuple[str, str], Callable[[EventBridgeModel], Json]]] = {
+_READERS: Mapping[str, Mapping[tuple[str, str], Callable[[EventBridgeEvent], Json]]] = {
     **dict.fromkeys(("consul-hosts", "nomad-clients", "nomad-servers", "ledger"), _HOST_EVENTS),
     "nomad-drain": {
         ("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action"): _lifecycle,
@@ -123,7 +143,14 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> Json:
     return found
 
 
-def from_eventbridge(event: object) -> bool:
+def stack_mode() -> Mode:
+    mode = os.environ.get("FLEETMEND_MODE", "").strip().lower() or "plan"
+    if mode not in ("plan", "apply"):
+        raise UsageError("FLEETMEND_MODE: expected plan or apply")
+    return cast(Mode, mode)
+
+
+def _from_eventbridge(event: object) -> bool:
     return isinstance(event, dict) and bool({"detail-type", "detail", "source"} & event.keys())
 
 
@@ -132,7 +159,7 @@ def request_for(fix: str, event: object, mode: Mode) -> Request:
         raise UsageError("event: expected a JSON object; {} runs the sweep")
     if len(json.dumps(event)) > MAX_EVENT_BYTES:
         raise UsageError(f"event: larger than {MAX_EVENT_BYTES // 1024} KiB")
-    fields = _bus_event(fix, event) if from_eventbridge(event) else _console(event)
+    fields = _bus_event(fix, event) if _from_eventbridge(event) else _console(event)
     return validated(Request, {"mode": mode} | fields, "event")
 
 
@@ -148,7 +175,8 @@ def _console(event: Json) -> Json:
 
 
 def _bus_event(fix: str, raw: Json) -> Json:
-    event = validated(EventBridgeModel, raw, "event")
+    validated(_Envelope, raw, "event")
+    event = EventBridgeEvent(raw)
     if event.source in ("aws.events", "aws.scheduler") and event.detail_type == "Scheduled Event":
         return {"trigger": "schedule"}
     if (read := _READERS.get(fix, {}).get((event.source, event.detail_type))) is None:

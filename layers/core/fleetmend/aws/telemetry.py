@@ -1,4 +1,6 @@
-"""Logs and metrics of a function's runs."""
+"""Logs and metrics of a function's runs. A metric is sent only when it is not zero, since each costs by the hour."""
+
+import os
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
@@ -8,17 +10,24 @@ from fleetmend.core.model import Report
 logger = Logger(service="fleetmend")
 
 
-def record(fix: str, report: Report | None) -> None:
-    """None stands for a run that failed before it had a report."""
-    status = report.status if report else "failed"
-    counts = {"Passes": 1, "Failures": status == "failed", "Refusals": status == "refused", "Actions": 0}
-    for result in report.results if report else ():
-        counts["Actions"] += sum(action.outcome == "done" for action in result.actions)
-        say = {"failed": logger.error, "refused": logger.warning}.get(result.status, logger.info)
-        say = logger.warning if result.warnings and result.status == "done" else say
-        say(f"{result.cluster}: {result.status}", run=report and report.run, result=result.public(50))
+def count(fix: str = "", **values: float) -> None:
+    if not any(values.values()):
+        return
     metrics = EphemeralMetrics(namespace="fleetmend")
-    metrics.add_dimension("fix", fix)
-    for name, count in counts.items():
-        metrics.add_metric(name, MetricUnit.Count, int(count))
+    metrics.add_dimension("stack", os.environ.get("FLEETMEND_STACK") or "local")
+    if fix:
+        metrics.add_dimension("fix", fix)
+    for name, value in values.items():
+        if value:
+            metrics.add_metric(name, MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count, float(value))
     metrics.flush_metrics()
+
+
+def record(report: Report) -> None:
+    for result in report.results:
+        say = logger.warning if result.status == "refused" or result.warnings else logger.info
+        say = logger.error if result.status == "failed" else say
+        say(f"{result.cluster}: {result.status}", run=report.run, result=result.public(50))
+    done = sum(a.outcome == "done" and not a.quiet for result in report.results for a in result.actions)
+    statuses = {result.status for result in report.results}
+    count(Actions=done, Failures="failed" in statuses, Refusals="refused" in statuses)

@@ -1,8 +1,10 @@
 """The command line's grammar."""
 
 import argparse
+import time
 from importlib.metadata import version
 
+from fleetmend.cli.history import moment
 from fleetmend.core.values import seconds
 from fleetmend.fixes import FIXES
 
@@ -16,10 +18,18 @@ def _duration(text: str) -> float:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _moment(text: str) -> str:
+    try:
+        return moment(text, time.time())
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def parser() -> argparse.ArgumentParser:
     def shared(default: object) -> argparse.ArgumentParser:
         common = argparse.ArgumentParser(add_help=False, argument_default=default)
         common.add_argument("--config", metavar="FILE", help="the YAML config, as a path or a reference")
+        common.add_argument("--stack", metavar="NAME", help="work through this deployed stack")
         common.add_argument("--json", action="store_true", help="print JSON instead of tables")
         return common
 
@@ -59,7 +69,7 @@ def parser() -> argparse.ArgumentParser:
     undo.add_argument("undo", metavar="RUN")
     undo.set_defaults(fixes=[], timeout=None)
 
-    invoke = command("invoke", "run a function's real handler once, locally")
+    invoke = command("invoke", "run a function's real handler once: locally, or in the stack")
     invoke.add_argument("fix", metavar="FIX")
     invoke.add_argument("event", metavar="EVENT.json", help="a file, or - for standard input")
 
@@ -67,6 +77,22 @@ def parser() -> argparse.ArgumentParser:
     pause.add_argument("words", nargs="*", metavar="REASON", help="why; it is shown with every refusal")
     pause.add_argument("--reason", help="the same, as an option")
     command("resume", "end a pause")
+
+    doctor = command("doctor", "check each system's reach, TLS, version and rights")
+    doctor.add_argument("fixes", nargs="*", metavar="FIX", help="default: all that are configured")
+
+    history = command("history", "show what was done or kept, and why")
+    history.add_argument("run", nargs="?", metavar="RUN", help="only this run")
+    history.add_argument("--host", "--instance-id", metavar="HOST", help="an instance id, or part of a target's name")
+    history.add_argument("--fix", choices=[*FIXES, "undo"], metavar="FIX")
+    history.add_argument("--cluster", metavar="NAME")
+    history.add_argument("--since", type=_moment, default="7d", metavar="TIME", help="a span or a time; default: 7d")
+    history.add_argument("--until", type=_moment, metavar="TIME")
+    history.add_argument(
+        "--limit", type=int, default=100, metavar="ROWS", help="the newest rows; 0 for all; default: 100"
+    )
+
+    command("schema", "print the config's JSON Schema")
 
     demo = command("demo", "break real local clusters and mend them")
     demo.add_argument("scenes", nargs="*", metavar="SCENE", help="default: hosts; `all` plays every scene")

@@ -13,7 +13,15 @@ from rich.text import Text
 from fleetmend.core.model import Json
 
 ROWS = 200
-_STYLES = {"done": "green", "planned": "cyan", "waiting": "yellow", "refused": "yellow", "failed": "red"}
+_STYLES = {
+    "ok": "green",
+    "warning": "yellow",
+    "done": "green",
+    "planned": "cyan",
+    "waiting": "yellow",
+    "refused": "yellow",
+    "failed": "red",
+}
 
 
 def console(*, errors: bool = False) -> Console:
@@ -67,6 +75,34 @@ def report(answer: Json, out: Console) -> None:
             out.print()
     note = "; nothing was changed" if answer["mode"] == "plan" else ""
     out.print(Text.assemble(f"run {answer['run']} ({answer['mode']}): ", state(answer["status"]), note))
+
+
+def checks(answer: Json, out: Console) -> None:
+    rows = [
+        (state(c["status"]), c["subject"], c["check"], c["detail"] + (f" → {c['remedy']}" if c["remedy"] else ""))
+        for c in answer["checks"]
+    ]
+    out.print(table(("status", "of", "check", "detail"), rows))
+    out.print(f"{sum(check['status'] == 'failed' for check in answer['checks'])} of {len(rows)} checks failed")
+
+
+def history(answer: Json, out: Console) -> None:
+    rows = [
+        (
+            r["time"],
+            r["run"],
+            f"{r['fix']} on {r['cluster']}",
+            state(r["outcome"]),
+            f"{r['action']} {r['target']}".strip(),
+            r["why"],
+        )
+        for r in answer["history"]
+    ]
+    out.print(
+        table(("time", "run", "fix", "outcome", "target", "why"), rows) if rows else "nothing is on record for this"
+    )
+    if answer["more"]:
+        out.print("there are older rows; --limit 0 shows all")
 
 
 def _why(evidence: str, weak: bool, detail: str) -> str:

@@ -4,15 +4,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from fleetmend.core.values import Duration, InstanceId, Name, Network, OneOrMore, Share, Strict, matching, url
+from fleetmend.core.values import Duration, InstanceId, Matching, Name, Network, OneOrMore, Share, Strict, url
 from fleetmend.core.window import checked
 
-Region = Annotated[str, matching(r"[a-z]{2,4}(-[a-z]+)+-\d", "a region such as us-east-1")]
-RoleArn = Annotated[str, matching(r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", "the ARN of an IAM role")]
-VpcId = Annotated[str, matching(r"vpc-[0-9a-f]{8,17}", "a VPC id such as vpc-0123456789abcdef0")]
-HostPath = Annotated[str, matching(r"(/[A-Za-z0-9_.@+-]+){1,30}", "an absolute path of letters, digits and _.@+-")]
-Unit = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}", "a name of letters, digits and _.@-")]
-AcmArn = Annotated[str, matching(r"arn:aws[a-z-]*:acm:[a-z0-9-]+:[0-9]{12}:certificate/[0-9a-f-]{36}", "an ACM ARN")]
+Region = Annotated[str, Matching(r"[a-z]{2,4}(-[a-z]+)+-\d", "a region such as us-east-1")]
+RoleArn = Annotated[str, Matching(r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", "the ARN of an IAM role")]
+VpcId = Annotated[str, Matching(r"vpc-[0-9a-f]{8,17}", "a VPC id such as vpc-0123456789abcdef0")]
+HostPath = Annotated[str, Matching(r"(/[A-Za-z0-9_.@+-]+){1,30}", "an absolute path of letters, digits and _.@+-")]
+Unit = Annotated[str, Matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}", "a name of letters, digits and _.@-")]
+AcmArn = Annotated[str, Matching(r"arn:aws[a-z-]*:acm:[a-z0-9-]+:[0-9]{12}:certificate/[0-9a-f-]{36}", "an ACM ARN")]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -61,7 +61,7 @@ class KubernetesCluster(Strict):
     kubeconfig: str | None = None
     context: str | None = None
     in_cluster: bool = False
-    eks: Annotated[str, matching(r"[0-9A-Za-z][\w-]{0,99}", "an EKS cluster's name")] | None = None
+    eks: Annotated[str, Matching(r"[0-9A-Za-z][\w-]{0,99}", "an EKS cluster's name")] | None = None
     region: Region | None = None
     pod_networks: Annotated[tuple[Network, ...], OneOrMore] = ()
     exclusive: bool = False
@@ -93,7 +93,7 @@ class Zombies(Strict):
 class ConsulCluster(Endpoint):
     ports = (8500, 8501)
 
-    namespace: Annotated[str, matching(r"\*|[\w-]{1,64}", "a namespace, or * for all")] | None = None
+    namespace: Annotated[str, Matching(r"\*|[\w-]{1,64}", "a namespace, or * for all")] | None = None
     partition: Name | None = None
     zombies: Zombies = Zombies()
     kubernetes: Annotated[tuple[KubernetesCluster, ...], OneOrMore] = Field((), max_length=100)
@@ -170,7 +170,7 @@ class EtcdCluster(Selector):
 
 
 class SaltMaster(Selector):
-    name: Annotated[Name, Field(max_length=40)] = "default"
+    name: Annotated[str, Matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}", "up to 40 letters, digits and _.-")] = "default"
     local: bool = False
     config_dir: HostPath = "/etc/salt"
     settle: Duration = Field(5, le=3600)

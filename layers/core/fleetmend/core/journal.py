@@ -9,6 +9,7 @@ from typing import Any
 
 from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Action, Json, Request, Result
+from fleetmend.core.reports import joined, without_done
 from fleetmend.core.state import Cell, Store, pack, unpack
 from fleetmend.core.values import stamp
 
@@ -78,6 +79,13 @@ class Journal:
         if not heads:
             raise UsageError(f"run {run} is not on record in this store; is it the store that the run used?")
         return heads
+
+    def since(self, time: str) -> list[Json]:
+        return [unpack(raw) for _, raw in self._store.scan("passes", time)]
+
+    def whole(self, last: Json) -> Json:
+        """A run's last report, with all that its passes have done, whoever called them."""
+        return joined(self._documents(last["run"], "result/"), without_done(last))
 
     def result(self, head: Json) -> Json:
         """How a pass ended. One that was cut short shows what it had set out to do, with outcome `unknown`."""

@@ -20,6 +20,8 @@ Seen = TypeVar("Seen")
 SEVERITY: tuple[Status, ...] = ("done", "waiting", "refused", "failed")
 MAX_FAILURES = 6
 """How many failed passes in a row a workflow is called again after."""
+PLANNED_WAIT = 60
+"""A pass that asks for this many seconds or more waits by design, and is not stuck."""
 
 
 class Hook(Strict):
@@ -44,6 +46,10 @@ class Request(Strict):
     noticed: float | None = None
     """When the notice was given."""
     trigger: Literal["person", "event", "schedule"] = "person"
+
+    def options(self) -> set[str]:
+        """The fields that are set, among those that only some fixes take."""
+        return self.model_dump(exclude_defaults=True).keys() - {"mode", "cluster", "approve", "trigger"}
 
 
 class Outcome(NamedTuple):
@@ -197,6 +203,10 @@ class Report:
     @property
     def status(self) -> Status:
         return max((result.status for result in self.results), key=SEVERITY.index, default="done")
+
+    @property
+    def why(self) -> str:
+        return "; ".join(f"{r.cluster}: {r.message}" for r in self.results if r.status == self.status)
 
     @property
     def retry_after(self) -> int:

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from typing import Annotated, Any, TypeVar
@@ -67,13 +68,23 @@ def url(text: str, *, tls: bool, port: int) -> str:
     return f"{parts.scheme}://{parts.netloc}{suffix}{parts.path.rstrip('/')}"
 
 
-def matching(pattern: str, expected: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"expected {expected}")
+@dataclass(frozen=True)
+class Matching:
+    """A pattern that its error explains in words, and that editors get in the JSON Schema."""
+
+    pattern: str
+    expected: str
+
+    def _check(self, text: str) -> str:
+        if not re.fullmatch(self.pattern, text):
+            raise ValueError(f"expected {self.expected}")
         return text
 
-    return AfterValidator(check)
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return AfterValidator(self._check).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Any:
+        return handler(core) | {"pattern": f"^(?:{self.pattern})$"}
 
 
 def _network(value: object) -> IPv4Network | IPv6Network:
@@ -91,17 +102,25 @@ def within(address: str, networks: Iterable[IPv4Network | IPv6Network]) -> bool:
     return any(parsed in network for network in networks)
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | dict) else value
+class _OneOrMore:
+    """A list of one may be written as its item."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        listed = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+        return listed.__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Any:
+        schema = handler(core)
+        return {"anyOf": [schema, schema["items"]]}
 
 
-OneOrMore = BeforeValidator(_listed)
+OneOrMore = _OneOrMore()
 Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network), WithJsonSchema({"type": "string"})]
 Duration = Annotated[float, BeforeValidator(seconds), WithJsonSchema({"type": ["string", "number"]})]
 Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({"type": ["string", "number"]})]
-Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", "up to 63 letters, digits, '.', '_' or '-'")]
-InstanceId = Annotated[str, matching(INSTANCE_ID, "an EC2 instance id such as i-0123456789abcdef0")]
-RunId = Annotated[str, matching(r"\d{8}T\d{6}Z-[0-9a-f]{8}", "a run id such as 20260131T120000Z-0a1b2c3d")]
+Name = Annotated[str, Matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", "up to 63 letters, digits, '.', '_' or '-'")]
+InstanceId = Annotated[str, Matching(INSTANCE_ID, "an EC2 instance id such as i-0123456789abcdef0")]
+RunId = Annotated[str, Matching(r"\d{8}T\d{6}Z-[0-9a-f]{8}", "a run id such as 20260131T120000Z-0a1b2c3d")]
 
 
 def nearest(word: str, known: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from fleetmend.core.errors import UsageError
+from fleetmend.core.model import Request
 from fleetmend.core.values import nearest
 
 
@@ -29,6 +30,10 @@ FIXES = {
     "salt-wake": Kind(("salt",), ("instance_ids",), workflow=True),
     "ledger": Kind(("consul", "nomad"), ("instance_ids",), sweeps=False),
 }
+
+
+def sweeps_for(request: Request) -> list[str]:
+    return [name for name, kind in FIXES.items() if kind.sweeps and request.options() <= set(kind.options)]
 
 
 def module(name: str) -> Any:

@@ -14,13 +14,13 @@ from fleetmend.core.errors import UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Fix, Report, Request
 from fleetmend.core.state import Clock, Store
-from fleetmend.fixes import FIXES, module
+from fleetmend.fixes import FIXES, module, sweeps_for
 from fleetmend.store import open_store
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.ec2 import Ec2
 from fleetmend.systems.references import References
 
-_COMMON = {"mode", "cluster", "approve", "trigger"}
+NOTHING_FITS = "there is nothing to run"
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Context:
             request, reviewed = self._as_reviewed(request)
             fixes = self._fixes(names, request, reviewed)
         if not fixes:
-            raise UsageError(_nothing(request))
+            raise UsageError(f"{NOTHING_FITS}: {_nothing(request)}")
         return Engine(self.config, self.store, deadline, self.clock, self.progress).run(run, request, fixes)
 
     def _undoing(self, request: Request) -> list[Fix[Any]]:
@@ -67,12 +67,11 @@ class Context:
         return [fix for fix in fixes if request.cluster in (None, fix.cluster)]
 
     def _fixes(self, names: Sequence[str], request: Request, reviewed: set[tuple[str, str]]) -> list[Fix[Any]]:
-        asked = request.model_dump(exclude_defaults=True).keys() - _COMMON
-        fitting = [n for n, k in FIXES.items() if k.sweeps and self.configured(n) and asked <= set(k.options)]
+        fitting = list(filter(self.configured, sweeps_for(request)))
         fixes: list[Fix[Any]] = []
         for name in dict.fromkeys(names or sorted({name for name, _ in reviewed}) or fitting):
             build = module(name).build
-            if extra := asked - set(FIXES[name].options):
+            if extra := request.options() - set(FIXES[name].options):
                 raise UsageError(f"{name} does not take {', '.join(sorted(extra))}")
             if not self.configured(name):
                 raise UsageError(f"{name} has no cluster: add `{FIXES[name].systems[0]}` to the config")
@@ -95,8 +94,8 @@ class Context:
 def _nothing(request: Request) -> str:
     if request.approve:
         return f"run {request.approve} has no target for this fix and cluster"
-    if request.instance_ids and not request.cluster:
-        return "no configured fix has anything to do with that instance"
+    if request.options() and not request.cluster:
+        return f"no configured fix has a use for this {', '.join(sorted(request.options()))}"
     if request.cluster:
         return f"no cluster is named {request.cluster!r}"
     return "no cluster is configured: set CONSUL_HTTP_ADDR or NOMAD_ADDR, or pass --config"

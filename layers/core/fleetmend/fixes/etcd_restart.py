@@ -32,7 +32,7 @@ class EtcdRestart(Workflow[Seen]):
         seen = Seen(self.context.clock(), self.recall(), self.dirty.read() or 0)
         if self.roll.settling(seen):
             return seen
-        members = self._find(self.config, {"fleetmend:etcd": self.config.name})
+        members = self.members()
         for dependant in self.config.dependants:
             hosts = self._find(dependant) if dependant.tags or dependant.instances else members
             seen.dependants += [(host.id, dependant.unit) for host in hosts]
@@ -44,6 +44,9 @@ class EtcdRestart(Workflow[Seen]):
             roll = seen.state["id"] if self.underway and self.request.mode == "apply" else ""
             seen.members = self.etcd.inspect(members, roll)
         return seen
+
+    def members(self) -> list[Instance]:
+        return self._find(self.config, {"fleetmend:etcd": self.config.name})
 
     def _find(self, selector: Selector, tags: Json | None = None) -> list[Instance]:
         found = self.context.ec2.select(selector.instances, selector.tags or tags or {})

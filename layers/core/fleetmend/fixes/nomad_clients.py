@@ -31,8 +31,14 @@ class NomadClients(HostFix):
             Node(n["ID"], n["Name"], n["Address"], n["Status"] not in LOST, n["Status"]) for n in self.nomad.nodes()
         ]
         # The list lacks the instance id and the meta, and a GET for every node would not scale.
-        unread = [n for n in nodes if not n.alive or n.id not in known or known[n.id].address != n.address]
-        each(self._complete, unread)
+        named = set(self.request.instance_ids)
+
+        def unread(node: Node) -> bool:
+            if (was := known.get(node.id)) is None or was.address != node.address:
+                return True
+            return not node.alive and (not named or was.instance in named)
+
+        each(self._complete, filter(unread, nodes))
         servers = [] if all(node.alive for node in nodes) else self.nomad.members().values()
         return Roster(nodes, neighbours=[server.address for server in servers if server.alive])
 

@@ -64,18 +64,19 @@ class SaltWake(Workflow[Seen]):
         seen = Seen(self.context.clock(), self.recall())
         asked = self.dirty.read() or 0
         if asked > seen.state.get("asked", -1) or self.request.mode == "plan":
+            # A master that has only just started may not listen yet, so an event is worth a few tries.
+            self.underway = self.underway or self.request.trigger == "event"
             # A ping from before a rotation proves nothing, so every trigger starts the wake-up again.
             settle = self.config.settle if self.request.trigger == "event" else 0
             seen.state = {"asked": asked, "began": max(seen.now, asked + settle), "round": 1}
             seen.state["due"] = seen.state["began"]
         if "ended" in seen.state or (seen.now < seen.state["due"] - 1 and self.request.mode == "apply"):
             return seen
-        if not self.config.local and not self.instance:
-            self.context.ec2.select((), _tags(self.config))
-            raise RemoteError("the master could not be looked up a moment ago")
-        if self.instance and self.ssm.offline([self.instance]):
+        if not self.config.local and self.ssm.offline([self.located()]):
             raise RemoteError(f"the SSM agent of the master {self.instance} is not online")
-        seen.keys, seen.rotating = self.master.keys()
+        seen.keys, seen.rotating, running, _ = self.master.keys()
+        if not running:
+            raise RemoteError("the Salt master is not answering: nothing listens on its port")
         self.stored = self.pings.read()
         seen.marks = {n: m for n, m in self.stored.items() if m["began"] == seen.state["began"] and n in seen.keys}
         if seen.marks and all(name in seen.marks for name in seen.keys):
@@ -89,6 +90,13 @@ class SaltWake(Workflow[Seen]):
             except FleetmendError as error:  # The pings do not need EC2.
                 seen.problem = f"the silent minions' hosts are unknown: {error}"
         return seen
+
+    def located(self) -> str:
+        """The master's instance. If `build` could not find it, this says why."""
+        if not self.instance:
+            self.context.ec2.select((), _tags(self.config))
+            raise RemoteError("the master could not be looked up a moment ago")
+        return self.instance
 
     def plan(self, seen: Seen) -> Plan:
         state = seen.state

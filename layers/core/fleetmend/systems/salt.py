@@ -10,7 +10,7 @@ import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -21,14 +21,21 @@ from fleetmend.systems.ssm import DELIVERY, PATIENCE, inflated, script_failed
 Run = Callable[[Mapping[str, object]], str]
 
 
+class Listing(NamedTuple):
+    keys: dict[str, str]
+    """The accepted keys' fingerprints."""
+    rotating: bool
+    """A rotation has been asked for and not yet made."""
+    running: bool
+    version: str
+
+
 class Master:
     def __init__(self, run: Run, directory: str) -> None:
         self._run, self._directory = run, directory
 
-    def keys(self) -> tuple[dict[str, str], bool]:
-        """The accepted keys' fingerprints, and whether a rotation has been asked for and not yet made."""
-        answer = self._call("keys", None)
-        return answer["keys"], answer["rotating"]
+    def keys(self) -> Listing:
+        return Listing(**self._call("keys", None))
 
     def ping(self, ids: Sequence[str], timeout: float) -> dict[str, list[str]]:
         """The addresses of each minion that answered."""

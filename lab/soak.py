@@ -1,0 +1,109 @@
+"""`make soak`: the simulation for 100,000 steps, and then random faults against real Consul and Nomad."""
+
+import argparse
+import random
+import signal
+from collections import Counter
+from contextlib import suppress
+
+from fleetmend.core.errors import FleetmendError
+from lab.consul import ConsulCluster
+from lab.nomad import NomadCluster
+from lab.simulation.run import simulate
+from lab.stack import Stack, about, sample
+from lab.world import Lab
+
+SWEEPS = ("consul-hosts", "nomad-clients", "nomad-servers")
+LIFETIME = 500
+"""Steps in one simulated world."""
+
+
+def real(lab, chance, rounds):
+    consul, nomad, tally = ConsulCluster(lab, servers=3), NomadCluster(lab, servers=3), Counter()
+    consul.autopilot(False)
+    stack = Stack(
+        lab, {"consul": [consul.settings()], "nomad": [nomad.settings()], "grace": 0, "limits": {"count": 999}}
+    )
+    workers, frozen, dead = [], set(), []
+
+    def launch(address=None):
+        host = nomad.add(consul.add(lab.launch(address), name=f"worker-{len(lab.hosts)}"))
+        workers.append(host)
+        stack.invoke("ledger", {})
+
+    def terminate():
+        host = workers.pop(chance.randrange(len(workers)))
+        frozen.discard(host)
+        host.terminate(forget=chance.random() < 0.3)
+        dead.append(host)
+        consul.noticed(host)
+        nomad.noticed(host)
+        launch(host.address if chance.random() < 0.5 else None)
+
+    def freeze():
+        host = chance.choice(workers)
+        frozen.symmetric_difference_update({host})
+        host.freeze(host in frozen)
+        if host in frozen:
+            consul.noticed(host)
+            nomad.noticed(host)
+
+    def replace_server():
+        consul.add(server=True)
+        consul.settle()
+        stack.invoke("ledger", {})
+        host = chance.choice([server for server in consul.servers[1:] if not server.terminated])
+        host.terminate(chance.choice((signal.SIGKILL, signal.SIGINT)))
+        dead.append(host)
+        consul.noticed(host)
+        consul.autopilot(True)
+        consul.settle()
+        consul.autopilot(False)
+
+    def fail_aws():
+        lab.cloud.faults[chance.choice(("ec2", "ec2:DescribeNetworkInterfaces", "dynamodb:PutItem"))] = "AccessDenied"
+
+    for _ in range(4):
+        launch()
+    for _ in range(rounds):
+        fault = chance.choice((terminate, terminate, freeze, freeze, replace_server, fail_aws))
+        tally[fault.__name__] += 1
+        fault()
+        for event in (about(chance.choice(workers + dead)), sample("schedule")):
+            for fix in chance.sample(SWEEPS, 2):
+                with suppress(FleetmendError):
+                    stack.invoke(fix, event)
+        lab.cloud.faults.clear()
+        assert {host.consul_name for host in workers} <= consul.members().keys() & consul.catalog()
+        assert all(map(nomad.status, workers))
+        assert consul.api("GET", "status/leader") and nomad.leader()
+        assert {server.consul_id for server in consul.servers if not server.terminated} <= consul.peers()
+
+    # As in the simulation, a leftover may be kept for as long as its address has an older holder.
+    for host in workers:
+        host.terminate()
+    consul.noticed(*workers)
+    nomad.noticed(*workers)
+    stack.emit(sample("schedule"))
+    stack.drain(*SWEEPS, seconds=300)
+    servers = {server.consul_name for server in consul.servers if not server.terminated}
+    assert (consul.members().keys(), consul.catalog(), nomad.nodes()) == (servers, servers, {})
+    return tally
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.SystemRandom().randrange(10**6))
+    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=30)
+    args = parser.parse_args()
+    print(f"seed {args.seed}", flush=True)
+    simulated = simulate(range(args.seed, args.seed + args.steps // LIFETIME), LIFETIME)
+    print(
+        f"simulated {args.steps} steps:",
+        *(f"{n:8} {what}" for what, n in sorted(simulated.items())),
+        sep="\n",
+        flush=True,
+    )
+    with Lab() as opened:
+        print(f"{args.rounds} rounds on real clusters: {dict(real(opened, random.Random(args.seed), args.rounds))}")

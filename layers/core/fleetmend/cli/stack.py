@@ -1,0 +1,82 @@
+"""A deployed stack: its functions do the work, with their own config, network and roles."""
+
+import json
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from fleetmend.core.errors import RemoteError, UsageError
+from fleetmend.core.journal import Journal
+from fleetmend.core.model import SEVERITY, Json, Request, Result
+from fleetmend.fixes import FIXES, module, sweeps_for
+from fleetmend.fixes.context import NOTHING_FITS
+from fleetmend.store import open_store
+from fleetmend.systems.aws import Aws
+from fleetmend.systems.http import each
+
+_FUNCTION_TIMEOUT = 200
+
+
+class Stack:
+    def __init__(self, name: str) -> None:
+        self._aws = Aws()
+        try:
+            found = self._aws.call("cloudformation", "describe_stacks", StackName=name)["Stacks"][0]
+        except RemoteError as error:
+            if error.code != "ValidationError":
+                raise
+            raise UsageError(f"--stack: {self._aws.name} has no stack {name!r}") from None
+        outputs = {output["OutputKey"]: output["OutputValue"] for output in found.get("Outputs", ())}
+        if not {"Table", "Fixes"} <= outputs.keys():
+            raise UsageError(f"--stack: {name} is not a fleetmend stack")
+        self.name, self.fixes = found["StackName"], outputs["Fixes"].split()[1:]
+        self.store = open_store({"FLEETMEND_TABLE": outputs["Table"]}, self._aws.client)
+        # A repeated call would be a second run.
+        self._aws.client("lambda", read_timeout=_FUNCTION_TIMEOUT, retries={"total_max_attempts": 1})
+
+    def deployed(self, names: Sequence[str]) -> list[str]:
+        for name in names:
+            module(name)
+            if name not in self.fixes:
+                raise UsageError(f"the stack {self.name} has no {name}; it has: {', '.join(self.fixes) or 'no fix'}")
+        return list(dict.fromkeys(names))
+
+    def invoke(self, fix: str, event: object) -> Json:
+        answer = self._aws.call("lambda", "invoke", FunctionName=f"{self.name}-{fix}", Payload=json.dumps(event))
+        payload: Json = json.load(answer["Payload"])
+        if answer.get("FunctionError"):
+            kind = UsageError if payload.get("errorType") == "UsageError" else RemoteError
+            raise kind(f"{fix}: {payload.get('errorMessage')}")
+        return payload
+
+    def passes(self, names: Sequence[str], request: Request, run: str) -> Callable[[], Json]:
+        """The first pass of a workflow also starts the state machine, so the work goes on if this command ends."""
+        if request.undo:
+            names = ["consul-zombies"] if "consul-zombies" in self.fixes else self.fixes[:1]
+        elif request.approve and not names:
+            names = sorted({head["fix"] for head in Journal(self.store).passes(request.approve)} & FIXES.keys())
+        chosen = self.deployed(names or [name for name in sweeps_for(request) if name in self.fixes])
+        numbers = count()
+
+        def one_pass() -> Json:
+            step = {
+                "run": run,
+                "request": request.model_dump(mode="json", exclude_defaults=True),
+                "count": next(numbers),
+            }
+            answers = each(lambda fix: self._results(fix, step, alone=len(chosen) == 1), chosen)
+            if not (results := [result for answer in answers for result in answer]):
+                raise UsageError(f"the stack {self.name} has no fix and cluster that fit")
+            status = max((result["status"] for result in results), key=SEVERITY.index)
+            delay = min((result["retry_after"] for result in results if result["retry_after"]), default=0)
+            return {"run": run, "mode": request.mode, "status": status, "retry_after": delay, "results": results}
+
+        return one_pass
+
+    def _results(self, fix: str, step: Json, *, alone: bool) -> list[Json]:
+        """Among several functions, one that fails or lacks the cluster does not stop the others."""
+        try:
+            return list(self.invoke(fix, {"step": step})["results"])
+        except (RemoteError, UsageError) as error:
+            if alone:
+                raise
+            return [] if NOTHING_FITS in str(error) else [Result(fix, "", status="failed", message=str(error)).public()]

@@ -1,0 +1,58 @@
+from lab.simulation.run import SWEEPS, Simulation, simulate
+
+
+def test_nothing_alive_goes_no_quorum_is_lost_and_all_the_dead_go():
+    tally = simulate(range(20), 250)
+    exercised = [f"fault: {fault}" for fault in ("before", "after", "crash", "move")]
+    exercised += [
+        f"{action}: done"
+        for kind in ("remove-host", "purge-node", "remove-server")
+        for action in (kind, f"{kind} (weak)")
+    ]
+    exercised += ["retire-server: done", "transfer-leadership: done", "retire-server: refused"]
+    assert [what for what in exercised if not tally[what]] == []
+
+
+def test_a_seed_decides_a_run():
+    assert simulate([7], 100) == simulate([7], 100) != simulate([8], 100)
+
+
+def _returns_at_the_last_moment(kind, fix, moment):
+    """EC2 was wrong about the host, and its agent comes back after the plan."""
+    with Simulation(0) as simulation:
+        simulation.faults, host, calls = 0, simulation.launch(kind, reuse=False), []
+        simulation.invoke(fix, "plan")
+        simulation.terminate(host)
+        simulation.world.notice()
+
+        def between(path):
+            calls.append(path)
+            if moment(calls):
+                host.state = "running"
+                simulation.world.notice()
+
+        simulation.between = between
+        (action,) = simulation.invoke(fix).results[0].actions
+        return action.outcome, host in simulation.world.listed()
+
+
+def test_a_nomad_client_is_read_again_before_it_is_purged():
+    def second_read(calls):
+        return sum(path.startswith("node/") for path in calls) == 2
+
+    assert _returns_at_the_last_moment("nomad-client", "nomad-clients", second_read) == ("kept", True)
+
+
+def test_a_member_that_refutes_its_leave_is_not_pruned():
+    assert _returns_at_the_last_moment("nomad-server", "nomad-servers", lambda calls: "force-leave" in calls[-1]) == (
+        "kept",
+        True,
+    )
+
+
+def test_without_a_leader_every_sweep_refuses():
+    with Simulation(0) as simulation:
+        simulation.faults = 0
+        for server in simulation.alive("consul-server", "nomad-server"):
+            server.cut_off = True
+        assert {simulation.invoke(fix).status for fix in SWEEPS} == {"refused"}

@@ -1,0 +1,140 @@
+"""The template against the code: its rules, roles, alarms and outputs. Every other test also runs within the roles."""
+
+import json
+import re
+import warnings
+
+import pytest
+
+from fleetmend.aws.events import request_for
+from fleetmend.fixes import FIXES
+from lab import ROOT, iam
+from lab.stack import Stack, matching_rules, sample
+from lab.template import Template
+
+EVERYTHING = {
+    "ConsulAddress": "127.0.0.1:1",
+    "NomadAddress": "127.0.0.1:1",
+    "Etcd": "true",
+    "Salt": "true",
+    "EtcdBucket": "certificates",
+    "EtcdCertificates": sample("acm-renewal")["resources"][0],
+    "EksClusters": "prod",
+    "FilesBucket": "files",
+    "Webhook": "secret:fleetmend/webhook",
+}
+HOSTS = {"consul-hosts", "nomad-clients", "nomad-servers"}
+ROUTES = {
+    "acm-renewal": {"EtcdRenewalRule": {"etcd-restart"}},
+    "autoscaling-lifecycle": {"NomadHookRule": {"nomad-drain"}},
+    "autoscaling-returned": {"NomadReturnedRule": {"nomad-drain"}},
+    "autoscaling-terminated": {"GroupTerminatedRule": HOSTS},
+    "ec2-running": {"LaunchedRule": {"ledger"}, "NomadStartedRule": {"nomad-drain"}},
+    "ec2-terminated": {"TerminatedRule": HOSTS},
+    "s3-certificate": {"EtcdUploadRule": {"etcd-restart"}},
+    "salt-rotated": {"SaltRotationRule": {"salt-wake"}},
+    "salt-started": {"SaltRotationRule": {"salt-wake"}},
+    "schedule": {"SweepRule": HOSTS | {"consul-zombies"}},
+    "schedule-etcd": {"EtcdSweepRule": {"etcd-restart"}},
+    "schedule-salt": {"SaltSweepRule": {"salt-wake"}},
+    "spot-warning": {"NomadSpotRule": {"nomad-drain"}},
+}
+LAMBDAS_OWN = re.compile(r"logs:.*|sqs:(ReceiveMessage|DeleteMessage|GetQueueAttributes|SendMessage)")
+"""What Lambda itself does with a function's role: its logs, its queue and its dead letters."""
+
+
+@pytest.fixture(scope="module")
+def template():
+    return Template(EVERYTHING)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("events/*.json")))
+def test_each_sample_matches_exactly_its_rules_and_their_targets_understand_it(template, name):
+    rules = matching_rules(template, sample(name))
+    routes = {logical: {target["Id"] for target in rule["Targets"]} for logical, rule in rules.items()}
+    assert routes == ({} if name.startswith(("console-", "sqs-")) else ROUTES[name])
+    for logical, rule in rules.items():
+        for target in rule["Targets"]:
+            assert request_for(target["Id"], sample(name), "apply").options() <= set(FIXES[target["Id"]].options)
+            own = target["Id"].title().replace("-", "")
+            if FIXES[target["Id"]].workflow:
+                assert target["Arn"] == template.arn(f"{own}Function")
+                assert iam.fnmatchcase(template.arn(logical), template.resources[f"{own}Permission"]["SourceArn"])
+            else:
+                assert target["Arn"] == template.arn(f"{own}Queue")
+                assert template.ref(f"{own}Queue") in template.resources["RulesMaySend"]["Queues"]
+
+
+def test_every_rule_has_a_sample(template):
+    assert template.of_type("AWS::Events::Rule").keys() == {rule for rules in ROUTES.values() for rule in rules}
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("ec2-terminated", "terminated", "stopped"),
+        ("autoscaling-lifecycle", "fleetmend-drain", "backup"),
+        ("autoscaling-returned", "WarmPool", "EC2"),
+        ("s3-certificate", "etcd/", "other/"),
+        ("s3-certificate", "certificates", "logs"),
+        ("acm-renewal", "RENEWAL", "ISSUANCE"),
+        ("acm-renewal", "01234567-", "76543210-"),
+    ],
+)
+def test_a_near_miss_matches_no_rule(template, name, old, new):
+    assert matching_rules(template, sample(name, {old: new})) == {}
+
+
+def test_the_outputs_the_state_machine_and_the_alarms_cover_every_fix(template):
+    assert set(template.outputs["Fixes"].split()[1:]) == FIXES.keys()
+    (statement,) = template.policies("MachineRole")["MachineRole"]
+    assert {arn.rpartition(":fleetmend-")[2] for arn in statement["Resource"]} == {
+        n for n in FIXES if FIXES[n].workflow
+    }
+    alarms = [a for a in template.of_type("AWS::CloudWatch::Alarm").values() if a["MetricName"] == "Sweeps"]
+    assert {alarm["Dimensions"][1]["Value"] for alarm in alarms} == {name for name in FIXES if FIXES[name].sweeps}
+    assert len(json.loads(template.resources["Dashboard"]["DashboardBody"])["widgets"]) == 4
+
+
+def test_a_call_outside_the_role_is_denied(lab):
+    stack = Stack(lab, ConsulAddress="127.0.0.1:1", ConsulToken="secret:nomad-management/fleetmend")
+    assert "AccessDenied" in stack.invoke("consul-hosts", {})["results"][0]["message"]
+    assert iam.DENIED.pop()[:2] == ("ConsulHostsRole", "secretsmanager:GetSecretValue")
+
+
+def test_the_transformed_stack_is_created_on_the_emulator(lab, template):
+    source = template.decided()
+    s3, formation = lab.cloud.client("s3"), lab.cloud.client("cloudformation")
+    s3.create_bucket(Bucket="code")
+    for key in re.findall(r'"S3Key": "([^"]+)"', json.dumps(source)):
+        s3.put_object(Bucket="code", Key=key, Body=b"PK\5\6" + bytes(18))
+    s3.put_object(Bucket="code", Key="template", Body=json.dumps(source))
+    given = [{"ParameterKey": key, "ParameterValue": value} for key, value in EVERYTHING.items()]
+    lab.cloud.stand_ins.pop("cloudformation:DescribeStacks", None)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        url = "https://code.s3.amazonaws.com/template"
+        formation.create_stack(StackName="whole", TemplateURL=url, Parameters=given, Capabilities=["CAPABILITY_IAM"])
+    assert formation.describe_stacks(StackName="whole")["Stacks"][0]["StackStatus"] == "CREATE_COMPLETE"
+    functions = lab.cloud.client("lambda").list_functions()["Functions"]
+    assert {function["FunctionName"] for function in functions} == {f"whole-{fix}" for fix in FIXES}
+    skipped = {found for warning in caught for found in re.findall(r"AWS::\w+::\w+", str(warning.message))}
+    assert skipped == SKIPPED
+
+
+SKIPPED = set()
+
+
+def test_no_granted_action_is_unused(template):
+    """Each action of each policy was needed by some function, and each role needed each of its policies."""
+    roles = [role for role in template.of_type("AWS::IAM::Role") if role != "MachineRole"]
+    granted = {
+        (role, policy, action)
+        for role in roles
+        for policy, statements in template.policies(role).items()
+        for statement in statements
+        for action in iam.listed(statement["Action"])
+        if not LAMBDAS_OWN.fullmatch(action)
+    }
+    unused = {grant[1:] for grant in granted} - {use[1:] for use in iam.USED}
+    assert unused | ({grant[:2] for grant in granted} - {use[:2] for use in iam.USED}) == set()
