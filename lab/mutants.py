@@ -50,7 +50,7 @@ MUTANTS = {
     ),
     "3: an older instance": ("core/witness.py", "if holder.since <= died:", "if False:", VERDICT),
     "3: an older interface": ("core/witness.py", "if interface.since <= died:", "if False:", VERDICT),
-    "3: the listing explains the live": ("core/witness.py", "if not doubt:", "if True:", SIMULATION + "nothing_alive"),
+    "3: the listing explains the live": ("core/witness.py", "if not doubt:", "if True:", VERDICT),
     "3: the grace time": (
         "core/witness.py",
         'if survey.now - died < grace:\n        return Verdict("keep", f"{node',

@@ -2,7 +2,6 @@
 
 import json
 import re
-import warnings
 
 import pytest
 
@@ -111,18 +110,17 @@ def test_the_transformed_stack_is_created_on_the_emulator(lab, template):
     s3.put_object(Bucket="code", Key="template", Body=json.dumps(source))
     given = [{"ParameterKey": key, "ParameterValue": value} for key, value in EVERYTHING.items()]
     lab.cloud.stand_ins.pop("cloudformation:DescribeStacks", None)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with pytest.warns(UserWarning, match="not supported by moto"):
         url = "https://code.s3.amazonaws.com/template"
         formation.create_stack(StackName="whole", TemplateURL=url, Parameters=given, Capabilities=["CAPABILITY_IAM"])
     assert formation.describe_stacks(StackName="whole")["Stacks"][0]["StackStatus"] == "CREATE_COMPLETE"
     functions = lab.cloud.client("lambda").list_functions()["Functions"]
     assert {function["FunctionName"] for function in functions} == {f"whole-{fix}" for fix in FIXES}
-    skipped = {found for warning in caught for found in re.findall(r"AWS::\w+::\w+", str(warning.message))}
-    assert skipped == SKIPPED
-
-
-SKIPPED = set()
+    created = {
+        found["ResourceType"] for found in formation.list_stack_resources(StackName="whole")["StackResourceSummaries"]
+    }
+    wanted = {source["Resources"][logical]["Type"] for logical in template.resources}
+    assert wanted - created == {"AWS::CloudWatch::Alarm", "AWS::SQS::QueuePolicy"}
 
 
 def test_no_granted_action_is_unused(template):
