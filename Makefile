@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test lint bench soak picture
 
 demo: $(READY)
 	$(BIN)/fleetmend demo $(SCENES)
@@ -23,6 +23,9 @@ bench: $(READY)
 
 soak: $(READY)
 	$(BIN)/python -m lab.soak $(ARGS)
+
+picture: $(READY)
+	$(BIN)/python -m lab.demo.picture
 
 $(READY): pyproject.toml layers/core/requirements.txt
 	$(PYTHON) -m venv .venv

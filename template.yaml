@@ -1104,7 +1104,10 @@ Resources:
                     [ -z "$(find -L "$4" -newerct "@$born"; find "$4" -newerct "@$born")" ] || echo "$1.stale"
                     echo "$1.served $(timeout 2 openssl s_client -connect "$5" -cert "$2" -key "$3" </dev/null 2>/dev/null | certs)"
                     # Under TLS 1.3 a refusal shows only at the first read, so this makes a whole request.
-                    if ask "https://$5/version" >/dev/null; then echo "$1.accepts"; else cert=$staged/cert key=$staged/key; fi
+                    ask "https://$5/version" >/dev/null && echo "$1.handshake accepted" || case $? in
+                    7 | 28) ;; # No connection, or no answer in time.
+                    *) echo "$1.handshake refused"; cert=$staged/cert key=$staged/key ;;
+                    esac
                     [ "$1" = client ] || return 0
                     echo "health $(ask "https://$5/health" | tr -d '\n')"
                     echo "status $(ask --data '{}' "https://$5/v3/maintenance/status" | tr -d '\n')"

@@ -1,7 +1,6 @@
 """A real Consul cluster with fast gossip, ACLs, and mTLS on its HTTPS port."""
 
 import json
-import signal
 import uuid
 
 from lab import ROOT
@@ -34,7 +33,10 @@ class ConsulCluster:
 
     def token_for(self, rules):
         policy = self.api("PUT", "acl/policy", {"Name": f"p{uuid.uuid4().hex}", "Rules": rules})
-        return self.api("PUT", "acl/token", {"Policies": [{"ID": policy["ID"]}]})["SecretID"]
+        token = self.api("PUT", "acl/token", {"Policies": [{"ID": policy["ID"]}]})
+        # A server that is asked before it has the token remembers for 30 s that there is none.
+        until(lambda: self.api("GET", f"acl/token/{token['AccessorID']}?stale"), "the token to replicate")
+        return token["SecretID"]
 
     def add(self, host=None, server=False, wait=True, **options):
         host = host or self.lab.launch()
@@ -75,7 +77,7 @@ class ConsulCluster:
     def reset(self, hosts):
         """Terminate these hosts and clear every trace of them, so that the next test finds a clean cluster."""
         for host in hosts:
-            host.terminate(signal.SIGINT if host in self.servers else signal.SIGKILL, forget=bool(host.id))
+            host.terminate(forget=bool(host.id))
         self.servers = [host for host in self.servers if host not in hosts]
         known = [host for host in self.lab.hosts if not host.terminated and hasattr(host, "consul_name")]
         live = {host.consul_name for host in known}
@@ -86,7 +88,9 @@ class ConsulCluster:
                     self.api("PUT", f"agent/force-leave/{name}{'?prune' if status == 'left' else ''}", allow=(500,))
             for name in self.catalog() - live - self.members().keys():
                 self.api("PUT", "catalog/deregister", {"Node": name})
-            return self.members().keys() == live == self.catalog()
+            for peer in self.peers() - {server.consul_id for server in self.servers}:
+                self.api("DELETE", f"operator/raft/peer?id={peer}")
+            return self.members().keys() == live == self.catalog() and len(self.peers()) == len(self.servers)
 
         until(clean, "a clean Consul")
         self.settle()

@@ -95,10 +95,11 @@ def test_a_sweep_after_a_rolling_rebuild_leaves_exactly_the_live(consul, cli, au
     assert [service["Service"] for service in copies[clients[0].consul_name]["catalog"]["services"]] == ["web"]
 
 
-def test_past_the_cap_it_refuses_and_an_approval_removes_exactly_what_was_reviewed(consul, cli):
+def test_past_the_cap_it_refuses_and_an_approval_removes_exactly_what_was_reviewed(consul, cli, lab):
     old = dead(consul, 6, forget=True)
     assert all("grace lasts until" in reason for reason in cli("apply").skipped.values())
 
+    assert Stack(lab, {"consul": [consul.settings()], "grace": 0}).invoke("consul-hosts", {})["status"] == "refused"
     refused = cli("apply", grace=0)
     assert (refused.code, refused.targets("refused")) == (3, names(old))
     assert all(present(consul, host) for host in old)

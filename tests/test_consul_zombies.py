@@ -130,6 +130,8 @@ def test_odd_ids_remove_only_themselves(consul, sweep, owned):
     for zombies, healthy in ((ODD[1:] + UNADDRESSABLE * (not owned), ["a", "b", "a/b"]), (ODD[:1], [])):
         for instance in healthy:
             consul.register_on(consul.agent, instance, "passing") if owned else consul.register(instance, "passing")
+        if owned and not healthy:  # An agent would keep the check's status.
+            consul.api("PUT", "agent/service/deregister/a/b", on=consul.agent)
         superseded(consul, *zombies, on=owned and consul.agent)
         assert ids(sweep()) == set(zombies)
         assert consul.services() == {"new", "a", "b", *healthy}
@@ -309,6 +311,7 @@ class TestKubernetes:
     @classmethod
     def api(cls, lab):
         made = Kubernetes(lab)
+        made.as_eks("prod")
         yield made
         made.host.kill()
 
@@ -382,10 +385,8 @@ class TestKubernetes:
     def test_ways_in(self, consul, k8s, sweep, cli, lab, monkeypatch, tmp_path, way):
         consul.register("gone", "critical", meta=pod("gone"))
         if way == "eks":
-            k8s.as_eks("prod")
             stack = Stack(lab, {"consul": [consul.settings(kubernetes={"eks": "prod"})]}, EksClusters="prod")
             assert stack.invoke("consul-zombies", {})["status"] == "done"
-            assert stack.invoke("consul-hosts", {})["status"] == "done"
         elif way == "plugin":
             plugin = {"command": "echo", "args": [json.dumps({"status": {"token": k8s.token}})]}
             consul.configure(kubernetes={"kubeconfig": k8s.kubeconfig(exec=plugin)})
@@ -414,7 +415,8 @@ class TestKubernetes:
             k8s.delete(name)
         hosts["frozen"].freeze()
         consul.noticed(*list(hosts.values())[:3])
-        assert cli("apply", "consul-hosts").targets() == {"named"}
+        stack = Stack(lab, {"consul": [consul.settings(kubernetes={"eks": "prod"})]}, EksClusters="prod")
+        assert [action["target"] for action in stack.invoke("consul-hosts", {})["results"][0]["actions"]] == ["named"]
         assert cli("apply", "consul-hosts", grace=0).targets() == {"nameless"}
         assert {"frozen", "live"} <= consul.members().keys()
         consul.reset(list(hosts.values()))

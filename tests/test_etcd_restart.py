@@ -236,6 +236,21 @@ def test_a_command_that_is_delivered_late_restarts_nothing(etcd, lab, cli, monke
     assert ("changed since" in outdated.stderr, restarted(lab)) == (True, [])
 
 
+def test_expired_certificates_are_replaced_without_a_restart_unless_the_ca_changes_too(etcd, lab, cli):
+    for host in etcd.members:
+        etcd.issue(host, etcd.ca, LEAF, not_after=datetime.now(UTC) - timedelta(1))
+    issue(etcd, NEW)
+    assert "coordinated_restart" in cli("apply").message
+    issue(etcd, etcd.ca)
+    assert (cli("apply").code, installed(etcd), restarted(lab)) == (0, True, [])
+
+
+def test_a_peer_port_that_is_silent_is_no_reason_to_restart_all_at_once(etcd, lab, cli):
+    trust_both(etcd)
+    ran = cli("apply", etcd=[etcd.settings(puppet=None, coordinated_restart=True, peer_port=1)])
+    assert (ran.code, "not healthy" in ran.message, restarted(lab)) == (3, True, [])
+
+
 def test_a_window_and_a_pause_hold_the_roll(etcd, lab, cli):
     issue(etcd, NEW)
     closed = f"{datetime.now(UTC) + timedelta(2):%a} 02:00-04:00"

@@ -57,6 +57,7 @@ def test_the_installed_command_cleans_a_cluster(consul, dead, source, tmp_path, 
         (package,) = tmp_path.glob("*.whl")
     run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     run(*UV, "pip", "install", "--python", "env/bin/python", package, cwd=tmp_path)
+    assert list(tmp_path.glob("env/lib/*/site-packages/fleetmend/template.yaml")), "salt-wake on a master needs it"
     variables = {"CONSUL_HTTP_ADDR": consul.servers[0].address, "CONSUL_HTTP_TOKEN": consul.token}
     assert dead.consul_name in run(tmp_path / "env/bin/fleetmend", "apply", cwd=tmp_path, **variables)
     assert dead.consul_name not in consul.members().keys() | consul.catalog()

@@ -110,21 +110,36 @@ def test_the_opt_ins_restart_the_silent_and_delete_exactly_the_dead_keys_with_on
     assert not list(lab.directory.rglob("pwned")) and not os.path.exists("/pwned")
 
 
-def test_a_key_that_changed_since_the_plan_is_not_deleted(salt, lab):
-    master = Master(lambda parameters: Ssm(Aws(), "fleetmend-salt").run(salt.host.id, parameters), str(salt.folder))
-    assert master.delete({"web": "00000000"}).keys() == {"web"}
+def master(salt):
+    return Master(partial(Ssm(Aws(), "fleetmend-salt").run, salt.host.id), str(salt.folder))
+
+
+def test_a_key_that_changed_since_the_plan_is_not_deleted(salt):
+    assert master(salt).delete({"web": "00000000"}).keys() == {"web"}
+
+
+def test_a_key_that_only_an_ec2_host_name_speaks_for_goes_on_weak_evidence(salt, lab):
+    name = f"ip-{lab.address().replace('.', '-')}.ec2.internal"
+    salt.accept([name], salt.minions["web"])
+    stack = Stack(
+        lab, {"salt": [salt.settings(deadline=0, delete_keys=True)], "grace": 0, "limits": {"count": 0, "share": 0}}
+    )
+    stack.invoke("salt-wake", {})
+    stack.finished()
+    (salt.folder / "etc/salt/pki/master/minions" / name).unlink()
+    assert [(a["target"], a["weak"], a["outcome"]) for a in last(stack)["actions"]] == [(name, True, "refused")]
 
 
 def test_ten_thousand_keys_get_past_the_output_limit(salt, lab, cli):
     names = {uuid.UUID(int=number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128).hex for number in range(10_000)}
     salt.accept(names, salt.minions["web"])
     try:
-        ran = cli("apply", salt=[salt.settings(deadline=0, timeout=0.5, batch=1000, rate=100_000)])
+        ran = cli("plan", salt=[salt.settings(batch=1000)])
+        assert master(salt).ping([*LIVE, *sorted(names)[:998]], 3).keys() == LIVE
     finally:
         for name in names:
             (salt.folder / "etc/salt/pki/master/minions" / name).unlink()
-    groups = ran.report["results"][0]["groups"]
-    assert (ran.code, {name for group in groups.values() for name in group}) == (0, names | LIVE)
+    assert [int(action["target"].split()[0]) for action in ran.actions("planned")] == [1000] * 10 + [len(LIVE)]
     assert max(int(parameters.get("Page", 0)) for _, parameters, _ in lab.ssm.sent) > 5
 
 

@@ -101,6 +101,13 @@ def test_a_call_outside_the_role_is_denied(lab):
     assert iam.DENIED.pop()[:2] == ("ConsulHostsRole", "secretsmanager:GetSecretValue")
 
 
+@pytest.mark.parametrize("fix", [name for name, kind in FIXES.items() if kind.sweeps and not kind.workflow])
+def test_a_sweep_that_fails_returns_to_its_queue(lab, fix):
+    stack = Stack(lab, ConsulAddress="127.0.0.1:1", NomadAddress="127.0.0.1:1")
+    stack.emit(sample("schedule"))
+    assert (stack.poll(fix), stack.depth(stack.queue(fix))) == ((1, 1), 1)
+
+
 def test_the_transformed_stack_is_created_on_the_emulator(lab, template):
     source = template.decided()
     s3, formation = lab.cloud.client("s3"), lab.cloud.client("cloudformation")

@@ -1,13 +1,11 @@
 """A fix that takes many passes. Each plans one step, and the engine stores the step's intent before it acts."""
 
-from typing import ClassVar
-
 from fleetmend.core.model import Fix, Json, Plan, Seen, run_time
 from fleetmend.core.state import Cell, Store
 
 
 class Workflow(Fix[Seen]):
-    outlasts_pause: ClassVar[bool] = True
+    outlasts_pause = True
     """Whether it waits for a pause to end, or ends itself."""
 
     def __init__(self, system: str, cluster: str, store: Store, run: str, subject: str = "") -> None:

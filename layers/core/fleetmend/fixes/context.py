@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
@@ -12,7 +12,7 @@ from fleetmend.core.config_source import read_config
 from fleetmend.core.engine import Engine
 from fleetmend.core.errors import UsageError
 from fleetmend.core.journal import Journal
-from fleetmend.core.model import Fix, Report, Request
+from fleetmend.core.model import Fix, Report, Request, new_run
 from fleetmend.core.state import Clock, Store
 from fleetmend.fixes import FIXES, module, sweeps_for
 from fleetmend.store import open_store
@@ -32,7 +32,7 @@ class Context:
     references: References
     clock: Clock
     progress: Callable[[str], None] = logging.getLogger("fleetmend").debug
-    run_id: str = ""
+    run_id: str = field(default_factory=lambda: new_run(time.time()))
 
     @classmethod
     def load(cls, environ: Mapping[str, str]) -> "Context":

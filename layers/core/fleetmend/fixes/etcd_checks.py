@@ -66,14 +66,14 @@ def generation(members: Sequence[Member]) -> str:
     return hashlib.sha256(b"".join(sorted(signatures))).hexdigest()[:16]
 
 
-def locked_out(members: Sequence[Member]) -> Member | None:
-    """A member whose process refuses the certificate that is already installed.
+def locked_out(members: Sequence[Member], now: float) -> Member | None:
+    """A member whose process refuses the certificate that is installed, and would refuse the new one too.
 
     Leaves go live as they are written, so its peers refuse it too, and a restarted member could not rejoin them.
     """
     for member in members:
         for side in member.sides.values():
-            if side.stale and side.served and not side.accepts:
+            if side.handshake == "refused" and (side.stale or not verifies(side.wanted.chain, side.live.ca, now)):
                 return member
     return None
 

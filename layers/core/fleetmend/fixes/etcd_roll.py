@@ -77,7 +77,7 @@ class Roll:
         if last.get("status") == "failed" and last["failed"] == goal and not retried:
             why = f"{last['message']}. Apply etcd-restart by hand to try again"
             return Plan().end("failed" if self.workflow.witnessed(last) else "refused", why)
-        locked, down = checks.locked_out(members), [str(member) for member in members if not member.healthy]
+        locked, down = checks.locked_out(members, seen.now), [str(member) for member in members if not member.healthy]
         if locked and not self.config.coordinated_restart:
             return self._drop(seen, Plan().refuse(NO_WAY.format(member=locked)))
         steps = self._together(seen) if locked else self._steps(seen, state, goal != last.get("generation"))
@@ -118,8 +118,11 @@ class Roll:
         always = self.config.restart == "always" and changed
         forced = list(checks.forced_changes(members, restarted)) if always else []
         dependants = self._dependants(seen, state) if trust or distrust or always or state.get("trust") else []
+        # While an expired certificate is installed, a member that restarts cannot rejoin.
+        refused = any(side.handshake == "refused" for member in members for side in member.sides.values())
+        first = leaves + trust if refused else trust + leaves
         # A dependant can move once the members serve the new CA's certificates, and must before the old CA goes.
-        return [*map(self._action, trust + leaves), *dependants, *map(self._action, distrust + forced)]
+        return [*map(self._action, first), *dependants, *map(self._action, distrust + forced)]
 
     def _together(self, seen: Seen) -> list[Action]:
         why = "no rolling restart can work, and coordinated_restart is set"
@@ -255,7 +258,7 @@ def _unready(member: Member, before: Json, restarted: bool, index: int) -> str:
     if int(member.status.get("raftAppliedIndex") or member.status["raftIndex"]) < index:
         return f"{member} has not caught up"
     if restarted and (
-        not checks.serves_its_files(member) or any(s.stale or not s.accepts for s in member.sides.values())
+        not checks.serves_its_files(member) or any(s.stale or s.handshake != "accepted" for s in member.sides.values())
     ):
         return f"{member} has not loaded its files"
     return ""

@@ -15,14 +15,16 @@ from fleetmend.systems.nomad import Nomad
 LOST = ("down", "disconnected")
 
 
-class NomadClients(HostFix):
-    name = "nomad-clients"
-    action = "purge-node"
-    batch = 32
-
+class NomadHostFix(HostFix):
     def __init__(self, nomad: Nomad, context: Context, request: Request) -> None:
         super().__init__("nomad", nomad.config.name, context, request)
         self.nomad = nomad
+
+
+class NomadClients(NomadHostFix):
+    name = "nomad-clients"
+    action = "purge-node"
+    batch = 32
 
     def roster(self, known: Mapping[str, Binding]) -> Roster:
         if not self.nomad.leader():

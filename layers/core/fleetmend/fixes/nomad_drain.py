@@ -30,10 +30,10 @@ class Seen:
 
 class NomadDrain(Workflow[Seen]):
     name = "nomad-drain"
-    outlasts_pause = False
 
     def __init__(self, nomad: Nomad, instance: str, context: Context, request: Request) -> None:
         super().__init__("nomad", nomad.config.name, context.store, context.run_id, instance)
+        self.outlasts_pause = request.notice == "back"
         self.lease = f"{self.raft_lease}/{instance}"
         self.instance, self.context, self.request, self.leaving = instance, context, request, Leaving(nomad, context)
 

@@ -65,6 +65,9 @@ class Cluster:
     def released(self, server: str) -> bool:
         return bool(self.departing.get(server, {}).get("released"))
 
+    def seats(self, host: Host) -> bool:
+        return any(peer.address == host.instance.address and not self.released(peer.id) for peer in self.peers)
+
     def leads(self, host: Host) -> bool:
         return bool(host.server and host.server.id == self.quorum.leader)
 

@@ -92,6 +92,9 @@ class NomadRoll(Workflow[Seen]):
             self.scaling.terminate(action.target)
         elif action.action == "purge-node":
             return [purge(self.nomad, action.data["node"]["ID"], action.data["node"])]
+        elif action.action == "prune-server":
+            self.nomad.force_leave(action.target, prune=True)
+            self.remember(retired={k: v for k, v in self.recall()["retired"].items() if k != action.target})
         elif action.action == "remove-server":
             return erase(self.nomad, [action.data], prune=self.prunes)
         else:

@@ -5,6 +5,7 @@ After a failure, the same steps shed the surplus itself.
 
 In the state, `sizes` is what the roll found, `marked` the nodes that it made ineligible, `batch` the hosts that are
 leaving, with the `jobs` that they ran, and `gone` those that it has terminated and not yet cleaned up after.
+`retired` has the names and ids of the servers that it took out.
 """
 
 from collections.abc import Iterator, Sequence
@@ -54,7 +55,7 @@ def begin(seen: Seen) -> Json:
         }
         for group in seen.groups
     }
-    return {"sizes": sizes, "marked": [], "batch": [], "gone": {}, "replaced": 0}
+    return {"sizes": sizes, "marked": [], "batch": [], "gone": {}, "retired": {}, "replaced": 0}
 
 
 def preview(seen: Seen, settings: RollSettings) -> Iterator[Action]:
@@ -79,7 +80,21 @@ class Steps:
         plan = self._terminate_again() or self._restore() or self._clean_up() or self._leave() or self._groups()
         if plan is None and self.state["gone"]:
             return Plan(state=self.state).wait(2, "waiting for Nomad to notice the terminated hosts")
-        return plan
+        return plan or self._prune_again()
+
+    def _prune_again(self) -> Plan | None:
+        """A server that joins before gossip has noticed a death learns of the dead one, though the rest pruned it."""
+        for name, server in self.state["retired"].items() if self.cluster.prunes else ():
+            member = self.cluster.members.get(name)
+            if member and member.id != server:
+                continue
+            if member and any(member is host.server for host in self.cluster.hosts.values()):
+                continue  # The roll stopped before it terminated this one.
+            if member and member.alive:
+                return Plan(state=self.state).wait(2, f"waiting for Nomad to notice that {name} is gone")
+            voter = server if server in self.cluster.quorum.voters else ""
+            return self._do([Action("prune-server", name, "a newer server may still list it", voter=voter)])
+        return None
 
     def _do(self, actions: list[Action], **changes: object) -> Plan:
         plan = Plan(actions, quorum=self.cluster.quorum, state=self.state | changes)
@@ -161,7 +176,10 @@ class Steps:
         old = [host.server.id for group in self.seen.groups for host in self.seen.old(group) if host.server]
         for host in hosts:
             if action := self.cluster.retirement(host, old, not state.get("no_transfer")):
-                return self._do([action])
+                return self._do([action], retired=state["retired"] | {action.target: action.voter})
+            if self.cluster.seats(host):
+                why = f"{host.name} is silent in gossip but has a seat in raft"
+                return self._wait(why, self.settings.join_timeout, why)
         gone = {h.instance.id: {"node": (h.node or {}).get("ID"), "server": h.server and h.server.id} for h in hosts}
         changes = {
             "gone": state["gone"] | gone,

@@ -6,21 +6,18 @@ from fleetmend.core.ledger import Binding
 from fleetmend.core.model import DONE, Action, Outcome, Request
 from fleetmend.core.witness import Verdict
 from fleetmend.fixes.context import Context
-from fleetmend.fixes.hosts import NO_LEADER, HostFix, Roster
+from fleetmend.fixes.hosts import NO_LEADER, Roster
+from fleetmend.fixes.nomad_clients import NomadHostFix
 from fleetmend.systems.gossip import erase, nodes_of, quorum_of
 from fleetmend.systems.nomad import PRUNES_SINCE, Nomad, oldest_build
 
 CANNOT_PRUNE = "this Nomad is too old to prune a member; it stays `left` until Nomad forgets it, after 24 hours"
 
 
-class NomadServers(HostFix):
+class NomadServers(NomadHostFix):
     name = "nomad-servers"
     action = "remove-server"
     batch = 8
-
-    def __init__(self, nomad: Nomad, context: Context, request: Request) -> None:
-        super().__init__("nomad", nomad.config.name, context, request)
-        self.nomad = nomad
 
     def roster(self, known: Mapping[str, Binding]) -> Roster:
         if not self.nomad.leader():

@@ -30,8 +30,8 @@ class Side:
     live: Material
     wanted: Material
     served: Chain
-    accepts: bool
-    """The process lets in the certificate of its own files."""
+    handshake: str
+    """`accepted` or `refused`, for the certificate of its own files. Empty if the port did not answer."""
     stale: bool
     """The CA file is newer than the process."""
 
@@ -107,7 +107,11 @@ def _member(instance: Instance, output: str) -> Member:
     def side(name: str) -> Side:
         wanted, served = material("staged" if "staged.ca" in facts else name), facts.get(f"{name}.served", "")
         return Side(
-            material(name), wanted, certificates.read(served), f"{name}.accepts" in facts, f"{name}.stale" in facts
+            material(name),
+            wanted,
+            certificates.read(served),
+            facts.get(f"{name}.handshake", ""),
+            f"{name}.stale" in facts,
         )
 
     def answer(name: str) -> Json:
@@ -122,7 +126,7 @@ def _member(instance: Instance, output: str) -> Member:
         digest=facts["digest"],
         problems=list(dict.fromkeys(value for key, _, value in lines if key == "problem")),
         sides={name: side(name) for name in ("client", "peer")},
-        healthy=answer("health").get("health") == "true" and "header" in answer("status"),
+        healthy=answer("health").get("health") == "true" and "header" in answer("status") and "peer.handshake" in facts,
         status=answer("status"),
         roster=answer("members").get("members", ()),
     )
