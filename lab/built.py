@@ -55,3 +55,8 @@ class Built:
         env = stack.environment(fix) | {"PYTHONPATH": str(self.layer)}
         out = run(self._python, "-S", "-B", "-c", _RUN, argument, cwd=self._output / function["Logical"], **env)
         return json.loads(out.splitlines()[-1])
+
+    def import_time(self, *modules):
+        """Seconds that a new process takes to import these from the layer."""
+        code = f"import time; t = time.perf_counter(); import {', '.join(modules)}; print(time.perf_counter() - t)"
+        return float(run(self._python, "-S", "-B", "-c", code, cwd=self.layer))
