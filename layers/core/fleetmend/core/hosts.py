@@ -37,9 +37,6 @@ class Instance:
     since: float = 0
     """Since when it has held its address."""
     tags: Mapping[str, str] = field(default_factory=dict)
-    name: str = ""
-    where: str = ""
-    """Which of the configured accounts and regions has it."""
 
     @property
     def ignored(self) -> bool:

@@ -185,7 +185,7 @@ class Doctor:
         reads = {"describe_instances": "instance-id"}
         if self.any_of("consul-hosts", "nomad-clients", "nomad-servers", "salt-wake"):
             reads |= {"describe_subnets": "subnet-id", "describe_network_interfaces": "network-interface-id"}
-        for aws in self.context.ec2.scopes.values():
+        for aws in self.context.ec2.scopes:
             for operation, key in reads.items():
                 self.check(f"aws {aws.name}", operation, partial(look, aws, operation, key))
         return f"{len(self.context.ec2.scopes)} in all, counting each region"

@@ -20,9 +20,8 @@ class Ec2:
         self._accounts, self._own = accounts, own
 
     @cached_property
-    def scopes(self) -> dict[str, Aws]:
-        regions = [Aws(account, region) for account in self._accounts for region in account.regions or (None,)]
-        return {f"{number}:{aws.name}": aws for number, aws in enumerate(regions)}
+    def scopes(self) -> list[Aws]:
+        return [Aws(account, region) for account in self._accounts for region in account.regions or (None,)]
 
     def by_id(self, ids: Collection[str]) -> list[Instance]:
         # Unlike `InstanceIds`, a filter does not fail over an id that EC2 has forgotten.
@@ -41,7 +40,7 @@ class Ec2:
     def _filtered(self, wanted: Mapping[str, list[str]]) -> list[Instance]:
         filters = [{"Name": name, "Values": values} for name, values in wanted.items()]
         reservations = self._own.pages("ec2", "describe_instances", "Reservations", **_listing(filters))
-        return [_instance(raw, "") for reservation in reservations for raw in reservation["Instances"]]
+        return [_instance(raw) for reservation in reservations for raw in reservation["Instances"]]
 
     def select(self, ids: Sequence[str], tags: Mapping[str, str]) -> list[Instance]:
         """Hosts for SSM to reach, which is only in the caller's own account and region. Raises if there are none."""
@@ -55,14 +54,14 @@ class Ec2:
     def subnets(self) -> list[Subnet]:
         return [
             Subnet(IPv4Network(subnet["CidrBlock"]), subnet["VpcId"], subnet["OwnerId"])
-            for aws in self.scopes.values()
+            for aws in self.scopes
             for subnet in aws.pages("ec2", "describe_subnets", "Subnets", Filters=_vpcs(aws))
             if subnet.get("CidrBlock")
         ]
 
     def interfaces(self) -> Mapping[str, Sequence[Interface]]:
         held = defaultdict(list)
-        for aws in self.scopes.values():
+        for aws in self.scopes:
             for found in aws.pages("ec2", "describe_network_interfaces", "NetworkInterfaces", **_listing(_vpcs(aws))):
                 attached = found.get("Attachment", {}).get("AttachTime")
                 since = attached.timestamp() if attached else 0
@@ -74,10 +73,10 @@ class Ec2:
     def _matching(self, name: str, values: Collection[str], *, anywhere: bool = False) -> list[Instance]:
         found: dict[str, Instance] = {}
         for chunk in chunks(sorted(values), _FILTER_VALUES):
-            for where, aws in self.scopes.items():
+            for aws in self.scopes:
                 filters = [{"Name": name, "Values": list(chunk)}, *([] if anywhere else _vpcs(aws))]
                 for reservation in aws.pages("ec2", "describe_instances", "Reservations", **_listing(filters)):
-                    found |= {raw["InstanceId"]: _instance(raw, where) for raw in reservation["Instances"]}
+                    found |= {raw["InstanceId"]: _instance(raw) for raw in reservation["Instances"]}
         return list(found.values())
 
 
@@ -97,7 +96,7 @@ def _addresses(interface: Json) -> Iterator[str]:
         yield from map(str, IPv4Network(prefix["Ipv4Prefix"]))
 
 
-def _instance(raw: Json, where: str) -> Instance:
+def _instance(raw: Json) -> Instance:
     # LaunchTime moves with every start; an interface's attachment does not.
     attached = [interface.get("Attachment", {}).get("AttachTime") for interface in raw.get("NetworkInterfaces", ())]
     return Instance(
@@ -106,6 +105,4 @@ def _instance(raw: Json, where: str) -> Instance:
         address=raw.get("PrivateIpAddress", ""),
         since=min(when.timestamp() for when in (raw["LaunchTime"], *attached) if when),
         tags={tag["Key"]: tag["Value"] for tag in raw.get("Tags", ())},
-        name=raw.get("PrivateDnsName", ""),
-        where=where,
     )
