@@ -30,5 +30,6 @@ picture: $(READY)
 $(READY): pyproject.toml layers/core/requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv==0.13.15
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable . --group dev --constraint layers/core/requirements.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable . --group dev \
+	  --constraint layers/core/requirements.txt
 	touch $@

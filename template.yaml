@@ -1102,7 +1102,9 @@ Resources:
                     born=$(awk -v now="$(date +%s.%N)" -v ticks="$started" -v hertz="$(getconf CLK_TCK)" \
                       '{ printf "%.2f", now - $1 + ticks / hertz }' /proc/uptime)
                     [ -z "$(find -L "$4" -newerct "@$born"; find "$4" -newerct "@$born")" ] || echo "$1.stale"
-                    echo "$1.served $(timeout 2 openssl s_client -connect "$5" -cert "$2" -key "$3" </dev/null 2>/dev/null | certs)"
+                    # The function judges this certificate, so openssl need not spend its time on loading public authorities.
+                    echo "$1.served $(SSL_CERT_FILE=/dev/null timeout 2 openssl s_client -connect "$5" -cert "$2" -key "$3" \
+                      </dev/null 2>/dev/null | certs)"
                     # Under TLS 1.3 a refusal shows only at the first read, so this makes a whole request.
                     ask "https://$5/version" >/dev/null && echo "$1.handshake accepted" || case $? in
                     7 | 28) ;; # No connection, or no answer in time.

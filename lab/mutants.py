@@ -1,5 +1,6 @@
 """Takes out one guard at a time, and expects its test to fail. The source on disk is never changed."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -13,6 +14,9 @@ from lab import ROOT
 PACKAGE = ROOT / "layers/core/fleetmend"
 ENGINE, SIMULATION = "test_engine.py -k ", "test_simulation.py -k "
 VERDICT, ZOMBIES = "test_witness.py -k test_verdict", "test_consul_zombies.py -k "
+_LIBRARIES = """aws_lambda_powertools.utilities.batch aws_lambda_powertools.utilities.parameters boto3 consul.std
+    hypothesis moto.acm.models moto.ec2.models moto.server moto.sns.models moto.sqs.models nomad psutil pydantic.main
+    rich.table samtranslator.translator.translator trustme"""
 
 # guard: (file, text, what replaces it, the test)
 MUTANTS = {
@@ -135,19 +139,15 @@ def _run(file, old, new, test, log):
         loader, name
     )
     os.dup2(log.fileno(), 1)
-    return pytest.main(["-x", "-q", "-p", "no:cacheprovider", *f"{ROOT}/tests/{test}".split()])
+    return pytest.main(
+        ["-x", "-q", "--assert=plain", "--tb=no", "-p", "no:cacheprovider", *f"{ROOT}/tests/{test}".split()]
+    )
 
 
 def survivors():
-    for library in (
-        "boto3",
-        "hypothesis",
-        "moto.server",
-        "moto.ec2.models",
-        "samtranslator.translator.translator",
-        "rich.table",
-    ):
+    for library in _LIBRARIES.split():
         import_module(library)  # Once, for all the children.
+    gc.freeze()
     for guard, (file, old, new, test) in MUTANTS.items():
         assert (PACKAGE / file).read_text().count(old) == 1, f"{guard}: {file} no longer has that text exactly once"
         with tempfile.TemporaryFile() as log:

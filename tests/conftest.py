@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import time
@@ -15,6 +16,7 @@ from lab.world import Lab, clean_environment
 PACE = 0.2
 """The share of each wait between passes that the tests really wait."""
 
+gc.set_threshold(50_000)  # With moto loaded, each full collection walks millions of objects.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -21,7 +21,7 @@ def member(host):
 
 @pytest.fixture(scope="module")
 def nomad(lab):
-    return NomadCluster(lab, servers=5)
+    return NomadCluster(lab, servers=9)
 
 
 @pytest.fixture(autouse=True)
@@ -31,20 +31,22 @@ def _configured(nomad, cli):
 
 @pytest.fixture(scope="module")
 def rebuilt(lab, nomad):
-    """5 live servers and 4 that departed with autopilot's clean-up off: two proven, and two that EC2 has forgotten."""
+    """5 live servers and 4 that departed with autopilot's clean-up off: two proven, and two that EC2 has forgotten.
+
+    Of each pair, one has failed and one has left.
+    """
     nomad.autopilot(False)
-    servers = [nomad.add(server=True, wait=False) for _ in range(2)]
-    clients = [nomad.add(wait=False) for _ in range(6)]
-    nomad.joined(*clients)
+    clients, old_clients = ([nomad.add(wait=False) for _ in range(count)] for count in (6, 3))
+    nomad.joined(*clients, *old_clients)
     nomad.settle()
+    # A new leader would give the dead clients five minutes.
+    followers = [host for host in nomad.servers if host is not nomad.leader()]
+    servers, forgotten = followers[-4:-2], followers[-2:]
     stack = Stack(lab, {"nomad": [nomad.settings()]})
     stack.emit(sample("schedule"))
     stack.drain()
-    forgotten = [nomad.add(server=True, wait=False) for _ in range(2)]
-    old_clients = [nomad.add(wait=False) for _ in range(3)]
-    nomad.joined(*old_clients)
-    nomad.settle()
-    forgotten[0].kill(signal.SIGINT)
+    for host in (servers[1], forgotten[1]):
+        host.kill(signal.SIGINT)
     for host in servers + clients[:3]:
         host.terminate()
     for host in forgotten + old_clients:
@@ -61,7 +63,8 @@ def test_an_event_before_the_cluster_has_noticed_waits(rebuilt):
 
 
 def test_a_sweep_removes_the_proven_and_keeps_the_rest_for_the_grace_time(rebuilt, nomad):
-    assert {member(host) for host in rebuilt.servers} <= nomad.peers()
+    assert [nomad.members()[member(host)] for host in rebuilt.servers] == ["failed", "left"]
+    assert member(rebuilt.servers[0]) in nomad.peers()
     rebuilt.stack.emit(about(rebuilt.servers[0], "autoscaling-terminated"))
     rebuilt.stack.emit(sample("schedule"))
     rebuilt.stack.drain()
