@@ -9,11 +9,10 @@ from contextlib import suppress
 from fleetmend.core.errors import FleetmendError
 from lab.consul import ConsulCluster
 from lab.nomad import NomadCluster
-from lab.simulation.run import simulate
+from lab.simulation.run import SWEEPS, simulate
 from lab.stack import Stack, about, sample
 from lab.world import Lab
 
-SWEEPS = ("consul-hosts", "nomad-clients", "nomad-servers")
 LIFETIME = 500
 """Steps in one simulated world."""
 

@@ -68,32 +68,28 @@ def _scaling(event: EventBridgeEvent) -> Json:
     return {"instance_ids": [validated(_Scaling, event.detail, "event: detail").instance]}
 
 
-def _notice(event: EventBridgeEvent, notice: str, instance: str) -> Json:
-    return {
-        "instance_ids": [instance],
-        "notice": notice,
-        "noticed": validated(_Envelope, event.raw_event, "event").time.timestamp(),
-    }
+def _notice(notice: str, instance: str) -> Json:
+    return {"instance_ids": [instance], "notice": notice}
 
 
 def _lifecycle(event: EventBridgeEvent) -> Json:
     detail = validated(_Lifecycle, event.detail, "event: detail")
-    return _notice(event, "leaving", detail.instance) | {"hook": detail.model_dump(exclude={"instance"})}
+    return _notice("leaving", detail.instance) | {"hook": detail.model_dump(exclude={"instance"})}
 
 
 def _spot(event: EventBridgeEvent) -> Json:
-    return _notice(event, "spot", validated(_Spot, event.detail, "event: detail").instance)
+    return _notice("spot", validated(_Spot, event.detail, "event: detail").instance)
 
 
 def _started(event: EventBridgeEvent) -> Json:
     detail = validated(_StateChange, event.detail, "event: detail")
     if detail.state != "running":
         raise UsageError("event: detail: state: nomad-drain handles only `running`")
-    return _notice(event, "back", detail.instance)
+    return _notice("back", detail.instance)
 
 
 def _launched(event: EventBridgeEvent) -> Json:
-    return _notice(event, "back", validated(_Scaling, event.detail, "event: detail").instance)
+    return _notice("back", validated(_Scaling, event.detail, "event: detail").instance)
 
 
 def _look(event: EventBridgeEvent) -> Json:
@@ -175,12 +171,12 @@ def _console(event: Json) -> Json:
 
 
 def _bus_event(fix: str, raw: Json) -> Json:
-    validated(_Envelope, raw, "event")
-    event = EventBridgeEvent(raw)
+    envelope, event = validated(_Envelope, raw, "event"), EventBridgeEvent(raw)
     if event.source in ("aws.events", "aws.scheduler") and event.detail_type == "Scheduled Event":
         return {"trigger": "schedule"}
     if (read := _READERS.get(fix, {}).get((event.source, event.detail_type))) is None:
         raise UsageError(
             f"event: detail-type: {fix} does not handle {event.detail_type[:80]!r} from {event.source[:80]!r}"
         )
-    return read(event) | {"trigger": "event"}
+    fields = read(event) | {"trigger": "event"}
+    return fields | {"noticed": envelope.time.timestamp()} if "notice" in fields else fields

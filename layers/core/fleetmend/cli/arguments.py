@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Callable
 from importlib.metadata import version
 
 from fleetmend.cli.history import moment
@@ -11,18 +12,20 @@ from fleetmend.fixes import FIXES
 _EPILOG = "Exit status: 0 done or nothing to do, 1 failed, 2 bad usage or config, 3 a guard refused."
 
 
-def _duration(text: str) -> float:
-    try:
-        return seconds(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _explained(read: Callable[[str], object]) -> Callable[[str], object]:
+    """argparse would replace a ValueError's text with its own."""
+
+    def convert(text: str) -> object:
+        try:
+            return read(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
 
 
-def _moment(text: str) -> str:
-    try:
-        return moment(text, time.time())
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+_duration = _explained(seconds)
+_moment = _explained(lambda text: moment(text, time.time()))
 
 
 def parser() -> argparse.ArgumentParser:

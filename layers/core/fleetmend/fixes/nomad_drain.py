@@ -51,7 +51,7 @@ class NomadDrain(Workflow[Seen]):
             if seen.host.server and request.mode == "apply":
                 self.leaving.note(seen.host.server.id)
             if seen.cluster.peers:
-                known = [job.split("/", 1) for job in seen.state.get("jobs", ())] if self.underway else []
+                known = seen.state.get("jobs") if self.underway else None
                 seen.running = self.leaving.running(known or jobs_on([seen.host]))
         return seen
 

@@ -92,8 +92,10 @@ class Cluster:
         )
 
 
-def jobs_on(hosts: Sequence[Host]) -> list[tuple[str, str]]:
-    return sorted({(found["Namespace"], found["JobID"]) for host in hosts for found in host.allocations})
+def jobs_on(hosts: Sequence[Host]) -> list[str]:
+    """Each as `namespace/id`."""
+    jobs = {(found["Namespace"], found["JobID"]) for host in hosts for found in host.allocations}
+    return ["/".join(job) for job in sorted(jobs)]
 
 
 def drain(host: Host, why: str, seconds: float) -> Action:
@@ -143,18 +145,19 @@ class Leaving:
         cluster.hosts = {host.instance.id: host for host in each(identify, instances)}
         return cluster
 
-    def running(self, jobs: Sequence[Sequence[str]]) -> dict[str, tuple[int, int]]:
+    def running(self, jobs: Collection[str]) -> dict[str, tuple[int, int]]:
         """For each service job, by `namespace/id`: how many allocations run and stay, and how many it asks for."""
 
-        def count(job: Sequence[str]) -> tuple[int, int] | None:
-            spec = self.nomad.optional((404,), "job", job[1], namespace=job[0])
+        def count(job: str) -> tuple[int, int] | None:
+            namespace, _, name = job.partition("/")
+            spec = self.nomad.optional((404,), "job", name, namespace=namespace)
             if not spec or spec["Stop"] or spec["Type"] != "service":
                 return None
-            found = self.nomad.call("get", "job", job[1], "allocations", namespace=job[0])
+            found = self.nomad.call("get", "job", name, "allocations", namespace=namespace)
             running = sum(a["ClientStatus"] == "running" and a["DesiredStatus"] == "run" for a in found)
             return running, sum(group["Count"] for group in spec["TaskGroups"])
 
-        return {"/".join(job): counts for job, counts in zip(jobs, each(count, jobs), strict=True) if counts}
+        return {job: counts for job, counts in zip(jobs, each(count, jobs), strict=True) if counts}
 
     def note(self, server: str, **facts: bool) -> None:
         def edit(known: Json | None) -> Json:

@@ -34,8 +34,7 @@ class NomadRoll(Workflow[Seen]):
         cluster = self.leaving.look([found[instance] for instance in ids if instance in found], state.get("batch", ()))
         seen, self.prunes = Seen(self.context.clock(), last, groups, cluster), cluster.prunes
         if cluster.peers and state:
-            known = [job.split("/", 1) for job in state.get("jobs") or ()]
-            seen.running = self.leaving.running(known or jobs_on(seen.hosts(state["batch"])))
+            seen.running = self.leaving.running(state.get("jobs") or jobs_on(seen.hosts(state["batch"])))
             nodes = [was["node"] for was in state["gone"].values() if was["node"]] + state["marked"] * bool(
                 state.get("undo")
             )

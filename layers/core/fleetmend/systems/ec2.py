@@ -39,8 +39,7 @@ class Ec2:
 
     def _filtered(self, wanted: Mapping[str, list[str]]) -> list[Instance]:
         filters = [{"Name": name, "Values": values} for name, values in wanted.items()]
-        reservations = self._own.pages("ec2", "describe_instances", "Reservations", **_listing(filters))
-        return [_instance(raw) for reservation in reservations for raw in reservation["Instances"]]
+        return _instances(self._own, filters)
 
     def select(self, ids: Sequence[str], tags: Mapping[str, str]) -> list[Instance]:
         """Hosts for SSM to reach, which is only in the caller's own account and region. Raises if there are none."""
@@ -75,9 +74,13 @@ class Ec2:
         for chunk in chunks(sorted(values), _FILTER_VALUES):
             for aws in self.scopes:
                 filters = [{"Name": name, "Values": list(chunk)}, *([] if anywhere else _vpcs(aws))]
-                for reservation in aws.pages("ec2", "describe_instances", "Reservations", **_listing(filters)):
-                    found |= {raw["InstanceId"]: _instance(raw) for raw in reservation["Instances"]}
+                found |= {instance.id: instance for instance in _instances(aws, filters)}
         return list(found.values())
+
+
+def _instances(aws: Aws, filters: list[Json]) -> list[Instance]:
+    reservations = aws.pages("ec2", "describe_instances", "Reservations", **_listing(filters))
+    return [_instance(raw) for reservation in reservations for raw in reservation["Instances"]]
 
 
 def _listing(filters: list[Json]) -> Json:
