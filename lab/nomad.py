@@ -67,13 +67,16 @@ class NomadCluster:
         until(lambda: wanted <= self.healthy_voters(), "Nomad's voters")
 
     def noticed(self, *hosts):
-        def lost(host):
-            if host in self.servers:
-                name = f"{host.nomad_name}.{REGION}"
-                return self.members().get(name) != "alive" and name not in self.healthy_voters()
-            return self.status(host) == "down"
+        """Every server must have noticed: each has its own member list, and a client agent asks any of them."""
 
-        until(lambda: all(map(lost, hosts)), "Nomad to notice", seconds=120, pause=0.25)
+        def lost(host):
+            if host not in self.servers:
+                return self.status(host) == "down"
+            name = f"{host.nomad_name}.{REGION}"
+            views = (self.members(on=server).get(name) for server in self.live_servers if server not in hosts)
+            return all(view in ("failed", "left", None) for view in views) and name not in self.healthy_voters()
+
+        until(lambda: all(map(lost, hosts)), "Nomad to notice", seconds=240, pause=0.25)
 
     def autopilot(self, cleanup):
         settings = self.api("GET", "operator/autopilot/configuration") | {"CleanupDeadServers": cleanup}

@@ -1,3 +1,5 @@
+import pytest
+
 from lab.simulation.run import SWEEPS, Simulation, simulate
 
 
@@ -48,6 +50,32 @@ def test_a_member_that_refutes_its_leave_is_not_pruned():
         "kept",
         True,
     )
+
+
+@pytest.mark.parametrize(("read", "stale"), [(3, "alive"), (4, "alive"), (4, "leaving")])
+def test_a_server_that_has_not_heard_of_a_death_does_not_pass_for_a_return(read, stale):
+    """The third read of the members is the last look, and the fourth follows the leave."""
+    with Simulation(0) as simulation:
+        simulation.faults, host, calls = 0, simulation.launch("nomad-server", reuse=False), []
+        simulation.invoke("nomad-servers", "plan")
+        simulation.terminate(host)
+        simulation.world.notice()
+        simulation.world.nomad_raft.peers.remove(host)
+        entry = simulation.world.nomad_raft.members[host.name]
+
+        def between(path):
+            calls.append(path)
+            if path == "agent/members" and calls.count(path) >= read:
+                entry.status = stale if calls.count(path) == read or stale == "leaving" else "failed"
+
+        simulation.between = between
+        report = simulation.invoke("nomad-servers")
+        (action,) = report.results[0].actions
+        assert (report.status, action.outcome, host in simulation.world.listed()) == ("waiting", "waiting", True)
+        assert "disagree" in action.detail
+
+        simulation.between, entry.status = lambda path: None, "failed"
+        assert (simulation.invoke("nomad-servers").status, host in simulation.world.listed()) == ("done", False)
 
 
 def test_without_a_leader_every_sweep_refuses():

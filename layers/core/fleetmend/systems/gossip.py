@@ -110,18 +110,33 @@ def erase(cluster: Gossip, doomed: Sequence[Json], *, prune: bool = True) -> lis
         members = settle(cluster.members, lambda now: set(dead(now, "left")) <= errors.keys())
 
     remaining = dead(members, "failed", *(("left",) if prune else ()))
-    returned = {member.id for member in members.values() if member.alive}
+    identities = [(data.get("member") or data.get("peer") or {}).get("id", "") for data in doomed]
+    stirring = _signs_of_life(cluster, {m.id for m in members.values() if m.alive}.intersection(identities))
     outcomes = []
-    for data in doomed:
+    for data, identity in zip(doomed, identities, strict=True):
         name = data.get("member", {}).get("name")
-        identity = (data.get("member") or data.get("peer") or {}).get("id")
-        if identity in returned:
-            outcomes.append(Outcome("kept", "it came back"))
+        if identity in stirring:
+            outcomes.append(stirring[identity])
         elif name in remaining:
             outcomes.append(Outcome("failed", errors[name]) if name in errors else Outcome("waiting", "still listed"))
         else:
             outcomes.append(_leave_raft(cluster, data["peer"]["id"]) if "peer" in data else DONE)
     return outcomes
+
+
+def _signs_of_life(cluster: Gossip, ids: set[str]) -> dict[str, Outcome]:
+    """Any sign of life spares a member in this pass, but only one that lasts is a return.
+
+    Each read may reach another server. One that has not yet heard of the death lists the member as `alive`, or as
+    `leaving` once it was told to leave.
+    """
+
+    def alive() -> set[str]:
+        return {member.id for member in cluster.members().values() if member.status == "alive"} & ids
+
+    back = settle(alive, lambda found: not found, 2) if ids else set()
+    unsure = Outcome("waiting", "the servers disagree on whether it is dead")
+    return {identity: Outcome("kept", "it came back") if identity in back else unsure for identity in ids}
 
 
 def _leave_raft(cluster: Gossip, peer: str) -> Outcome:
