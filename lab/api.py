@@ -1,10 +1,13 @@
 """The lab's own view of a cluster. It shares no code with the product, so that it can judge it."""
 
+import ssl
 import warnings
 
 import requests
 import trustme
+from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
+from urllib3.util import create_urllib3_context
 
 from lab import LabError
 
@@ -28,10 +31,18 @@ class Certificates:
         return {key: str(path) for key, path in files.items()} | {"server_name": self.name}
 
 
+class _Unverified(HTTPAdapter):
+    """Without a context of its own, each connection would load the system's authorities, which is slow."""
+
+    def init_poolmanager(self, *arguments, **options):
+        super().init_poolmanager(*arguments, ssl_context=create_urllib3_context(cert_reqs=ssl.CERT_NONE), **options)
+
+
 def request(method, url, *, headers=None, certificates=None, allow=(), unhealthy=False, **arguments):
     warnings.filterwarnings("ignore", "Unverified HTTPS request is being made to host '127.", InsecureRequestWarning)
     with requests.Session() as session:
         session.trust_env = False
+        session.mount("https://", _Unverified())
         identity = (str(certificates.cert), str(certificates.key)) if certificates else None
         answer = session.request(
             method, url, headers=headers, cert=identity, verify=False, timeout=30, allow_redirects=False, **arguments
