@@ -27,7 +27,7 @@ class Ssm:
         """Each command's host, parameters and script."""
         self.restarts = []
         """Each restart's host and unit."""
-        self.outputs, self.events = {}, []
+        self.outputs, self.events, self._deliveries = {}, [], {}
         self.before = lambda host, parameters: None
         """Called as a command reaches its host. If it returns False, the command is held back."""
         everything = Template({"Etcd": "true", "Salt": "true"})
@@ -103,12 +103,15 @@ class Ssm:
                 "StandardErrorContent": done.stderr[:8000],
             }
 
-        threading.Timer(0.01, deliver).start()
+        self._deliveries[command] = threading.Timer(0.01, deliver)
+        self._deliveries[command].start()
         return {"Command": {"CommandId": command}}
 
     def _get_command_invocation(self, request):
         if request["CommandId"] not in self.outputs:
             raise AwsError("InvocationDoesNotExist", "")
+        if self.lab.pace < 1:  # In a hurry, answer as the script ends, and not at the caller's next poll.
+            self._deliveries[request["CommandId"]].join(1)
         return self.outputs[request["CommandId"]]
 
     def _systemctl(self, host, verb, *arguments):

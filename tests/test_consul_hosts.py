@@ -31,10 +31,15 @@ def consul(cluster, lab, cli):
     cluster.reset(lab.hosts[first:])
 
 
-def dead(consul, count=1, cli=None, forget=False, **options):
-    """Terminated clients. With `cli`, a sweep has seen them alive."""
-    hosts = [consul.add(wait=False, **options) for _ in range(count)]
+def alive(consul, count):
+    hosts = [consul.add(wait=False) for _ in range(count)]
     consul.joined(*hosts)
+    return hosts
+
+
+def dead(consul, count=1, cli=None, forget=False):
+    """Terminated clients. With `cli`, a sweep has seen them alive."""
+    hosts = alive(consul, count)
     if cli:
         assert cli("plan", "consul-hosts").code == 0
     for host in hosts:
@@ -59,8 +64,7 @@ def gone(consul, *hosts):
 def test_a_sweep_after_a_rolling_rebuild_leaves_exactly_the_live(consul, cli, autopilot, day_one):
     consul.autopilot(autopilot)
     servers = [consul.add(server=True, wait=False) for _ in range(4)]
-    clients = [consul.add(wait=False) for _ in range(6)]
-    consul.joined(*clients)
+    clients = alive(consul, 6)
     consul.settle()
     consul.api("PUT", "agent/service/register", {"Name": "web"}, on=clients[0])
     until(lambda: consul.api("GET", "catalog/service/web"), "the service")
@@ -141,7 +145,7 @@ def test_an_early_event_waits_and_then_finishes(consul, lab):
 
 def test_duplicate_late_reordered_and_concurrent_events_end_the_same(consul, lab):
     stack = Stack(lab, {"consul": [consul.settings()]})
-    hosts, survivor = [consul.add(), consul.add()], consul.add()
+    *hosts, survivor = alive(consul, 3)
     stack.invoke("consul-hosts", sample("schedule"))
     for host in hosts:
         host.terminate()
@@ -176,12 +180,7 @@ def test_a_stack_in_plan_mode_only_reports_until_a_person_asks(consul, lab):
 
 @pytest.mark.parametrize("ledger", [True, False])
 def test_what_may_come_back_is_kept(consul, cli, lab, ledger):
-    stopped, frozen, running, outside = hosts = [
-        consul.add(),
-        consul.add(),
-        consul.add(),
-        consul.add(lab.on_premises()),
-    ]
+    stopped, frozen, running, outside = hosts = [*alive(consul, 3), consul.add(lab.on_premises())]
     if ledger:
         cli("plan")
     stopped.stop()
@@ -263,10 +262,11 @@ def test_a_node_that_returns_between_plan_and_action_is_kept(consul, cli, lab, m
 
 def test_the_ignore_tag_and_meta_exempt_a_host(consul, cli, lab):
     hosts = [
-        consul.add(lab.launch(tags={"fleetmend": "ignore"})),
-        consul.add(meta={"fleetmend": "ignore"}),
-        consul.add(),
+        consul.add(lab.launch(tags={"fleetmend": "ignore"}), wait=False),
+        consul.add(meta={"fleetmend": "ignore"}, wait=False),
+        consul.add(wait=False),
     ]
+    consul.joined(*hosts)
     consul.api("PUT", "agent/service/register", {"Name": "db", "Tags": ["fleetmend=ignore"]}, on=hosts[2])
     until(lambda: consul.api("GET", "catalog/service/db"), "the service")
     cli("plan")
