@@ -29,7 +29,9 @@ def salt(lab):
 
 @pytest.fixture(scope="module")
 def stack(lab, salt):
-    return Stack(lab, {"salt": [salt.settings(instances=[], settle=1, delete_keys=True, restart_minions=True)]})
+    """After a master's restart, a minion reconnects on its own timers, of which the longest is 60 s."""
+    settings = salt.settings(instances=[], settle=1, deadline=150, delete_keys=True, restart_minions=True)
+    return Stack(lab, {"salt": [settings]})
 
 
 def last(stack):
@@ -49,7 +51,7 @@ def test_after_a_rotation_every_minion_has_authenticated_and_the_next_command_re
     for _ in range(3):
         stack.emit(event)
     assert stack.finished() == ["SUCCEEDED"] * (executions + 1)
-    assert woken(last(stack)["groups"]) == set(salt.minions)
+    assert (woken(last(stack)["groups"]), salt.lab.ssm.restarts) == (set(salt.minions), [])
     assert cause == "restart" or set(salt.authentications()[since:]) == set(salt.minions)
     since = len(salt.authentications())
     assert (salt.ping(), salt.authentications()[since:]) == (set(salt.minions), [])
@@ -70,6 +72,26 @@ def test_a_rotation_during_a_wake_up_is_not_missed(salt, stack, monkeypatch):
     stack.emit(sample("schedule-salt"))
     assert set(stack.finished()) == {"SUCCEEDED"}
     assert set(salt.authentications()[marks[0] :]) == set(salt.minions)
+
+
+def test_a_minion_that_returns_during_the_last_wait_is_pinged_and_not_restarted(salt, lab, cli, later, monkeypatch):
+    ping, plan, pinged = Master.ping, SaltWake.plan, []
+
+    def missing_web_once(master, ids, timeout):
+        pinged.append(ids)
+        return ping(master, [name for name in ids if name != "web" or pinged[1:]], timeout)
+
+    def waiting_out_the_deadline(fix, seen):
+        made = plan(fix, seen)
+        if "are silent" in made.message:
+            later(20)
+        return made
+
+    monkeypatch.setattr(Master, "ping", missing_web_once)
+    monkeypatch.setattr(SaltWake, "plan", waiting_out_the_deadline)
+    ran = cli("apply", salt=[salt.settings(deadline=20, restart_minions=True)])
+    assert (ran.code, "web" in ran.report["results"][0]["groups"]["woke_after_retry"]) == (0, True)
+    assert lab.ssm.restarts == []
 
 
 def test_the_dead_are_named_and_do_not_block_the_rest_when_run_on_the_master(salt, stack, lab, cli, monkeypatch):

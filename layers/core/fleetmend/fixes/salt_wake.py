@@ -112,7 +112,7 @@ class SaltWake(Workflow[Seen]):
             return Plan(state=state | {"since": seen.now}).wait(2, "the master is about to rotate its key")
         silent = [name for name in seen.keys if not seen.answered(name) and _may_answer(seen.hosts.get(name))]
         due = [name for name in silent if seen.marks.get(name, {}).get("round", 0) < state["round"]]
-        if due and (not late or state["round"] == 1):
+        if due:  # Past the deadline too: a minion may have returned during the last wait.
             return Plan(self._pings(due, state), state=state).wait(1, f"pinged {len(due)} minions")
         if silent and not late:
             pause = min(2 ** state["round"], 60, math.ceil(left))
