@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint bench soak picture
+.PHONY: demo test test-full lint bench soak picture
 
 demo: $(READY)
 	$(BIN)/fleetmend demo $(SCENES)
 
 test: $(READY)
-	$(BIN)/python -m lab.programs
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/python -m lab.programs consul nomad etcd kube-apiserver salt curl openssl
+	$(BIN)/pytest -m "not full" $(ARGS)
+
+test-full: $(READY)
+	$(BIN)/python -m lab.programs consul nomad old-nomad etcd kube-apiserver salt curl openssl sam puppet
+	$(BIN)/pytest -m full $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -4,8 +4,9 @@ import signal
 
 from benchmarks import figure, spread
 from lab.consul import ConsulCluster
+from lab.events import about
 from lab.nomad import REGION, NomadCluster
-from lab.stack import Stack, about
+from lab.stack import Stack
 
 
 def clean(built, stack, fix, host, listed):

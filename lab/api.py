@@ -38,7 +38,7 @@ class _Unverified(HTTPAdapter):
         super().init_poolmanager(*arguments, ssl_context=create_urllib3_context(cert_reqs=ssl.CERT_NONE), **options)
 
 
-def request(method, url, *, headers=None, certificates=None, allow=(), unhealthy=False, **arguments):
+def request(method, url, *, headers=None, certificates=None, allow=(), unhealthy=False, raw=False, **arguments):
     warnings.filterwarnings("ignore", "Unverified HTTPS request is being made to host '127.", InsecureRequestWarning)
     with requests.Session() as session:
         session.trust_env = False
@@ -51,4 +51,6 @@ def request(method, url, *, headers=None, certificates=None, allow=(), unhealthy
         return None
     if answer.status_code >= 300 and not (unhealthy and answer.status_code == 429):
         raise LabError(f"{method} {url}: {answer.status_code} {answer.text[:500]}")
+    if raw:
+        return answer.content
     return answer.json() if answer.content else None

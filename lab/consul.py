@@ -21,6 +21,9 @@ class ConsulCluster:
         for host in self.servers:
             self._start(host, True)
         self.settle()
+        self._grant_sample_policy()
+
+    def _grant_sample_policy(self):
         self.token = until(lambda: self.token_for((ROOT / "samplecfg/consul-policy.hcl").read_text()), "Consul's ACLs")
 
     def settings(self, **changes):
@@ -94,6 +97,17 @@ class ConsulCluster:
 
         until(clean, "a clean Consul")
         self.settle()
+
+    def snapshot(self):
+        return self.api("GET", "snapshot", raw=True)
+
+    def restore(self, snapshot):
+        """The catalog becomes the snapshot's, less the agents of its own cluster. The token is a new one."""
+        self.api("PUT", "snapshot", data=snapshot)
+        self._grant_sample_policy()
+        for name in self.catalog() - self.members().keys():
+            if self.serf_health(name):
+                self.api("PUT", "catalog/deregister", {"Node": name})
 
     def services(self):
         """The ids of all instances, less the servers' own."""

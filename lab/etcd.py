@@ -106,6 +106,12 @@ class EtcdCluster:
         statuses = {host: call(host.address, "/v3/maintenance/status", {"a": 0}) for host in self.members}
         return next(host for host, status in statuses.items() if status["leader"] == status["header"]["member_id"])
 
+    def advance(self, index):
+        """Write until raft's index has reached this."""
+        call, address = etcd_client.client(self._identity(None)), self.members[0].address
+        for _ in range(index - int(call(address, "/v3/maintenance/status", {"a": 0})["raftIndex"])):
+            call(address, "/v3/kv/put", {"key": "AA==", "value": "AA=="})
+
     @contextmanager
     def writing(self, *authorities):
         """A client writes meanwhile. Afterwards the log has its `keys`, its longest `stall` and what was `lost`."""

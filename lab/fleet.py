@@ -12,9 +12,10 @@ from lab.scaling import Group, Scaling
 
 
 class Fleet:
-    def __init__(self, lab, servers=3, clients=3, binary="nomad"):
+    def __init__(self, lab, servers=3, clients=3, binary="nomad", **server_settings):
         # Nomad's own grace time: a client must outlast the exit of the server that it talks to.
-        self.nomad = nomad = NomadCluster(lab, servers, binary, heartbeat_grace="10s")
+        patience = {"heartbeat_grace": "10s"} if servers > 1 else {}
+        self.nomad = nomad = NomadCluster(lab, servers, binary, **patience | server_settings)
         hosts = [nomad.add(wait=False) for _ in range(clients)]
         nomad.joined(*hosts)
         nomad.settle()
@@ -27,10 +28,6 @@ class Fleet:
 
     def settings(self, **changes):
         return self.nomad.settings(address=f"https://{self._address}", **changes)
-
-    def stop(self):
-        for host in self.servers.hosts + self.clients.hosts:
-            host.terminate()
 
     @contextmanager
     def watched(self, job):

@@ -8,10 +8,6 @@ from moto.ec2.models import ec2_backends
 
 from lab.cloud import ACCOUNT, REGION
 
-USED = set()
-"""Each role, policy and action that has allowed a call, apart from the doctor's."""
-DENIED = []
-
 _PREFIXES = {"stepfunctions": "states"}
 _ACTIONS = {"sqs:ChangeMessageVisibilityBatch": "sqs:ChangeMessageVisibility"}
 _acting = {}
@@ -62,7 +58,7 @@ def _allows(statement, action, resource, keys):
 def _checked(client, operation, given):
     credentials = client._get_credentials()
     if actor := _acting.get(credentials and credentials.access_key):
-        role, policies, counts = actor
+        stack, role, policies = actor
         service = client.meta.service_model.service_name
         action = f"{_PREFIXES.get(service, service)}:{operation}"
         action = _ACTIONS.get(action, action)
@@ -71,13 +67,13 @@ def _checked(client, operation, given):
                 name for name, found in policies.items() if any(_allows(s, action, resource, keys) for s in found)
             ]
             if not granting:
-                DENIED.append((role, action, resource))
+                stack.lab.denied.append((role, action, resource))
                 raise ClientError({"Error": {"Code": "AccessDenied", "Message": f"{action} on {resource}"}}, operation)
-            USED.update((role, name, action) for name in granting if counts)
+            stack.used.update((role, name, action) for name in granting)
     return _call(client, operation, given)
 
 
-def enforce(stack, fix, event):
+def enforce(stack, fix):
     """A function's calls are known by the access key in its environment."""
     BaseClient._make_api_call, role = _checked, stack.functions[fix]["Logical"].replace("Function", "Role")
-    _acting[f"{stack.name}.{fix}"] = (role, stack.template.policies(role), event != {"doctor": True})
+    _acting[f"{stack.name}.{fix}"] = (stack, role, stack.template.policies(role))

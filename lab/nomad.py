@@ -83,10 +83,22 @@ class NomadCluster:
         self.api("PUT", "operator/autopilot/configuration", settings)
 
     def node_id(self, host):
-        return (host.folder("nomad") / "data/client/client-id").read_text().strip()
+        return self._id_file(host, host in self.servers).read_text().strip()
+
+    def node(self, host):
+        return self.api("GET", f"node/{self.node_id(host)}")
+
+    def eligible(self):
+        return {node["Name"] for node in self.api("GET", "nodes") if node["SchedulingEligibility"] == "eligible"}
+
+    def set_eligibility(self, host, eligibility):
+        self.api("PUT", f"node/{self.node_id(host)}/eligibility", {"Eligibility": eligibility})
 
     def status(self, host):
         return (self.api("GET", f"node/{self.node_id(host)}", allow=(404,)) or {}).get("Status")
+
+    def drain(self, host, seconds=0):
+        self.api("PUT", f"node/{self.node_id(host)}/drain", {"DrainSpec": {"Deadline": seconds * 10**9}})
 
     def nodes(self):
         return {node["Name"]: node["Status"] for node in self.api("GET", "nodes")}
@@ -124,9 +136,15 @@ class NomadCluster:
         allocations = self.api("GET", f"job/{job}/allocations?namespace={namespace}")
         return [found for found in allocations if found["ClientStatus"] == "running"]
 
-    def _start(self, host, server, name=None, meta=None):
+    def _id_file(self, host, server):
+        return host.folder("nomad") / ("data/server/node-id" if server else "data/client/client-id")
+
+    def _start(self, host, server, name=None, meta=None, node_id=None):
         host.nomad_name = name or f"nomad-{'server' if server else 'client'}-{host.address.replace('.', '-')}"
         folder = host.folder("nomad")
+        if node_id:
+            self._id_file(host, server).parent.mkdir(parents=True)
+            self._id_file(host, server).write_text(node_id)
         seeds = [other.address for other in self.servers if not other.terminated]
         config = {
             "name": host.nomad_name,

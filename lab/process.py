@@ -16,6 +16,12 @@ _NOBODY = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 UNPRIVILEGED = {"user": _NOBODY.pw_uid, "group": _NOBODY.pw_gid, "extra_groups": []} if _NOBODY else {}
 USER = _NOBODY.pw_name if _NOBODY else pwd.getpwuid(os.geteuid()).pw_name
 PATH = "/usr/local/bin:/usr/bin:/bin"
+_AMBIENT = ("AWS_", "CONSUL_", "NOMAD_", "KUBE", "FLEETMEND_", "POWERTOOLS_")
+
+
+def clean_environment():
+    """The caller's environment, less everything that could point at a real cluster or account."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(_AMBIENT) or k.startswith("FLEETMEND_LAB_")}
 
 
 def hand_over(directory):

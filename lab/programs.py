@@ -1,4 +1,4 @@
-"""Finds the programs that the lab runs, and installs them from conda-forge and PyPI on first use.
+"""Finds the programs that the lab runs, and installs them into its cache on first use. That needs no root.
 
 FLEETMEND_LAB_<NAME>, such as FLEETMEND_LAB_CONSUL, names another binary to use instead.
 """
@@ -9,9 +9,11 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
-from lab import LabError
+from lab import LabError, puppet
+from lab.process import PATH
 
 # name: (binary, conda packages, PyPI packages)
 PROGRAMS = {
@@ -23,7 +25,11 @@ PROGRAMS = {
     "salt": ("salt-master", ["python=3.11", "pip"], ["salt==3008.4"]),
     # Its Python is also the one that `sam build` needs for the functions' runtime.
     "sam": ("sam", ["python=3.13", "pip"], ["aws-sam-cli==1.170.0"]),
+    "curl": ("curl", ["curl"], []),
+    "openssl": ("openssl", ["openssl"], []),
 }
+FROM_THE_SYSTEM = ("curl", "openssl", "puppet")
+"""Any version will do, so these are installed only where the system lacks them."""
 
 _INSTALL = """
 import asyncio, os, sys
@@ -50,52 +56,50 @@ def program(name):
         if found := shutil.which(given):
             return Path(found).absolute()
         raise LabError(f"{variable} is {given}, which is not a program")
+    if name in FROM_THE_SYSTEM and (found := shutil.which(name, path=PATH)):
+        return Path(found)
     if name == "puppet":
-        return _puppet(variable)
-    binary, conda, pypi = PROGRAMS[name]
-    prefix = cache() / hashlib.sha256(repr((conda, pypi)).encode()).hexdigest()[:10]
-    if not (prefix / ".complete").exists():
-        try:
-            _install(name, prefix, conda, pypi)
-        except subprocess.CalledProcessError as error:
-            raise LabError(f"cannot install {name}; set {variable} to your own copy.\n{error.stderr[-2000:]}") from None
+        binary, prefix, install = name, cache() / name, puppet.unpack
+    else:
+        binary, conda, pypi = PROGRAMS[name]
+        prefix = cache() / hashlib.sha256(repr((conda, pypi)).encode()).hexdigest()[:10]
+        install = partial(_from_conda_and_pypi, conda, pypi)
+    try:
+        _install_once(name, prefix, install)
+    except (subprocess.CalledProcessError, OSError) as error:
+        cause = error.stderr[-2000:] if isinstance(error, subprocess.CalledProcessError) else error
+        raise LabError(f"cannot install {name} into {prefix}; set {variable} to your own copy.\n{cause}") from None
     return prefix / "bin" / binary
 
 
-def _puppet(variable):
-    """Neither channel has it, so it comes from the system's packages."""
-    if not shutil.which("puppet") and os.geteuid() == 0 and shutil.which("apt-get"):
-        print("lab: installing puppet with apt-get", file=sys.stderr)
-        for command in (["update"], ["install", "--yes", "--no-install-recommends", "puppet"]):
-            subprocess.run(
-                ["apt-get", *command], capture_output=True, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-            )
-    if found := shutil.which("puppet"):
-        return Path(found)
-    raise LabError(f"puppet is missing: install it (sudo apt-get install puppet), or set {variable}")
-
-
-def _install(name, prefix, conda, pypi):
-    def run(*command):
-        subprocess.run(command, check=True, capture_output=True, text=True, umask=0o022)
-
+def _install_once(name, prefix, install):
+    if (prefix / ".complete").exists():
+        return
     prefix.parent.mkdir(parents=True, exist_ok=True)
     prefix.parent.chmod(0o755)
     with (prefix.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if (prefix / ".complete").exists():
+        if (prefix / ".complete").exists():  # Another process held the lock, and has installed it.
             return
         print(f"lab: installing {name} into {prefix}", file=sys.stderr)
         shutil.rmtree(prefix, ignore_errors=True)
-        run(sys.executable, "-c", _INSTALL, prefix, *conda)
-        if pypi:
-            run(sys.executable, "-m", "uv", "pip", "install", "--compile", "--python", prefix / "bin/python", *pypi)
+        install(prefix, _run)
         (prefix / ".complete").touch()
+
+
+def _run(*command):
+    subprocess.run(command, check=True, capture_output=True, text=True, umask=0o022)
+
+
+def _from_conda_and_pypi(conda, pypi, prefix, run):
+    run(sys.executable, "-c", _INSTALL, prefix, *conda)
+    if pypi:
+        run(sys.executable, "-m", "uv", "pip", "install", "--compile", "--python", prefix / "bin/python", *pypi)
 
 
 if __name__ == "__main__":
     try:
-        for each in PROGRAMS:
+        for each in sys.argv[1:]:
             program(each)
     except LabError as problem:
         sys.exit(f"lab: {problem}")

@@ -8,9 +8,9 @@ import subprocess
 import yaml
 
 from lab import ROOT
+from lab.events import sample
 from lab.process import PATH, UNPRIVILEGED, USER, hand_over, until
 from lab.programs import program
-from lab.stack import sample
 
 _QUIET = {"enable_fqdns_grains": False, "enable_gpu_grains": False, "metadata_server_grains": False, "user": USER}
 
@@ -21,6 +21,7 @@ class Salt:
         self.host = host = lab.launch(tags={"fleetmend:salt": "master"})
         host.environment = {"PATH": f"{lab.ssm.bin}:{self.bin}:{PATH}"}
         self.folder = folder = host.folder("salt-master")
+        self.keys = folder / "etc/salt/pki/master/minions"
         shutil.copytree(ROOT / "samplecfg/salt", folder / "engines")
         (folder / "instance-id").write_text(f"{host.id}\n")
         config = yaml.safe_load((ROOT / "samplecfg/salt/master.conf").read_text())
@@ -70,15 +71,29 @@ class Salt:
             )
         return hosts
 
+    def reset(self, minions):
+        """Leave only these minions accepted, with the master running and all of them answering."""
+        names = {host.minion for host in minions}
+        for name in self.accepted() - names:
+            (self.keys / name).unlink()  # Unlike salt-key, this causes no rotation.
+        if not self.host.processes["salt-master"].running:
+            self.restart()
+            for host in minions:
+                host.kill()  # A new process connects at once, where a running one may take a minute.
+        for process in (host.processes["salt-minion"] for host in minions):
+            if not process.running:
+                process.start()
+        until(lambda: not (self.folder / "var/cache/salt/master/.dfn").exists(), "a rotation that is due")
+        until(lambda: self.ping() == names, "the minions", 120)
+
     def accepted(self):
-        return {path.name for path in (self.folder / "etc/salt/pki/master/minions").iterdir()}
+        return {path.name for path in self.keys.iterdir()}
 
     def accept(self, names, like):
         """Keys with no minion behind them."""
-        keys = self.folder / "etc/salt/pki/master/minions"
         for name in names:
-            shutil.copy(keys / like.minion, keys / name)
-        hand_over(keys)
+            shutil.copy(self.keys / like.minion, self.keys / name)
+        hand_over(self.keys)
 
     def authentications(self):
         """The ids that the master has let in, in order."""

@@ -9,7 +9,7 @@ import uuid
 from urllib.parse import parse_qsl
 
 from lab.cloud import AwsError, xml
-from lab.stack import sample
+from lab.events import sample
 
 
 class Group:

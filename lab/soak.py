@@ -8,9 +8,10 @@ from contextlib import suppress
 
 from fleetmend.core.errors import FleetmendError
 from lab.consul import ConsulCluster
+from lab.events import about, sample
 from lab.nomad import NomadCluster
 from lab.simulation.run import SWEEPS, simulate
-from lab.stack import Stack, about, sample
+from lab.stack import Stack
 from lab.world import Lab
 
 LIFETIME = 500

@@ -13,6 +13,7 @@ from botocore.exceptions import ClientError
 
 from lab.cloud import AwsError
 from lab.process import PATH, UNPRIVILEGED, hand_over
+from lab.programs import program
 from lab.template import Template
 
 _STAND_IN = """#!/bin/sh
@@ -39,6 +40,8 @@ class Ssm:
         for name in ("systemctl", "aws"):
             (self.bin / name).write_text(_STAND_IN)
             (self.bin / name).chmod(0o755)
+        for name in ("curl", "openssl"):
+            (self.bin / name).symlink_to(program(name))
         hand_over(self.bin)
         self._serve()
         for name in ("SendCommand", "GetCommandInvocation", "DescribeInstanceInformation"):
@@ -47,6 +50,12 @@ class Ssm:
                 json.dumps(answer(json.loads(body))),
                 {},
             )
+
+    def reset(self):
+        """Forget what was sent and announced, and deliver every command again."""
+        for record in (self.offline, self.sent, self.restarts, self.outputs, self.events):
+            record.clear()
+        self.before = lambda host, parameters: None
 
     def environment(self, host):
         return {

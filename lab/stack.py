@@ -17,23 +17,11 @@ from moto.events.models import EventPattern
 from moto.sns.models import sns_backends
 
 from fleetmend.cli.main import LocalContext
-from fleetmend.core.values import stamp
 from fleetmend.fixes import FIXES
 from lab import ROOT, LabError, iam
 from lab.cloud import ACCOUNT, REGION, AwsError, xml
 from lab.process import until
 from lab.template import Template
-
-
-def sample(name, replace=None, now=False):
-    text = (ROOT / f"events/{name}.json").read_text()
-    for old, new in (replace or {}).items():
-        text = text.replace(old, json.dumps(new)[1:-1])
-    return json.loads(text) | ({"time": stamp(time.time())} if now else {})
-
-
-def about(host, name="ec2-terminated", now=False):
-    return sample(name, {"i-0123456789abcdef0": host.id}, now)
 
 
 def matching_rules(template, event):
@@ -88,6 +76,8 @@ class Stack:
         """Secrets and files in `config` move to where a deployment keeps them; `swapped`, to the other such place."""
         self.lab, self.cloud, self.name = lab, lab.cloud, f"fleetmend-{uuid.uuid4().hex[:6]}"
         self.log = io.StringIO()
+        self.used = set()
+        """Each role, policy and action that has allowed a call."""
         self._entered, self._turn = [], threading.Condition()
         if config is not None:
             parameters = self._store(config, swapped) | parameters
@@ -177,7 +167,7 @@ class Stack:
         if FIXES[fix].workflow:
             assert self.machine
         with self._inside(fix):
-            iam.enforce(self, fix, event)
+            iam.enforce(self, fix)
             handler = runpy.run_path(str(ROOT / function["Code"]["S3Key"] / "app.py"))["handler"]
             return json.loads(json.dumps(handler(event, LocalContext(function["Timeout"]))))
 

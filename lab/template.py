@@ -10,8 +10,22 @@ from samtranslator.yaml_helper import yaml_parse
 
 from lab import ROOT
 from lab.cloud import ACCOUNT, REGION
+from lab.events import sample
 
 STACK = "fleetmend"
+EVERYTHING = {
+    "ConsulAddress": "127.0.0.1:1",
+    "NomadAddress": "127.0.0.1:1",
+    "Etcd": "true",
+    "Salt": "true",
+    "EtcdBucket": "certificates",
+    "EtcdCertificates": sample("acm-renewal")["resources"][0],
+    "EksClusters": "prod",
+    "FilesBucket": "files",
+    "Webhook": "secret:fleetmend/webhook",
+}
+"""Parameters that turn on every part of the template."""
+
 _NOTHING = object()
 _ARNS = {
     "AWS::DynamoDB::Table": "arn:aws:dynamodb:{region}:{account}:table/{name}",

@@ -13,15 +13,8 @@ from pathlib import Path
 from unittest import mock
 
 from lab.cloud import ACCOUNT, Cloud
-from lab.process import Process, hand_over
+from lab.process import Process, clean_environment, hand_over
 from lab.ssm import Ssm
-
-_AMBIENT = ("AWS_", "CONSUL_", "NOMAD_", "KUBE", "FLEETMEND_", "POWERTOOLS_")
-
-
-def clean_environment():
-    """The caller's environment, less everything that could point at a real cluster or account."""
-    return {k: v for k, v in os.environ.items() if not k.startswith(_AMBIENT) or k.startswith("FLEETMEND_LAB_")}
 
 
 class Host:
@@ -81,6 +74,8 @@ class Lab:
             stack.callback(self.cloud.close)
             os.environ.update(self.cloud.environ, FLEETMEND_STATE=str(self.directory / "state.db"))
             self.hosts, self.stacks = [], []
+            self.denied = []
+            """The role, action and resource of each call that a function's role did not allow."""
             stack.callback(lambda: [host.kill() for host in self.hosts])
             self.net, self._numbers = f"127.{random.SystemRandom().randrange(2, 250)}", count(10)
             self.subnets = {ACCOUNT: self.cloud.subnet(f"{self.net}.0.0/18")}

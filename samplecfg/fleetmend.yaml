@@ -15,7 +15,6 @@ consul:
     ca_cert: ssm:/fleetmend/consul-ca
     server_name: server.dc1.consul
     zombies:
-      critical_for: 15m
       agent_networks: [10.2.0.0/16]
       agent_server_name: client.dc1.consul
     kubernetes:

@@ -1,17 +1,17 @@
+"""Fixtures for every folder. The lab is imported on first use, because moto takes seconds to load."""
+
 import gc
-import json
 import os
 import time
-from dataclasses import dataclass
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 from hypothesis import settings
 
-from fleetmend.cli.main import main
-from lab import iam
-from lab.world import Lab, clean_environment
+from lab.process import clean_environment
+from tests.command import Cli
 
 PACE = 0.2
 """The share of each wait between passes that the tests really wait."""
@@ -28,21 +28,44 @@ def _nothing_real():
         yield
 
 
-@pytest.fixture(scope="module")
-def lab():
-    """The tests of a module share one lab and its clusters."""
+@contextmanager
+def _hurried_lab():
+    from lab.world import Lab
+
     with Lab() as opened:
         opened.pace = PACE
         yield opened
 
 
+@pytest.fixture(scope="module")
+def lab():
+    """The tests of a module share this lab and its clusters, so each must leave them as it found them."""
+    with _hurried_lab() as opened:
+        yield opened
+
+
+@pytest.fixture
+def own_lab():
+    """For a test that changes its cluster for good. A module uses this or `lab`, so that one cluster runs at a time."""
+    with _hurried_lab() as opened:
+        yield opened
+
+
 @pytest.fixture(autouse=True)
-def _hurried_and_within_the_roles(monkeypatch):
+def _within_the_roles(request):
+    """Fails a test in which a function made a call that its role does not allow."""
+    labs = [request.getfixturevalue(name) for name in ("lab", "own_lab") if name in request.fixturenames]
+    yield
+    for used in labs:
+        denied, used.denied = used.denied, []
+        used.cloud.faults.clear()
+        assert denied == []
+
+
+@pytest.fixture(autouse=True)
+def _hurried_command(monkeypatch):
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: time.sleep(seconds * PACE))
     monkeypatch.setattr("fleetmend.cli.passes.time", clock)
-    yield
-    denied, iam.DENIED[:] = list(iam.DENIED), []
-    assert denied == []
 
 
 @pytest.fixture
@@ -51,70 +74,9 @@ def unhurried(lab, monkeypatch):
     monkeypatch.setattr(lab, "pace", 1)
 
 
-def pytest_collection_modifyitems(config, items):
-    """What no test has used can be known only at the end of a whole run."""
-    last = [item for item in items if item.name == "test_no_granted_action_is_unused"]
-    whole = config.args_source != config.ArgsSource.ARGS and not config.option.keyword and not config.option.deselect
-    items[:] = [item for item in items if item not in last] + (last if whole else [])
-
-
-@dataclass
-class Ran:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def report(self):
-        return json.loads(self.out)
-
-    @property
-    def message(self):
-        return " | ".join(result["message"] for result in self.report["results"])
-
-    def actions(self, outcome="done"):
-        return [a for result in self.report["results"] for a in result["actions"] if a["outcome"] == outcome]
-
-    def targets(self, outcome="done"):
-        return {action["target"] for action in self.actions(outcome)}
-
-    @property
-    def skipped(self):
-        return {skip["target"]: skip["reason"] for result in self.report["results"] for skip in result["skipped"]}
-
-
-class Cli:
-    """The `fleetmend` command, with a state file of its own."""
-
-    def __init__(self, directory, capsys):
-        self.directory, self._capsys = directory, capsys
-        self.state, self.config, self.env = directory / "state.db", None, {}
-
-    def forget(self):
-        self.state.unlink(missing_ok=True)
-
-    def text(self, *arguments, **config):
-        env = {"FLEETMEND_STATE": str(self.state)} | self.env
-        if self.config is not None or config:
-            (self.directory / "config.yaml").write_text(json.dumps((self.config or {}) | config))
-            env["FLEETMEND_CONFIG"] = str(self.directory / "config.yaml")
-        self._capsys.readouterr()
-        with mock.patch.dict(os.environ, env):
-            try:
-                code = main([str(argument) for argument in arguments])
-            except SystemExit as stop:
-                code = stop.code
-        ran = Ran(code, *self._capsys.readouterr())
-        print(arguments, code, ran.out[:6000], ran.err[-2000:])
-        return ran
-
-    def __call__(self, *arguments, **config):
-        return self.text(*arguments, "--json", **config)
-
-
 @pytest.fixture
-def cli(tmp_path, capsys):
-    return Cli(tmp_path, capsys)
+def cli(tmp_path):
+    return Cli(tmp_path)
 
 
 @pytest.fixture

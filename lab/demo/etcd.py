@@ -1,7 +1,8 @@
 import trustme
 
 from lab.etcd import EtcdCluster
-from lab.stack import Stack, sample
+from lab.events import sample
+from lab.stack import Stack
 
 
 def play(lab, stage):

@@ -2,8 +2,9 @@ import signal
 
 from fleetmend.cli.render import plain
 from lab.consul import ConsulCluster
+from lab.events import about, sample
 from lab.nomad import NomadCluster
-from lab.stack import Stack, about, sample
+from lab.stack import Stack
 
 
 def play(lab, stage):

@@ -1,5 +1,6 @@
+from lab.events import sample
 from lab.fleet import Fleet
-from lab.stack import Stack, sample
+from lab.stack import Stack
 
 
 def play(lab, stage):
@@ -13,7 +14,7 @@ def play(lab, stage):
     fleet.servers.new_image()
     fleet.clients.new_image()
     with fleet.watched("web") as watch:
-        stack.invoke("nomad-roll", sample("console-roll"))
+        stack.invoke("nomad-roll", sample("console-roll") | {"mode": "apply"})
         stack.finished(600)
     stage.results(stack)
     stage.check(all(host.terminated for host in old), "every host is replaced")

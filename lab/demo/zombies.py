@@ -1,6 +1,7 @@
 from lab.consul import ConsulCluster
+from lab.events import sample
 from lab.kubernetes import Kubernetes
-from lab.stack import Stack, sample
+from lab.stack import Stack
 
 
 def play(lab, stage):

@@ -12,26 +12,49 @@ from fleetmend.fixes.salt_wake import SaltWake
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.salt import Master
 from fleetmend.systems.ssm import Ssm
+from lab.events import sample
 from lab.process import UNPRIVILEGED
 from lab.salt import Salt
-from lab.stack import Stack, sample
+from lab.stack import Stack
 
 LIVE = {"web", "a,b *[x] $(touch pwned);'\""}
 DOOMED = ("w*", "web,db")
 
 
 @pytest.fixture(scope="module")
-def salt(lab):
+def shared_salt(lab):
     made = Salt(lab)
-    made.minions = {host.minion: host for host in made.add(*LIVE, *DOOMED, random_reauth_delay=1)}
+    made.minions = {host.minion: host for host in made.add(*LIVE, random_reauth_delay=1)}
     return made
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def salt(shared_salt, lab):
+    first = len(lab.hosts)
+    yield shared_salt
+    for host in lab.hosts[first:]:
+        host.terminate()
+    shared_salt.reset(shared_salt.minions.values())
+    lab.ssm.reset()
+
+
+@pytest.fixture
 def stack(lab, salt):
     """After a master's restart, a minion reconnects on its own timers, of which the longest is 60 s."""
     settings = salt.settings(instances=[], settle=1, deadline=150, delete_keys=True, restart_minions=True)
     return Stack(lab, {"salt": [settings]})
+
+
+@pytest.fixture
+def after_losses(salt, stack, lab):
+    """The stack has seen every minion answer. Since then, the DOOMED hosts were terminated and `web` has crashed."""
+    doomed = salt.add(*DOOMED)
+    stack.emit(sample("schedule-salt"))
+    assert stack.finished() == ["SUCCEEDED"]
+    assert woken(last(stack)["groups"]) == {*LIVE, *DOOMED}
+    for host in doomed:
+        host.terminate()
+    salt.minions["web"].kill()
 
 
 def last(stack):
@@ -42,15 +65,15 @@ def woken(groups):
     return set(groups["answered_at_once"] + groups["woke_after_retry"])
 
 
-@pytest.mark.parametrize("cause", ["deletion", "restart"])
+@pytest.mark.parametrize("cause", [pytest.param("deletion", marks=pytest.mark.quick("salt-wake")), "restart"])
 def test_after_a_rotation_every_minion_has_authenticated_and_the_next_command_reaches_all(
     salt, stack, unhurried, cause
 ):
     event = salt.rotate(salt.minions["web"]) if cause == "deletion" else salt.restart()
-    since, executions = len(salt.authentications()), len(stack.executions())
+    since = len(salt.authentications())
     for _ in range(3):
         stack.emit(event)
-    assert stack.finished() == ["SUCCEEDED"] * (executions + 1)
+    assert stack.finished() == ["SUCCEEDED"]
     assert (woken(last(stack)["groups"]), salt.lab.ssm.restarts) == (set(salt.minions), [])
     assert cause == "restart" or set(salt.authentications()[since:]) == set(salt.minions)
     since = len(salt.authentications())
@@ -94,12 +117,10 @@ def test_a_minion_that_returns_during_the_last_wait_is_pinged_and_not_restarted(
     assert lab.ssm.restarts == []
 
 
+@pytest.mark.usefixtures("after_losses")
 def test_the_dead_are_named_and_do_not_block_the_rest_when_run_on_the_master(salt, stack, lab, cli, monkeypatch):
     monkeypatch.setattr(subprocess, "run", partial(subprocess.run, cwd="/", **UNPRIVILEGED))
     cli.env = lab.ssm.environment(salt.host) | {"FLEETMEND_TABLE": stack.table}
-    for name in DOOMED:
-        salt.minions[name].terminate()
-    salt.minions["web"].kill()
     sent = len(lab.ssm.sent)
     local = salt.settings(name=f"lab.{salt.host.id}", instances=[], local=True, deadline=4, timeout=2)
 
@@ -108,9 +129,10 @@ def test_the_dead_are_named_and_do_not_block_the_rest_when_run_on_the_master(sal
     (result,) = ran.report["results"]
     assert (ran.code, woken(result["groups"]), len(lab.ssm.sent)) == (0, LIVE - {"web"}, sent)
     assert (result["groups"]["host_terminated"], result["groups"]["running_but_silent"]) == ([*DOOMED], ["web"])
-    assert (salt.accepted(), lab.ssm.restarts) == (set(salt.minions), [])
+    assert (salt.accepted(), lab.ssm.restarts) == ({*LIVE, *DOOMED}, [])
 
 
+@pytest.mark.usefixtures("after_losses")
 def test_the_opt_ins_restart_the_silent_and_delete_exactly_the_dead_keys_with_one_rotation(salt, stack, lab, cli):
     cli.env = {"FLEETMEND_TABLE": stack.table}
     settings = salt.settings(instances=[], delete_keys=True, restart_minions=True, deadline=0, timeout=2)
@@ -123,7 +145,7 @@ def test_the_opt_ins_restart_the_silent_and_delete_exactly_the_dead_keys_with_on
     assert lab.ssm.events == []
     assert capped.report["results"][0]["groups"]["silent_otherwise"] == ["never-seen"]
 
-    (salt.folder / "etc/salt/pki/master/minions/never-seen").unlink()
+    (salt.keys / "never-seen").unlink()
     assert "web" in cli("apply", salt=[settings]).targets()
     assert woken(cli("apply", salt=[settings | {"deadline": 60}]).report["results"][0]["groups"]) == LIVE
     host, _, script = next(sent for sent in lab.ssm.sent if sent[0] is salt.minions["web"])
@@ -148,19 +170,14 @@ def test_a_key_that_only_an_ec2_host_name_speaks_for_goes_on_weak_evidence(salt,
     )
     stack.invoke("salt-wake", {})
     stack.finished()
-    (salt.folder / "etc/salt/pki/master/minions" / name).unlink()
     assert [(a["target"], a["weak"], a["outcome"]) for a in last(stack)["actions"]] == [(name, True, "refused")]
 
 
 def test_ten_thousand_keys_get_past_the_output_limit(salt, lab, cli):
     names = {uuid.UUID(int=number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128).hex for number in range(10_000)}
     salt.accept(names, salt.minions["web"])
-    try:
-        ran = cli("plan", salt=[salt.settings(batch=1000)])
-        assert master(salt).ping([*LIVE, *sorted(names)[:998]], 3).keys() == LIVE
-    finally:
-        for name in names:
-            (salt.folder / "etc/salt/pki/master/minions" / name).unlink()
+    ran = cli("plan", salt=[salt.settings(batch=1000)])
+    assert master(salt).ping([*LIVE, *sorted(names)[:998]], 3).keys() == LIVE
     assert [int(action["target"].split()[0]) for action in ran.actions("planned")] == [1000] * 10 + [len(LIVE)]
     assert max(int(parameters.get("Page", 0)) for _, parameters, _ in lab.ssm.sent) > 5
 

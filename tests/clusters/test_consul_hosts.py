@@ -11,8 +11,9 @@ from fleetmend.core.journal import Journal
 from fleetmend.fixes.consul_hosts import ConsulHosts
 from fleetmend.store.sqlite import SqliteStore
 from lab.consul import ConsulCluster
+from lab.events import about, sample
 from lab.process import until
-from lab.stack import Stack, about, sample
+from lab.stack import Stack
 
 OTHER = "111122223333"
 
@@ -27,8 +28,8 @@ def consul(cluster, lab, cli):
     cli.config = {"consul": [cluster.settings()]}
     first = len(lab.hosts)
     yield cluster
-    lab.cloud.faults.clear()
     cluster.reset(lab.hosts[first:])
+    cluster.autopilot(True)
 
 
 def alive(consul, count):
@@ -127,6 +128,7 @@ def test_a_node_that_carries_its_instance_id_needs_no_ledger(consul, cli, lab):
     assert cli("apply").targets() == {by_name.consul_name}
 
 
+@pytest.mark.quick("consul-hosts", "ledger")
 def test_an_early_event_waits_and_then_finishes(consul, lab):
     stack, host = Stack(lab, {"consul": [consul.settings()]}), consul.add()
     stack.emit(about(host, "ec2-running"))
@@ -178,6 +180,7 @@ def test_a_stack_in_plan_mode_only_reports_until_a_person_asks(consul, lab):
     assert gone(consul, host)
 
 
+@pytest.mark.quick("consul-hosts")
 @pytest.mark.parametrize("ledger", [True, False])
 def test_what_may_come_back_is_kept(consul, cli, lab, ledger):
     stopped, frozen, running, outside = hosts = [*alive(consul, 3), consul.add(lab.on_premises())]

@@ -1,5 +1,6 @@
 import json
 import re
+from datetime import datetime
 
 import jsonschema
 import pytest
@@ -10,6 +11,7 @@ from pydantic import SecretStr
 
 from fleetmend.core.config_source import read_config
 from fleetmend.core.errors import FleetmendError, UsageError
+from fleetmend.core.window import opens
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.references import References
 from lab import ROOT
@@ -126,3 +128,23 @@ def test_the_schema_is_current_and_agrees_with_every_config_in_the_docs(cli):
     for wrong in ({"grase": 1}, {"accounts": [{"regions": ["useast1"]}]}):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(wrong, schema)
+
+
+@pytest.mark.parametrize("field", [{"unit": "a;b"}, {"puppet": "/a b"}, {"acm": "$(id)"}, {"window": "soon"}])
+def test_text_that_a_shell_would_read_is_refused(cli, field):
+    ran = cli.text("apply", etcd=[{"files": {"cert": "/c", "key": "/k", "ca": "/a"}} | field])
+    assert (ran.code, f"etcd[0].{next(iter(field))}" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("window", "now", "start"),
+    [
+        ("02:00-04:00", "2026-01-31T03:00Z", "2026-01-31T03:00Z"),
+        ("02:00-04:00", "2026-01-31T04:00Z", "2026-02-01T02:00Z"),
+        ("Mon-Fri 22:00-01:00", "2026-01-31T00:30Z", "2026-01-31T00:30Z"),
+        ("Mon-Fri 22:00-01:00", "2026-01-31T22:30Z", "2026-02-02T22:00Z"),
+        ("Saturday, Sunday 2:00 - 4:00 Europe/Berlin", "2026-07-01T00:00Z", "2026-07-04T00:00Z"),
+    ],
+)
+def test_when_a_window_opens(window, now, start):
+    assert opens(window, datetime.fromisoformat(now).timestamp()) == datetime.fromisoformat(start).timestamp()

@@ -8,15 +8,15 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import trustme
 
-from fleetmend.core.window import opens
 from fleetmend.fixes.etcd_restart import EtcdRestart
 from fleetmend.systems import ssm as product_ssm
 from fleetmend.systems.ssm import inflated
 from lab import ROOT
 from lab.etcd import FILES, PUPPET, EtcdCluster
+from lab.events import sample
 from lab.process import PATH, USER
 from lab.programs import program
-from lab.stack import Crash, Stack, sample
+from lab.stack import Crash, Stack
 
 LEAF = {part: FILES[part] for part in ("cert", "key")}
 NEW = trustme.CA()
@@ -32,10 +32,7 @@ def etcd(cluster, lab, cli):
     cli.config = {"etcd": [cluster.settings()]}
     processes, files = [host.processes["etcd"].pid for host in cluster.members], cluster.files()
     yield cluster
-    lab.ssm.offline.clear()
-    lab.ssm.before = lambda host, parameters: None
-    lab.ssm.restarts.clear()
-    lab.ssm.sent.clear()
+    lab.ssm.reset()
     running = [host.processes["etcd"].running and host.processes["etcd"].pid for host in cluster.members]
     if running != processes or cluster.files() != files:
         cluster.reset()
@@ -117,6 +114,7 @@ def test_a_replaced_ca_rolls_through_a_bundle_and_survives_crashes(etcd, lab, mo
     assert (set(stack.finished()), restarted(lab), installed(etcd)) == ({"SUCCEEDED"}, order, True)
 
 
+@pytest.mark.quick("etcd-restart")
 def test_a_ca_file_that_puppet_has_put_in_place_is_loaded_leader_last(etcd, lab, cli):
     cli.config, leader = {"etcd": [etcd.settings(puppet=None)]}, etcd.leader()
     assert cli("apply").actions() == []
@@ -293,32 +291,19 @@ def test_the_sample_manifest_copies_and_publishes_under_real_puppet(etcd, lab):
     assert puppet() == 0
 
 
-def test_a_cluster_of_one_needs_the_opt_in(cluster, lab, cli):
-    for host in cluster.members:
+@pytest.fixture
+def single(etcd, lab):
+    """A cluster of one, in the place of the shared one."""
+    for host in etcd.members:
         host.kill()
-    single = EtcdCluster(lab, 1, "single")
+    made = EtcdCluster(lab, 1, "single")
+    yield made
+    made.members[0].terminate()
+
+
+def test_a_cluster_of_one_needs_the_opt_in(single, cli):
     trust_both(single)
     assert "allow_downtime" in cli("apply", etcd=[single.settings(puppet=None)]).message
     assert single.accepts(NEW) == []
     assert cli("apply", etcd=[single.settings(puppet=None, allow_downtime=True)]).code == 0
     assert single.accepts(NEW) == single.members
-
-
-@pytest.mark.parametrize("field", [{"unit": "a;b"}, {"puppet": "/a b"}, {"acm": "$(id)"}, {"window": "soon"}])
-def test_text_that_a_shell_would_read_is_refused(cli, field):
-    ran = cli.text("apply", etcd=[{"files": {"cert": "/c", "key": "/k", "ca": "/a"}} | field])
-    assert (ran.code, f"etcd[0].{next(iter(field))}" in ran.err) == (2, True)
-
-
-@pytest.mark.parametrize(
-    ("window", "now", "start"),
-    [
-        ("02:00-04:00", "2026-01-31T03:00Z", "2026-01-31T03:00Z"),
-        ("02:00-04:00", "2026-01-31T04:00Z", "2026-02-01T02:00Z"),
-        ("Mon-Fri 22:00-01:00", "2026-01-31T00:30Z", "2026-01-31T00:30Z"),
-        ("Mon-Fri 22:00-01:00", "2026-01-31T22:30Z", "2026-02-02T22:00Z"),
-        ("Saturday, Sunday 2:00 - 4:00 Europe/Berlin", "2026-07-01T00:00Z", "2026-07-04T00:00Z"),
-    ],
-)
-def test_when_a_window_opens(window, now, start):
-    assert opens(window, datetime.fromisoformat(now).timestamp()) == datetime.fromisoformat(start).timestamp()

@@ -4,9 +4,8 @@ import pytest
 
 from fleetmend.aws.events import request_for
 from fleetmend.aws.runtime import REPLY_BYTES, reply
-from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Action, Report, Request, Result
-from lab.stack import Stack, sample
+from lab.events import sample
 
 ID = "i-0123456789abcdef0"
 
@@ -52,23 +51,6 @@ def test_a_malformed_event_names_its_field_and_changes_nothing(cli, tmp_path, ev
     ran = cli.text("invoke", "consul-hosts", tmp_path / "event.json", consul=[{"address": "127.0.0.1:1"}])
     assert (ran.code, cli.state.exists()) == (2, False)
     assert named in ran.err
-
-
-def test_a_mode_that_is_misspelt_is_an_error(lab):
-    stack = Stack(lab, ConsulAddress="127.0.0.1:1")
-    stack.functions["consul-hosts"]["Environment"]["Variables"]["FLEETMEND_MODE"] = "aply"
-    with pytest.raises(UsageError, match="FLEETMEND_MODE"):
-        stack.invoke("consul-hosts", {})
-
-
-def test_a_message_that_keeps_failing_ends_in_the_dead_letter_queue(lab, monkeypatch):
-    monkeypatch.setattr("fleetmend.aws.queue._redeliver", lambda messages: None)
-    stack, sqs = Stack(lab, ConsulAddress="127.0.0.1:1"), lab.cloud.client("sqs")
-    sqs.set_queue_attributes(QueueUrl=stack.queue("consul-hosts"), Attributes={"VisibilityTimeout": "0"})
-    sqs.send_message(QueueUrl=stack.queue("consul-hosts"), MessageBody="not JSON")
-    stack.drain("consul-hosts")
-    assert stack.depth(stack.template.ref("DeadLetters")) == 1
-    assert "not valid JSON" in stack.log.getvalue()
 
 
 def test_a_long_report_is_cut_to_fit_and_keeps_its_totals():

@@ -16,10 +16,11 @@ from fleetmend.fixes.consul_zombies import ConsulZombies
 from fleetmend.systems import kubernetes
 from lab import ROOT
 from lab.consul import ConsulCluster
+from lab.events import sample
 from lab.kubernetes import Kubernetes
 from lab.nomad import NomadCluster
 from lab.process import until
-from lab.stack import Stack, sample
+from lab.stack import Stack
 
 NODE = "k8s-1-virtual"
 ODD = ["a/b", "a/", "a?b", "a#b", "a%2Fb", "a%", "a b", "a+b", "ä/名", "a..b", "a'\"$(b)"]
@@ -92,6 +93,7 @@ def test_superseded_entries_go_on_the_first_run_and_are_not_capped(consul, sweep
     assert "--service=web --critical-for 0s" in ran.skipped[f"other-pod on {NODE}"]
 
 
+@pytest.mark.quick("consul-zombies")
 def test_an_owned_zombie_and_its_sidecar_leave_their_agent_and_no_other(consul, sweep):
     superseded(consul, "old", on=consul.agent, Connect={"SidecarService": {"Check": {"TTL": "1h"}}})
     consul.register_on(consul.other, "old", "passing")
@@ -263,6 +265,7 @@ def test_undo_restores_what_it_can_and_names_the_rest(consul, sweep, cli):
     assert cli("undo", "20200101T000000Z-00000000").code == 2
 
 
+@pytest.mark.quick("consul-zombies")
 def test_the_schedule_runs_the_function(consul, lab):
     superseded(consul, "old")
     stack = Stack(lab, {"consul": [consul.settings()]})
@@ -324,6 +327,7 @@ class TestKubernetes:
         yield api
         api.delete()
 
+    @pytest.mark.quick("consul-zombies")
     def test_a_pod_that_is_gone_by_uid_or_name_is_proof(self, consul, k8s, sweep):
         for name, status in (("by-uid", "critical"), ("ghost", "passing"), ("renewed", "passing")):
             consul.register(name, status, address="10.9.0.2", meta=k8s.pod(name, "10.9.0.2"))
@@ -422,9 +426,17 @@ class TestKubernetes:
         consul.reset(list(hosts.values()))
 
 
-def test_nomad_as_a_witness(consul, sweep, lab, cli):
-    nomad = NomadCluster(lab)
-    nomad.add(consul.agent)
+@pytest.fixture
+def nomad(consul, lab):
+    """Its one client shares a host with a Consul agent."""
+    made = NomadCluster(lab)
+    made.add(consul.agent)
+    yield made
+    consul.agent.processes.pop("nomad").stop()
+    made.servers[0].terminate()
+
+
+def test_nomad_as_a_witness(consul, nomad, sweep):
     nomad.api("POST", "namespace/private", {"Name": "private"})
     running, ended = (nomad.run_job(name)[0]["ID"] for name in ("running", "ended"))
     unseen = nomad.run_job("unseen", namespace="private")[0]["ID"]

@@ -7,7 +7,8 @@ import pytest
 from lab import ROOT
 from lab.built import Built, copy_of_source, run
 from lab.consul import ConsulCluster
-from lab.stack import Stack, about
+from lab.events import about
+from lab.stack import Stack
 
 UV = [sys.executable, "-m", "uv"]
 
@@ -22,7 +23,8 @@ def dead(lab, consul):
     host = lab.launch()
     consul.add(host, meta={"instance-id": host.id}).terminate()
     consul.noticed(host)
-    return host
+    yield host
+    consul.reset([host])
 
 
 @pytest.fixture(scope="module")

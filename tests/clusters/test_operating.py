@@ -15,23 +15,34 @@ from fleetmend.core.state import Lease
 from fleetmend.store.dynamodb import DynamoStore
 from lab import ROOT, crowd
 from lab.consul import ConsulCluster
+from lab.events import about, sample
 from lab.nomad import NomadCluster
 from lab.process import until
-from lab.stack import Stack, about, sample
-from tests.conftest import Ran
+from lab.stack import Stack
+from tests.command import Ran
 
 POD = {"pod-name": "web-0", "k8s-namespace": "default"}
 SECOND = [{}, {"role": "arn:aws:iam::111122223333:role/fleetmend-read"}]
 
 
 @pytest.fixture(scope="module")
-def consul(lab):
+def shared_consul(lab):
     return ConsulCluster(lab)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def consul(shared_consul, lab):
+    first = len(lab.hosts)
+    yield shared_consul
+    shared_consul.reset([host for host in lab.hosts[first:] if hasattr(host, "consul_name")])
+
+
+@pytest.fixture
 def nomad(lab):
-    return NomadCluster(lab, max_heartbeats_per_second=500)
+    """One server starts in less time than it takes to clear a storm's leftovers."""
+    made = NomadCluster(lab, max_heartbeats_per_second=500)
+    yield made
+    made.servers[0].terminate()
 
 
 @pytest.fixture
@@ -66,7 +77,6 @@ def test_the_doctor_passes_a_sound_set_up_and_gives_each_failure_its_remedy(cons
     weak = nomad.settings(token=nomad.token_for('node { policy = "read" }', "reader"), management_token=None)
     lab.cloud.faults["ec2:DescribeSubnets"] = "UnauthorizedOperation"
     ran = cli("doctor", consul=clusters, nomad=[weak])
-    lab.cloud.faults.clear()
     expected = {
         ("consul tls", "reachable"): "server_name",
         ("consul down", "reachable"): "security groups",
@@ -133,7 +143,6 @@ def test_every_command_works_through_a_stack(consul, nomad, lab, remote, cli):
         ["--cluster", "x", "--stack", stack.name],
     ):
         assert cli("plan", *wrong).code == 2
-    consul.api("PUT", "catalog/deregister", {"Node": "k8s-1-virtual"})
 
 
 @pytest.fixture

@@ -6,22 +6,13 @@ import re
 import pytest
 
 from fleetmend.aws.events import request_for
+from fleetmend.core.errors import UsageError
 from fleetmend.fixes import FIXES
 from lab import ROOT, iam
-from lab.stack import Stack, matching_rules, sample
-from lab.template import Template
+from lab.events import sample
+from lab.stack import Stack, matching_rules
+from lab.template import EVERYTHING, Template
 
-EVERYTHING = {
-    "ConsulAddress": "127.0.0.1:1",
-    "NomadAddress": "127.0.0.1:1",
-    "Etcd": "true",
-    "Salt": "true",
-    "EtcdBucket": "certificates",
-    "EtcdCertificates": sample("acm-renewal")["resources"][0],
-    "EksClusters": "prod",
-    "FilesBucket": "files",
-    "Webhook": "secret:fleetmend/webhook",
-}
 HOSTS = {"consul-hosts", "nomad-clients", "nomad-servers"}
 ROUTES = {
     "acm-renewal": {"EtcdRenewalRule": {"etcd-restart"}},
@@ -38,8 +29,6 @@ ROUTES = {
     "schedule-salt": {"SaltSweepRule": {"salt-wake"}},
     "spot-warning": {"NomadSpotRule": {"nomad-drain"}},
 }
-LAMBDAS_OWN = re.compile(r"logs:.*|sqs:(ReceiveMessage|DeleteMessage|GetQueueAttributes|SendMessage)")
-"""What Lambda itself does with a function's role: its logs, its queue and its dead letters."""
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +87,7 @@ def test_the_outputs_the_state_machine_and_the_alarms_cover_every_fix(template):
 def test_a_call_outside_the_role_is_denied(lab):
     stack = Stack(lab, ConsulAddress="127.0.0.1:1", ConsulToken="secret:nomad-management/fleetmend")
     assert "AccessDenied" in stack.invoke("consul-hosts", {})["results"][0]["message"]
-    assert iam.DENIED.pop()[:2] == ("ConsulHostsRole", "secretsmanager:GetSecretValue")
+    assert lab.denied.pop()[:2] == ("ConsulHostsRole", "secretsmanager:GetSecretValue")
 
 
 @pytest.mark.parametrize("fix", [name for name, kind in FIXES.items() if kind.sweeps and not kind.workflow])
@@ -108,7 +97,24 @@ def test_a_sweep_that_fails_returns_to_its_queue(lab, fix):
     assert (stack.poll(fix), stack.depth(stack.queue(fix))) == ((1, 1), 1)
 
 
-def test_the_transformed_stack_is_created_on_the_emulator(lab, template):
+def test_a_mode_that_is_misspelt_is_an_error(lab):
+    stack = Stack(lab, ConsulAddress="127.0.0.1:1")
+    stack.functions["consul-hosts"]["Environment"]["Variables"]["FLEETMEND_MODE"] = "aply"
+    with pytest.raises(UsageError, match="FLEETMEND_MODE"):
+        stack.invoke("consul-hosts", {})
+
+
+def test_a_message_that_keeps_failing_ends_in_the_dead_letter_queue(lab, monkeypatch):
+    monkeypatch.setattr("fleetmend.aws.queue._redeliver", lambda messages: None)
+    stack, sqs = Stack(lab, ConsulAddress="127.0.0.1:1"), lab.cloud.client("sqs")
+    sqs.set_queue_attributes(QueueUrl=stack.queue("consul-hosts"), Attributes={"VisibilityTimeout": "0"})
+    sqs.send_message(QueueUrl=stack.queue("consul-hosts"), MessageBody="not JSON")
+    stack.drain("consul-hosts")
+    assert stack.depth(stack.template.ref("DeadLetters")) == 1
+    assert "not valid JSON" in stack.log.getvalue()
+
+
+def test_the_transformed_stack_is_created_on_the_emulator(lab, template, monkeypatch):
     source = template.decided()
     s3, formation = lab.cloud.client("s3"), lab.cloud.client("cloudformation")
     s3.create_bucket(Bucket="code")
@@ -116,7 +122,7 @@ def test_the_transformed_stack_is_created_on_the_emulator(lab, template):
         s3.put_object(Bucket="code", Key=key, Body=b"PK\5\6" + bytes(18))
     s3.put_object(Bucket="code", Key="template", Body=json.dumps(source))
     given = [{"ParameterKey": key, "ParameterValue": value} for key, value in EVERYTHING.items()]
-    lab.cloud.stand_ins.pop("cloudformation:DescribeStacks", None)
+    monkeypatch.delitem(lab.cloud.stand_ins, "cloudformation:DescribeStacks", raising=False)
     with pytest.warns(UserWarning, match="not supported by moto"):
         url = "https://code.s3.amazonaws.com/template"
         formation.create_stack(StackName="whole", TemplateURL=url, Parameters=given, Capabilities=["CAPABILITY_IAM"])
@@ -128,18 +134,3 @@ def test_the_transformed_stack_is_created_on_the_emulator(lab, template):
     }
     wanted = {source["Resources"][logical]["Type"] for logical in template.resources}
     assert wanted - created == {"AWS::CloudWatch::Alarm", "AWS::SQS::QueuePolicy"}
-
-
-def test_no_granted_action_is_unused(template):
-    """Each action of each policy was needed by some function, and each role needed each of its policies."""
-    roles = [role for role in template.of_type("AWS::IAM::Role") if role != "MachineRole"]
-    granted = {
-        (role, policy, action)
-        for role in roles
-        for policy, statements in template.policies(role).items()
-        for statement in statements
-        for action in iam.listed(statement["Action"])
-        if not LAMBDAS_OWN.fullmatch(action)
-    }
-    unused = {grant[1:] for grant in granted} - {use[1:] for use in iam.USED}
-    assert unused | ({grant[:2] for grant in granted} - {use[:2] for use in iam.USED}) == set()

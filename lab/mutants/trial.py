@@ -1,0 +1,73 @@
+"""Runs one test in a new process, with one guard taken out or, as the control, with none."""
+
+import json
+import subprocess
+import sys
+from importlib.machinery import SourceFileLoader
+from typing import NamedTuple
+
+import pytest
+
+from lab import ROOT
+from lab.mutants.guards import Guard
+from lab.mutants.source import compiled_without, file_of_guard, file_of_test
+
+
+class Trial(NamedTuple):
+    outcome: str
+    """`passed` or `failed`, or else `broken`: the test did not run, or the guard's module was never loaded."""
+    log: str
+
+
+def trial(test, guard=None):
+    command = [sys.executable, "-m", "lab.mutants.trial", json.dumps([test, guard])]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    outcome = "broken" if done.returncode else done.stdout.splitlines()[-1]
+    return Trial(outcome, done.stdout[-6000:] + done.stderr[-3000:])
+
+
+class _Judge:
+    """A pytest plugin. Only a failure in the test's own body counts as one: a broken fixture has noticed nothing."""
+
+    def __init__(self, test):
+        self.test, self.outcomes = test, set()
+
+    def pytest_collection_modifyitems(self, items):
+        items[:] = [item for item in items if self.test in (item.name, item.originalname)]
+
+    def pytest_runtest_logreport(self, report):
+        if report.when == "call":
+            self.outcomes.add(report.outcome)
+        elif not report.passed:
+            self.outcomes.add("broken")
+
+    @property
+    def outcome(self):
+        return next((outcome for outcome in ("broken", "failed", "passed") if outcome in self.outcomes), "broken")
+
+
+def _take_out(guard):
+    """Returns a list that stays empty until the guard's module is imported."""
+    path, usual, imported = file_of_guard(guard), SourceFileLoader.get_code, []
+    code = compiled_without(guard, path)
+
+    def get_code(loader, name):
+        if loader.path != str(path):
+            return usual(loader, name)
+        imported.append(name)
+        return code
+
+    SourceFileLoader.get_code = get_code
+    return imported
+
+
+def _main(test, guard):
+    imported, judge = _take_out(Guard(*guard)) if guard else None, _Judge(test)
+    pytest.main(["-x", "-q", "--tb=short", "-p", "no:cacheprovider", str(file_of_test(test))], plugins=[judge])
+    if guard and not imported:
+        sys.exit("the test never imported the module that has the guard")
+    print(f"\n{judge.outcome}")
+
+
+if __name__ == "__main__":
+    _main(*json.loads(sys.argv[1]))

@@ -1,0 +1,38 @@
+"""Each guard is taken out in turn, and its test must notice. Two of those tests start a real Consul."""
+
+from functools import cache
+
+import pytest
+
+from lab.mutants.guards import GUARDS, Guard
+from lab.mutants.trial import trial
+
+control = cache(trial)
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_a_guards_test_passes_with_it_and_fails_without_it(name):
+    guard = GUARDS[name]
+    with_it = control(guard.test)
+    assert with_it.outcome == "passed", f"the control did not pass, so a failure would prove nothing:\n{with_it.log}"
+    without_it = trial(guard.test, guard)
+    assert without_it.outcome == "failed", without_it.log
+
+
+PAUSE = GUARDS["7: the pause"]
+
+
+@pytest.mark.parametrize(
+    ("guard", "outcome"),
+    [
+        pytest.param(PAUSE._replace(without=PAUSE.code), "passed", id="the same code is put back"),
+        pytest.param(PAUSE._replace(test="test_proof_is_not_capped"), "passed", id="the test watches another guard"),
+        pytest.param(PAUSE._replace(test=f"{PAUSE.test}[none]"), "broken", id="no such case"),
+        pytest.param(Guard("FORMAT = 1", "FORMAT = 1 / 0", PAUSE.test), "broken", id="the module cannot be imported"),
+        pytest.param(Guard("FORMAT = 1", "FORMAT = 'x y'", PAUSE.test), "broken", id="a fixture fails"),
+        pytest.param(GUARDS["last look: an agent"]._replace(test=PAUSE.test), "broken", id="the module is not used"),
+    ],
+)
+def test_only_a_failure_of_the_test_itself_counts_as_noticing(guard, outcome):
+    tried = trial(guard.test, guard)
+    assert tried.outcome == outcome, tried.log

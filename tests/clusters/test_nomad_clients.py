@@ -1,0 +1,108 @@
+"""nomad-clients on a real cluster, over mTLS and with the sample ACL policy."""
+
+import shutil
+
+import pytest
+
+from fleetmend.fixes.nomad_clients import NomadClients
+from lab.nomad import NomadCluster
+from lab.process import until
+
+
+@pytest.fixture(scope="module")
+def nomad(lab):
+    return NomadCluster(lab)
+
+
+@pytest.fixture(autouse=True)
+def _configured_and_tidied(nomad, lab, cli):
+    cli.config, first = {"nomad": [nomad.settings()]}, len(lab.hosts)
+    yield
+    for host in lab.hosts[first:]:
+        host.terminate(forget=bool(host.id))
+        nomad.api("PUT", f"node/{nomad.node_id(host)}/purge", allow=(404, 500))
+
+
+@pytest.mark.parametrize("ledger", [True, False])
+def test_what_may_come_back_is_kept(nomad, cli, lab, ledger):
+    hosts = [nomad.add(host, wait=False) for host in (lab.launch(), lab.launch(), lab.launch(), lab.on_premises())]
+    stopped, frozen, running, outside = hosts
+    nomad.joined(*hosts)
+    if ledger:
+        cli("plan")
+    stopped.stop()
+    frozen.freeze()
+    outside.freeze()
+    nomad.noticed(stopped, frozen, outside)
+
+    ran = cli("apply", "nomad-clients", grace=0)
+    assert {host.nomad_name for host in (stopped, frozen, outside)} <= ran.skipped.keys()
+    for host in (stopped, frozen, running):
+        assert cli("apply", "--instance-id", host.id, grace=0).targets() == set()
+    assert {host.nomad_name for host in hosts} <= nomad.nodes().keys()
+
+
+@pytest.mark.quick("nomad-clients")
+def test_of_two_nodes_with_one_name_and_address_only_the_dead_one_goes(nomad, cli, lab):
+    old = nomad.add()
+    cli("plan")
+    old.terminate()
+    new = nomad.add(lab.launch(old.address))
+    nomad.noticed(old)
+    assert len(cli("apply", "--instance-id", old.id).actions()) == 1
+    assert (nomad.status(old), nomad.status(new)) == (None, "ready")
+
+
+def test_the_cli_waits_for_the_cluster_to_notice(nomad, cli, lab):
+    host = lab.launch()
+    nomad.add(host, meta={"instance-id": host.id})
+    lab.cloud.terminate(host.id)
+    impatient = cli("apply", "nomad-clients", "--instance-id", host.id, "--timeout", "0s")
+    assert (impatient.code, nomad.status(host)) == (1, "ready")
+    host.kill()
+    assert cli("apply", "nomad-clients", "--instance-id", host.id).targets() == {host.nomad_name}
+
+
+def test_a_node_that_returns_between_plan_and_purge_is_kept(nomad, cli, lab, monkeypatch):
+    host = nomad.add()
+    cli("plan")
+    lab.cloud.terminate(host.id)
+    host.freeze()
+    nomad.noticed(host)
+    created = nomad.node(host)["CreateIndex"]
+    apply = NomadClients.apply
+
+    def late(fix, actions):
+        host.freeze(False)
+        nomad.joined(host)
+        return apply(fix, actions)
+
+    monkeypatch.setattr(NomadClients, "apply", late)
+    assert cli("apply", "--instance-id", host.id).targets("kept") == {host.nomad_name}
+    assert nomad.node(host)["CreateIndex"] == created
+
+
+def test_a_disconnected_node_goes_only_on_proof(nomad, cli, lab):
+    host = lab.launch()
+    nomad.add(host, meta={"role": "edge"})
+    cli("plan")
+    shutil.copy(cli.state, cli.directory / "with-ledger.db")
+    cli.forget()
+    only_there = [{"LTarget": "${meta.role}", "RTarget": "edge", "Operand": "="}]
+    nomad.run_job("edge", Disconnect={"LostAfter": 3600 * 10**9}, Constraints=only_there)
+    host.terminate()
+    until(lambda: nomad.status(host) == "disconnected", "the node to disconnect")
+    assert "only a proven termination" in cli("apply", "nomad-clients", grace=0).skipped[host.nomad_name]
+    cli.state = cli.directory / "with-ledger.db"
+    assert cli("apply", "--instance-id", host.id).targets() == {host.nomad_name}
+    nomad.api("DELETE", "job/edge?purge=true")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"ca_cert": None}, "certificate verify failed"), ({"server_name": None}, "mismatch"), ({"token": None}, "403")],
+)
+def test_tls_and_the_token_are_checked(nomad, cli, change, cause):
+    ran = cli("plan", "nomad-clients", nomad=[nomad.settings(**change)])
+    assert ran.code == 1
+    assert cause in ran.message

@@ -1,0 +1,134 @@
+"""nomad-roll on real Nomad, where the emulated groups start and kill real agents. Each test has its own fleet."""
+
+import signal
+
+import pytest
+
+from fleetmend.fixes.nomad_roll import NomadRoll
+from lab.events import sample
+from lab.fleet import Fleet
+from lab.nomad import REGION
+from lab.process import until
+from lab.stack import Crash, Stack
+
+
+def names(hosts):
+    return {host.nomad_name for host in hosts}
+
+
+@pytest.mark.quick("nomad-roll")
+def test_a_console_invoke_replaces_an_old_client_and_its_work_moves(own_lab):
+    fleet = Fleet(own_lab, servers=1, clients=1)
+    nomad, (old,) = fleet.nomad, fleet.clients.hosts
+    nomad.run_job("web")
+    fleet.clients.new_image()
+    stack = Stack(own_lab, {"nomad": [fleet.settings()]})
+
+    assert stack.invoke("nomad-roll", sample("console-roll"))["results"][0]["totals"]["outcomes"] == {"planned": 1}
+    assert fleet.clients.hosts == [old]
+    stack.invoke("nomad-roll", sample("console-roll") | {"mode": "apply"})
+
+    assert stack.finished() == ["SUCCEEDED"]
+    assert old.terminated
+    (new,) = fleet.clients.hosts
+    assert nomad.nodes() == {new.nomad_name: "ready"}
+    assert [found["NodeName"] for found in nomad.running("web")] == [new.nomad_name]
+
+
+def test_a_roll_that_is_killed_at_every_kind_of_step_replaces_everything_safely(own_lab, cli, monkeypatch):
+    fleet = Fleet(own_lab)
+    nomad, cli.config = fleet.nomad, {"nomad": [fleet.settings()]}
+    nomad.run_job("web", 3)
+    stack = Stack(own_lab, {"nomad": [fleet.settings(roll={"batch": 2})]}, swapped=True)
+    groups, old, leader = (fleet.servers, fleet.clients), fleet.servers.hosts + fleet.clients.hosts, nomad.leader()
+    options = ["nomad-roll", *(f"--group={group.name}" for group in groups)]
+    assert cli("apply", *options).actions() == []
+    for group in groups:
+        group.new_image()
+    order = [action["host"] for action in cli("plan", *options).actions("planned")]
+    assert (order[2], set(order)) == (leader.id, {host.id for host in old})
+
+    apply, crashes = NomadRoll.apply, set()
+
+    def crashing(fix, actions):
+        kind = actions[0].action
+        if (kind, "before") not in crashes:
+            crashes.add((kind, "before"))
+            raise Crash
+        outcomes = apply(fix, actions)
+        if (kind, "after") not in crashes:
+            crashes.add((kind, "after"))
+            raise Crash
+        return outcomes
+
+    monkeypatch.setattr(NomadRoll, "apply", crashing)
+    fleet.servers.refresh = "InProgress"
+    with fleet.watched("web") as watch:
+        first = stack.invoke("nomad-roll", sample("console-roll") | {"mode": "apply"})
+        assert ("instance refresh" in first["results"][0]["message"], fleet.servers.desired) == (True, 3)
+        fleet.servers.refresh = "Successful"
+        assert stack.finished(400) == ["SUCCEEDED"]
+
+    assert len({kind for kind, when in crashes if when == "after"} - {"remove-server"}) == 8
+    assert all(host.terminated for host in old)
+    assert [(group.desired, group.maximum, len(group.hosts)) for group in groups] == [(3, 3, 3)] * 2
+    assert min(watch.running) >= 2
+    assert (min(watch.voters), len(watch.leaders)) == (3, 2)
+    assert nomad.members() == {f"{name}.{REGION}": "alive" for name in names(fleet.servers.hosts)}
+    assert nomad.nodes() == dict.fromkeys(names(fleet.clients.hosts), "ready")
+    assert (len(nomad.running("web")), len(nomad.api("GET", "job/web/allocations"))) == (3, 6)
+
+
+@pytest.mark.parametrize("trouble", ["never joined", "cannot be placed"])
+def test_a_roll_that_cannot_go_on_says_why_and_leaves_things_as_it_found_them(own_lab, cli, monkeypatch, trouble):
+    fleet = Fleet(own_lab, servers=1)
+    nomad, group, before = fleet.nomad, fleet.clients, fleet.clients.hosts
+    nomad.run_job("web", 3)
+    group.new_image()
+    for host in before[1:]:
+        group.versions[host] = group.version
+    nomad.set_eligibility(before[1], "ineligible")
+    if trouble == "never joined":
+        monkeypatch.setattr(group, "boot", lambda host: None)
+    else:
+        nomad.run_job(
+            "pinned", Constraints=[{"LTarget": "${node.unique.name}", "RTarget": before[0].nomad_name, "Operand": "="}]
+        )
+    roll = {"join_timeout": 2 if trouble == "never joined" else 60, "place_timeout": 4}
+
+    ran = cli("apply", "nomad-roll", "--group", group.name, nomad=[fleet.settings(roll=roll)])
+
+    assert (ran.code, trouble in ran.message) == (1, True)
+    assert (group.hosts, group.desired, group.maximum) == (before, 3, 3)
+    assert nomad.eligible() == names([before[0], before[2]])
+    until(lambda: len(nomad.running("web")) == 3 and (trouble == "never joined" or nomad.running("pinned")), "the jobs")
+
+
+def test_a_pause_stops_a_roll_and_a_wrong_group_is_refused(own_lab, cli):
+    fleet = Fleet(own_lab, servers=1, clients=1)
+    cli.config = {"nomad": [fleet.settings()]}
+    fleet.clients.new_image()
+    cli("pause", "freeze")
+    assert (cli("apply", "nomad-roll", "--group", fleet.clients.name).code, fleet.clients.desired) == (3, 1)
+    assert "no Auto Scaling group" in cli("plan", "nomad-roll", "--group", "typo").message
+    other = type(fleet.clients)(fleet.scaling, "other", [own_lab.launch()], None)
+    other.new_image()
+    assert "is the group right" in cli("plan", "nomad-roll", "--group", "other").message
+    assert cli("apply", "nomad-roll").code == cli("apply", "nomad-drain").code == 2
+
+
+def test_a_nomad_too_old_to_transfer_or_prune_still_rolls_and_says_so(own_lab, cli):
+    old = Fleet(own_lab, clients=0, binary="old-nomad")
+    leader = old.nomad.leader()
+    old.servers.signal = signal.SIGINT
+    old.servers.new_image()
+    for host in old.servers.hosts:
+        old.servers.versions[host] += host is not leader
+
+    ran = cli("apply", "nomad-roll", "--group", old.servers.name, nomad=[old.settings()])
+
+    (result,) = ran.report["results"]
+    assert (ran.code, leader.terminated, len(old.nomad.healthy_voters()), len(old.nomad.peers())) == (0, True, 3, 3)
+    assert ["handed over" in result["warnings"][0], "prune" in result["warnings"][1]] == [True, True]
+    sweep = cli("apply", "nomad-servers", grace=0, nomad=[old.settings()])
+    assert (sweep.code, "too old to prune" in sweep.skipped[f"{leader.nomad_name}.{REGION}"]) == (0, True)
