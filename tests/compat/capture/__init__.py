@@ -1,0 +1,10 @@
+"""`python -m tests.compat.capture` runs the released code, and saves what it accepts and writes as the fixtures."""
+
+import json
+
+from tests.compat import FIXTURES
+
+
+def save(name, value):
+    (FIXTURES / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
+    print(f"saved {name}.json")

@@ -1,0 +1,59 @@
+"""An upgrade: the store is filled as the release left it, and today's code goes on from there."""
+
+import json
+
+from lab.process import until
+from lab.stack import Stack
+from tests.compat import released, stored
+
+
+class Upgrade:
+    """Today's code on the state that the release left: as the command on SQLite, or as a stack on DynamoDB."""
+
+    def __init__(self, store, lab, cli):
+        self.store, self.lab, self.cli = store, lab, cli
+        self.stack = self.fixture = None
+
+    def deploy(self, config):
+        self.cli.config = config
+        if self.store == "dynamodb":
+            self.stack = Stack(self.lab, config)
+            self.cli.env["FLEETMEND_TABLE"] = self.stack.table
+
+    def open(self, name, config, identities, age=0):
+        """The fixture is `age` seconds old, and about the hosts with these identities."""
+        self.deploy(config)
+        self.fixture = stored.moved(name, identities | {"stack": self.stack.name if self.stack else "fleetmend"}, age)
+        self.write(list(map(stored.encoded, self.fixture["items"])))
+
+    def write(self, items):
+        if self.stack:
+            stored.write_table(self.lab.cloud.client("dynamodb"), self.stack.table, items)
+        else:
+            stored.write_sqlite(self.cli.state, items)
+
+    def go_on(self, *arguments):
+        """Returns the workflow's last result. A person repeats the command; in a stack, the execution is running."""
+        if not self.stack:
+            (result,) = self.cli("apply", *arguments, "--timeout", "2m").report["results"]
+            return result
+        self._run_execution()
+        return self.stack.logged()[-1]
+
+    def _run_execution(self):
+        """An execution keeps the definition that it began with."""
+        machines = self.lab.cloud.client("stepfunctions")
+        assert self.stack.machine
+        machine = machines.create_state_machine(
+            name=f"{self.stack.name}-released",
+            definition=json.dumps(released("template")["machine"]),
+            roleArn=self.stack.template.arn("MachineRole"),
+        )["stateMachineArn"]
+        started = machines.start_execution(stateMachineArn=machine, input=json.dumps(self.fixture["execution"]))
+
+        def ended():
+            return machines.describe_execution(executionArn=started["executionArn"])["status"] != "RUNNING"
+
+        until(ended, "the released execution", 120)
+        self.stack.finished()
+        assert self.stack.logged(), "the function never took a step of the released execution"

@@ -1,0 +1,107 @@
+"""Real clusters as the release found them. The capture and the tests build the same ones."""
+
+import signal
+import uuid
+
+import trustme
+
+from lab.consul import ConsulCluster
+from lab.etcd import EtcdCluster
+from lab.fleet import Fleet
+from lab.nomad import NomadCluster
+from lab.process import until
+from lab.salt import Salt
+
+
+def identities(**hosts):
+    """All that tells a host from the one that plays its part in another run."""
+    found = {}
+    for part, host in hosts.items():
+        found |= {f"{part} instance": host.id, f"{part} address": host.address}
+        found[f"{part} address in names"] = host.address.replace(".", "-")
+    return found
+
+
+def node_id(part):
+    """The ledger is divided by node id, so these are the same in every run."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, part))
+
+
+class Hosts:
+    """A worker in Consul and Nomad, a Nomad server, an exempt host, and one that died before anything saw it."""
+
+    def __init__(self, lab):
+        self.consul, self.nomad = ConsulCluster(lab), NomadCluster(lab)
+        self.worker, self.server, self.unseen = (lab.launch() for _ in range(3))
+        self.exempt = lab.launch(tags={"fleetmend": "ignore"})
+        agents = {"worker": self.worker, "exempt": self.exempt, "unseen": self.unseen}
+        for part, host in agents.items():
+            self.consul.add(host, wait=False, node_id=node_id(part))
+        self.nomad.add(self.worker, wait=False, node_id=node_id("worker"))
+        self.nomad.add(self.server, server=True, wait=False, node_id=node_id("server"))
+        self.consul.joined(*agents.values())
+        self.nomad.joined(self.worker)
+        until(lambda: len(self.nomad.members()) == 2, "the second Nomad server")
+        self.unseen.terminate(forget=True)
+        self.consul.noticed(self.unseen)
+        self.config = {"consul": [self.consul.settings()], "nomad": [self.nomad.settings()]}
+        self.identities = identities(server=self.server, **agents)
+
+    def terminate_the_rest(self):
+        self.worker.terminate()
+        self.exempt.terminate(forget=True)
+        self.server.terminate(signal.SIGINT)
+        self.consul.noticed(self.worker, self.exempt)
+        self.nomad.noticed(self.worker, self.server)
+
+
+class Clients:
+    """Two Nomad clients in a group. `busy` runs the job web, and `idle` nothing."""
+
+    def __init__(self, lab, **server_settings):
+        self.fleet = Fleet(lab, servers=1, clients=2, **server_settings)
+        self.nomad, self.group = self.fleet.nomad, self.fleet.clients
+        # A roll takes the hosts in the order of their ids.
+        self.idle, self.busy = sorted(self.group.hosts, key=lambda host: host.id)
+        self.nomad.set_eligibility(self.idle, "ineligible")
+        self.nomad.run_job("web")
+        self.nomad.set_eligibility(self.idle, "eligible")
+        self.config = {"nomad": [self.fleet.settings()]}
+        self.identities = identities(idle=self.idle, busy=self.busy)
+        self.identities |= {"idle node": self.nomad.node_id(self.idle), "busy node": self.nomad.node_id(self.busy)}
+
+    def scale_in(self):
+        """A hook holds `busy` on its way to the warm pool. Returns the event."""
+        event = self.group.scale_in(self.busy, destination="WarmPool")
+        self.identities["hook token"] = event["detail"]["LifecycleActionToken"]
+        return event
+
+
+class NewCa:
+    """Three etcd members and a dependant. Puppet has certificates of a new CA, and none is installed yet."""
+
+    def __init__(self, lab):
+        self.etcd, self.new_ca = EtcdCluster(lab), trustme.CA()
+        self.dependant = lab.launch(tags={"fleetmend:etcd": "dependant"})
+        self.dependant.run("kube-apiserver", ["sleep", "600"])
+        for host in self.etcd.members:
+            self.etcd.issue(host, self.new_ca)
+        members = {f"member {number}": host for number, host in enumerate(self.etcd.members, 1)}
+        self.identities = identities(dependant=self.dependant, **members)
+
+    def config(self, **changes):
+        dependants = [{"unit": "kube-apiserver", "instances": self.dependant.id}]
+        return {"etcd": [self.etcd.settings(dependants=dependants, **changes)]}
+
+
+class Minions:
+    """A Salt master with the minions web and db."""
+
+    def __init__(self, lab):
+        self.salt = Salt(lab)
+        self.web, self.db = self.salt.add("web", "db", random_reauth_delay=1)
+        self.config = {"salt": [self.salt.settings()]}
+
+    def identities(self, old):
+        """`old` is the host of a third minion."""
+        return identities(master=self.salt.host, web=self.web, db=self.db, old=old)
