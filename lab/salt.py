@@ -82,6 +82,9 @@ class Salt:
                 host.kill()  # A new process connects at once, where a running one may take a minute.
         for process in (host.processes["salt-minion"] for host in minions):
             if not process.running:
+                # They name a killed child, which Salt takes for a running minion until that has been reaped.
+                for pid_file in process.directory.glob("var/run/*.pid"):
+                    pid_file.unlink()
                 process.start()
         until(lambda: not (self.folder / "var/cache/salt/master/.dfn").exists(), "a rotation that is due")
         until(lambda: self.ping() == names, "the minions", 120)

@@ -55,9 +55,10 @@ def consul(cluster, lab, cli):
     for agent in (cluster.agent, cluster.other):
         cluster.api("PUT", "agent/maintenance?enable=false", on=agent)
         for instance in cluster.api("GET", "agent/services", on=agent):
-            cluster.api("PUT", f"agent/service/deregister/{quote(instance)}", on=agent, allow=(301,))
+            cluster.api("PUT", f"agent/service/deregister/{quote(instance)}", on=agent)
     for node in cluster.catalog() - cluster.members().keys():
         cluster.api("PUT", "catalog/deregister", {"Node": node})
+    until(lambda: cluster.services() == set(), "an empty catalog for the next test", 10)
 
 
 @pytest.fixture
@@ -458,9 +459,17 @@ def test_nomad_as_a_witness(consul, nomad, sweep):
     assert len(consul.services()) == 6
 
 
-def test_an_id_that_no_agent_takes_in_a_url_is_reported_and_harms_no_neighbour(consul, sweep):
-    consul.register_on(consul.agent, "a/b", "passing")
-    superseded(consul, "a//b", on=consul.agent)
+@pytest.fixture
+def own_agent(consul):
+    """For a service that can only be removed along with its agent."""
+    agent = consul.add()
+    yield agent
+    consul.reset([agent])
+
+
+def test_an_id_that_no_agent_takes_in_a_url_is_reported_and_harms_no_neighbour(consul, own_agent, sweep):
+    consul.register_on(own_agent, "a/b", "passing")
+    superseded(consul, "a//b", on=own_agent)
     ran = sweep()
     assert (ran.code, consul.services()) == (3, {"new", "a/b", "a//b"})
     assert '"DeregisterCriticalServiceAfter": "1m", "ServiceID": "a//b"' in next(iter(ran.skipped.values()))
