@@ -26,6 +26,9 @@ class Host:
         hand_over(self.directory)
         lab.hosts.append(self)
 
+    def __repr__(self):
+        return f"<{self.id} at {self.address}>"
+
     def folder(self, name):
         (self.directory / name).mkdir(exist_ok=True)
         return self.directory / name

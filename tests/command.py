@@ -9,6 +9,8 @@ from unittest import mock
 
 from fleetmend.cli.main import main
 
+INTERRUPTED = 130
+
 
 @dataclass
 class Ran:
@@ -56,6 +58,8 @@ class Cli:
                 code = main([str(argument) for argument in arguments])
             except SystemExit as stop:
                 code = stop.code
+        if code == INTERRUPTED:  # The command has caught a Ctrl-C that was meant for the tests.
+            raise KeyboardInterrupt
         ran = Ran(code, out.getvalue(), err.getvalue())
         print(arguments, code, ran.out[:6000], ran.err[-2000:])
         return ran

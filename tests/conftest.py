@@ -1,6 +1,7 @@
 """Fixtures for every folder. The lab is imported on first use, because moto takes seconds to load."""
 
 import gc
+import inspect
 import os
 import time
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
+from fleetmend.cli.passes import until_ended
 from lab.process import clean_environment
 from tests.command import Cli
 
@@ -19,6 +21,10 @@ PACE = 0.2
 gc.set_threshold(50_000)  # With moto loaded, each full collection walks millions of objects.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest ends with several full collections.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,7 +71,7 @@ def _within_the_roles(request):
 @pytest.fixture(autouse=True)
 def _hurried_command(monkeypatch):
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda seconds: time.sleep(seconds * PACE))
-    monkeypatch.setattr("fleetmend.cli.passes.time", clock)
+    monkeypatch.setattr(inspect.getmodule(until_ended), "time", clock)
 
 
 @pytest.fixture

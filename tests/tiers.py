@@ -1,17 +1,21 @@
-"""A pytest plugin that puts each test in exactly one tier, and lets none be skipped.
+"""A pytest plugin that puts each test in exactly one tier, and lets none be skipped or missed.
 
 A test in `clusters` is in the full tier unless it is marked `quick`. Every other test is in the quick tier.
 """
+
+import ast
 
 import pytest
 
 FOLDERS = ("unit", "simulation", "template", "compat", "clusters")
 """In the order in which they run: the fastest answers come first."""
+CODE = ("benchmarks", "functions", "lab", "layers")
+"""Where a test could be put by mistake."""
 NO_SKIPS = "No test may be skipped or expected to fail. Mend it, or let it fail with its cause"
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "quick(*fixes): a scenario of these fixes on real clusters, in the quick tier")
+    config.addinivalue_line("markers", "quick(*fixes): in the quick tier; the fixes are those that it is a scenario of")
     config.addinivalue_line("markers", "full: in the full tier. tests/tiers.py sets this; a test never does")
 
 
@@ -25,13 +29,35 @@ def _folder(item):
 def pytest_itemcollected(item):
     if item.get_closest_marker("full"):
         raise pytest.UsageError(f"{item.nodeid} marks itself `full`. Its folder decides that.")
+    if item.function.__module__ != item.module.__name__:
+        raise pytest.UsageError(f"{item.nodeid} is imported from another module, so it would run twice.")
     if _folder(item) == "clusters" and not item.get_closest_marker("quick"):
         item.add_marker("full")
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """The sort is stable, so the order within a folder stays shuffled."""
+def _written(root):
+    """The file and the name of each test in the source."""
+    misplaced = [path for folder in CODE for path in (root / folder).rglob("test_*.py")]
+    for path in (*(root / "tests").rglob("*.py"), *misplaced):
+        for node in ast.walk(ast.parse(path.read_text(), path)):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
+                yield path, node.name
+
+
+def _refuse_missed_tests(root, items):
+    collected = {(item.path, item.originalname) for item in items}
+    missed = [f"{path.relative_to(root)}::{name}" for path, name in _written(root) if (path, name) not in collected]
+    if missed:
+        raise pytest.UsageError(f"pytest does not find these tests, so they would never run: {', '.join(missed)}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(session, config, items):
+    everything_is_asked_for = config.args_source != pytest.Config.ArgsSource.ARGS and not config.getoption("lf", False)
+    if everything_is_asked_for and not session.testsfailed:
+        _refuse_missed_tests(config.rootpath, items)
+    yield
+    # The sort is stable, so the order within a folder stays shuffled.
     items.sort(key=lambda item: FOLDERS.index(_folder(item)))
 
 

@@ -1,12 +1,15 @@
 """Finds a guard's code and a test wherever they are, by their syntax trees."""
 
 import ast
+from collections import defaultdict
 from functools import cache
 
 from lab import ROOT, LabError
 
 PACKAGE = ROOT / "layers/core/fleetmend"
 TESTS = ROOT / "tests"
+
+_shape = cache(ast.dump)
 
 
 @cache
@@ -20,21 +23,24 @@ def _parsed(code):
 
 
 @cache
-def _nodes(tree):
-    return list(ast.walk(tree))
+def _nodes_by_type(tree):
+    nodes = defaultdict(list)
+    for node in ast.walk(tree):
+        nodes[type(node)].append(node)
+    return nodes
 
 
 def _definitions(tree, name):
-    definitions = (node for node in _nodes(tree) if type(node) in (ast.FunctionDef, ast.ClassDef))
-    return [node for node in definitions if node.name == name]
+    nodes = _nodes_by_type(tree)
+    return [node for node in nodes[ast.FunctionDef] + nodes[ast.ClassDef] if node.name == name]
 
 
 def _occurrences(tree, guard):
     wanted = _parsed(guard.code)
     scopes = _definitions(tree, guard.within) if guard.within else [tree]
-    alike = (node for scope in scopes for node in _nodes(scope) if type(node) is type(wanted))
-    shape = ast.dump(wanted)
-    return [node for node in alike if ast.dump(node) == shape]
+    alike = (node for scope in scopes for node in _nodes_by_type(scope)[type(wanted)])
+    shape = _shape(wanted)
+    return [node for node in alike if _shape(node) == shape]
 
 
 def _only(paths, what, remedy):

@@ -1,6 +1,8 @@
 """Runs one test in a new process, with one guard taken out or, as the control, with none."""
 
 import json
+import logging
+import signal
 import subprocess
 import sys
 from importlib.machinery import SourceFileLoader
@@ -12,25 +14,47 @@ from lab import ROOT
 from lab.mutants.guards import Guard
 from lab.mutants.source import compiled_without, file_of_guard, file_of_test
 
+CRASHES = (AttributeError, ImportError, NameError, TypeError)
+"""A mutant that raises one of these does not fit the code. Any test would fail on it, so that proves nothing."""
+
 
 class Trial(NamedTuple):
     outcome: str
-    """`passed` or `failed`, or else `broken`: the test did not run, or the guard's module was never loaded."""
+    """`passed` or `failed`, or else `broken`: the test did not run, or the mutant was never loaded or only crashed."""
     log: str
 
 
 def trial(test, guard=None):
     command = [sys.executable, "-m", "lab.mutants.trial", json.dumps([test, guard])]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    outcome = "broken" if done.returncode else done.stdout.splitlines()[-1]
-    return Trial(outcome, done.stdout[-6000:] + done.stderr[-3000:])
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, start_new_session=True, **pipes) as child:
+        try:
+            log = child.communicate()[0]
+        except BaseException:
+            # A kill would leave its clusters running. It has its own session, so it gets this one interrupt only.
+            child.send_signal(signal.SIGINT)
+            child.communicate()
+            raise
+    return Trial("broken" if child.returncode else log.splitlines()[-1], log[-9000:])
 
 
-class _Judge:
-    """A pytest plugin. Only a failure in the test's own body counts as one: a broken fixture has noticed nothing."""
+class _Judge(logging.Handler):
+    """A pytest plugin. Only a failure in the test's own body counts as one: a broken fixture has noticed nothing.
+
+    It also reads the product's log, because the engine catches a crash and reports a failed run.
+    """
 
     def __init__(self, test):
+        super().__init__()
         self.test, self.outcomes = test, set()
+
+    def emit(self, record):
+        if record.exc_info and isinstance(record.exc_info[1], CRASHES):
+            self.outcomes.add("broken")
+
+    def pytest_exception_interact(self, call):
+        if isinstance(call.excinfo.value, CRASHES):
+            self.outcomes.add("broken")
 
     def pytest_collection_modifyitems(self, items):
         items[:] = [item for item in items if self.test in (item.name, item.originalname)]
@@ -63,6 +87,7 @@ def _take_out(guard):
 
 def _main(test, guard):
     imported, judge = _take_out(Guard(*guard)) if guard else None, _Judge(test)
+    logging.getLogger("fleetmend").addHandler(judge)
     pytest.main(["-x", "-q", "--tb=short", "-p", "no:cacheprovider", str(file_of_test(test))], plugins=[judge])
     if guard and not imported:
         sys.exit("the test never imported the module that has the guard")

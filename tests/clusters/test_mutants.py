@@ -30,6 +30,8 @@ PAUSE = GUARDS["7: the pause"]
         pytest.param(PAUSE._replace(test=f"{PAUSE.test}[none]"), "broken", id="no such case"),
         pytest.param(Guard("FORMAT = 1", "FORMAT = 1 / 0", PAUSE.test), "broken", id="the module cannot be imported"),
         pytest.param(Guard("FORMAT = 1", "FORMAT = 'x y'", PAUSE.test), "broken", id="a fixture fails"),
+        pytest.param(PAUSE._replace(without="a_name_that_is_gone"), "broken", id="the engine catches a crash"),
+        pytest.param(GUARDS["5: a leader"]._replace(without="quorum.gone"), "broken", id="a crash reaches the test"),
         pytest.param(GUARDS["last look: an agent"]._replace(test=PAUSE.test), "broken", id="the module is not used"),
     ],
 )

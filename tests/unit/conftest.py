@@ -30,5 +30,6 @@ def _without_processes():
         _hook.on = False
 
 
-# pytest calls a conftest's runtest hooks only for the tests in its folder. These three include every fixture.
+# pytest calls these hooks of a conftest only for its own folder. They cover the imports, the fixtures and the tests.
+pytest_make_collect_report = _without_processes
 pytest_runtest_setup = pytest_runtest_call = pytest_runtest_teardown = _without_processes

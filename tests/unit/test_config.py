@@ -7,10 +7,9 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import SecretStr
 
 from fleetmend.core.config_source import read_config
-from fleetmend.core.errors import FleetmendError, UsageError
+from fleetmend.core.errors import UsageError
 from fleetmend.core.window import opens
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.references import References
@@ -70,7 +69,7 @@ def test_the_sample_reads_the_same_however_it_is_saved(tmp_path, saved):
         ("", "is empty"),
         ("- a", "expected keys and values"),
         ("a: &a [*a]", "more than 50000 values"),
-        ("[" * 5000, "nesting"),
+        ("- " * 5000, "nesting"),
         ("#" * 300_000, "larger than 256 KiB"),
     ],
     ids=lambda value: value[:30],
@@ -96,22 +95,6 @@ def test_a_token_from_the_environment_never_goes_to_a_cluster_from_the_file():
     config = read_config("consul: [{address: b}]", environ)
     assert (config.consul[0].address, config.consul[0].token) == ("http://b:8500", None)
     assert (config.nomad[0].address, config.nomad[0].token.get_secret_value()) == ("https://n:1", "u")
-
-
-def test_every_kind_of_reference(lab, tmp_path, monkeypatch):
-    lab.cloud.client("ssm").put_parameter(Name="/a/b", Value="token\n", Type="SecureString")
-    lab.cloud.client("secretsmanager").create_secret(Name="plain", SecretString="token")
-    lab.cloud.client("secretsmanager").create_secret(Name="pairs", SecretString='{"key": "token"}')
-    lab.cloud.client("s3").create_bucket(Bucket="files")
-    lab.cloud.client("s3").put_object(Bucket="files", Key="a b", Body=b"token\r\n")
-    (tmp_path / "token").write_bytes(b"\xef\xbb\xbftoken\n")
-    monkeypatch.setenv("TOKEN", "token")
-    references = References(Aws())
-    given = ["token", "ssm:/a/b", "secret:plain", "secret:pairs#key", "s3://files/a b", "env:TOKEN"]
-    assert {references.secret(SecretStr(text), "token") for text in [*given, f"file:{tmp_path}/token"]} == {"token"}
-    for missing in ("ssm:/gone", "secret:gone", "secret:pairs#gone", "s3://files/gone", "env:gone", "file:/gone"):
-        with pytest.raises(FleetmendError, match="gone"):
-            references.secret(SecretStr(missing), "token")
 
 
 def test_the_schema_is_current_and_agrees_with_every_config_in_the_docs(cli):

@@ -46,6 +46,12 @@ def test_an_exempt_or_unknown_host_is_left_alone(host, why):
     assert why in reason
 
 
+@pytest.mark.parametrize(("was_eligible", "expected"), [(True, ["make-eligible c1"]), (False, [])])
+def test_a_host_that_returns_is_as_eligible_as_it_was(was_eligible, expected):
+    state = drain(client("c1", eligible=was_eligible)).state
+    assert steps(drain(client("c1", eligible=False), state=state, notice="back")) == expected
+
+
 def next_for_server(*servers):
     return drain(*servers, state=drain(*servers).state)
 

@@ -58,6 +58,20 @@ def test_a_client_is_terminated_only_after_its_work_has_moved(chosen, jobs, runn
     assert steps(roll(clients, state=chosen, running={"web": (running, 1)})) == expected
 
 
+@pytest.mark.parametrize(("status", "expected"), [("ready", []), ("down", ["purge-node old"])])
+def test_a_terminated_client_is_purged_once_nomad_calls_it_down(chosen, status, expected):
+    state = roll(group("clients", client("old", old=True, draining=True), client("new")), state=chosen).state
+    assert steps(roll(group("clients", client("new")), gone=[client("old", status=status)], state=state)) == expected
+
+
+def test_a_batch_of_clients_is_drained_together():
+    old = [client(name, jobs=["web"], old=True, eligible=False) for name in ("c1", "c2", "c3")]
+    state = roll(group("clients", *old)).state
+    clients = group("clients", *old, *map(client, ("n1", "n2", "n3")))
+    state = roll(clients, state=state, settings={"batch": 2}).state
+    assert steps(roll(clients, state=state)) == ["drain-node c1", "drain-node c2"]
+
+
 def test_an_exempt_host_is_not_replaced():
     made = roll(group("clients", client("old", old=True, exempt=True)))
     assert steps(made) == []

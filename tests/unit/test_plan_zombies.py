@@ -41,6 +41,11 @@ def test_time_counts_only_when_asked_for_and_is_weak():
     assert action.weak
 
 
+@pytest.mark.parametrize(("after", "expected"), [(899, []), (900, [f"remove-service down on {NODE}"])])
+def test_an_entry_stays_until_it_has_been_critical_for_long_enough(after, expected):
+    assert steps(plan(UP, critical("down"), critical_for="15m", after=after)) == expected
+
+
 def test_time_does_not_count_in_an_outage():
     assert "outage" in kept(plan(critical("down"), critical_for=0))[f"down on {NODE}"]
 

@@ -9,7 +9,9 @@ import pytest
 from fleetmend.fixes import FIXES
 from lab.mutants.source import TESTS, trees
 
-SETTINGS = "[pytest]\naddopts = -p tests.tiers -p no:randomly -p no:timeout --import-mode=importlib"
+SETTINGS = """[pytest]
+testpaths = tests
+addopts = --disable-plugin-autoload -p tests.tiers --import-mode=importlib"""
 PASSES = "def test_it(): pass"
 
 
@@ -63,17 +65,35 @@ def test_a_test_outside_the_folders_fails_the_run(suite):
     result.stderr.fnmatch_lines(["*tests/extra/test_a.py::test_it is in no tier*"])
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        pytest.param({"unit/checks": PASSES}, id="a file of another name"),
+        pytest.param({"unit/checks": f"async {PASSES}"}, id="a coroutine"),
+        pytest.param({"unit/build/test_b": PASSES}, id="a folder that pytest leaves out"),
+        pytest.param({"unit/test_b": f"__test__ = False\n{PASSES}"}, id="a module that is turned off"),
+        pytest.param({"unit/a/test_b": PASSES, "unit/a/conftest": "collect_ignore = ['test_b.py']"}, id="ignored"),
+        pytest.param({"unit/test_b": f"class Checks:\n    {PASSES}"}, id="a class of another name"),
+        pytest.param({"../lab/test_b": PASSES}, id="beside the code"),
+    ],
+)
+def test_a_test_that_pytest_misses_fails_the_run(suite, files):
+    result = suite({"unit/test_a": PASSES} | files)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*would never run: *.py::test_it"])
+
+
+def test_one_file_can_be_run_alone(suite):
+    suite(dict.fromkeys(("unit/test_a", "unit/test_b"), PASSES), "tests/unit/test_a.py").assert_outcomes(passed=1)
+
+
+def test_an_imported_test_fails_the_run(suite):
+    result = suite({"unit/test_a": "from tests.unit.test_tiers import test_one_file_can_be_run_alone"})
+    result.stderr.fnmatch_lines(["*would run twice*"])
+
+
 def defined_tests(node):
     return [found for found in ast.walk(node) if isinstance(found, ast.FunctionDef) and found.name.startswith("test")]
-
-
-def test_every_test_is_where_pytest_looks():
-    hidden = []
-    for path, tree in trees(TESTS).items():
-        classes = [node for node in tree.body if isinstance(node, ast.ClassDef) and node.name.startswith("Test")]
-        visible = [node for holder in (tree, *classes) for node in holder.body] if path.match("test_*.py") else []
-        hidden += [f"{path.name}: {test.name}" for test in defined_tests(tree) if test not in visible]
-    assert hidden == []
 
 
 def test_each_fix_has_a_scenario_on_real_clusters_in_the_quick_tier():

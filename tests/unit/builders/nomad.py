@@ -34,9 +34,9 @@ def server(name, leader=False, healthy=True, old=False):
     return Machine(Host(instance, server=member), Peer(name, instance.address, True, leader, healthy), old)
 
 
-def client(name, jobs=(), draining=False, eligible=True, exempt=False, old=False):
+def client(name, jobs=(), draining=False, eligible=True, exempt=False, old=False, status="ready"):
     """It runs one allocation of each of the `jobs`."""
-    node = {"ID": name, "Name": name, "Status": "ready", "Drain": draining}
+    node = {"ID": name, "Name": name, "Status": status, "Drain": draining}
     node["SchedulingEligibility"] = "eligible" if eligible and not draining else "ineligible"
     allocations = [{"Namespace": "default", "JobID": job} for job in jobs]
     return Machine(Host(_instance(name, exempt), node=node, allocations=allocations), old=old)
@@ -61,9 +61,10 @@ def _counts(running):
 def drain(leaving, *others, state=None, after=0, running=None, **request):
     """Plans `after` seconds from NOW. `running` gives each job's running and wanted count."""
     fix = build("nomad-drain", CONFIG, state, instance_ids=[leaving.host.instance.id], **request)
-    return fix.plan(
-        nomad_drain.Seen(NOW + after, state or {}, cluster(leaving, *others), leaving.host, _counts(running))
-    )
+    seen = nomad_drain.Seen(NOW + after, state or {}, cluster(leaving, *others), leaving.host, _counts(running))
+    if request.get("notice") == "back" and seen.state.get("eligible"):
+        seen.returned = leaving.host.node
+    return fix.plan(seen)
 
 
 def group(name, *machines, desired=None, busy=""):
@@ -72,8 +73,13 @@ def group(name, *machines, desired=None, busy=""):
     return Group(name, desired or len(ids), desired or len(ids), ids, stale, busy), machines
 
 
-def roll(*groups, state=None, after=0, running=None, **request):
-    fix = build("nomad-roll", CONFIG, state, groups=[found.name for found, _ in groups], **request)
-    hosts = cluster(*(machine for _, machines in groups for machine in machines))
+def roll(*groups, gone=(), state=None, after=0, running=None, settings=None, **request):
+    """`gone` are terminated clients that Nomad still lists, and `settings` the config's `roll`."""
+    config = {"nomad": [{"address": "nomad", "roll": settings or {}}]}
+    fix = build("nomad-roll", config, state, groups=[found.name for found, _ in groups], **request)
+    machines = [machine for _, members in groups for machine in members]
     by_name = sorted((found for found, _ in groups), key=lambda found: found.name)
-    return fix.plan(nomad_roll_steps.Seen(NOW + after, state or {}, by_name, hosts, _counts(running)))
+    nodes = {machine.host.node["ID"]: machine.host.node for machine in (*machines, *gone) if machine.host.node}
+    return fix.plan(
+        nomad_roll_steps.Seen(NOW + after, state or {}, by_name, cluster(*machines), _counts(running), nodes)
+    )

@@ -5,7 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from fleetmend.core.pods import Pod, Pods
-from fleetmend.fixes.consul_zombies import Seen
+from fleetmend.fixes.consul_zombies import Seen, _spell
 from fleetmend.fixes.workloads import Allocations, Workloads
 from fleetmend.systems.catalog import read_entries
 from tests.unit.builders import NOW, build
@@ -46,11 +46,15 @@ def _listing(pods):
     return listing
 
 
-def plan(*items, pods=None, allocation=None, hidden=False, problems=(), zombies=None, **request):
-    """`pods` gives each running pod's address, `allocation` is Nomad's word for TASK, and `zombies` is the config."""
+def plan(*items, pods=None, allocation=None, hidden=False, problems=(), zombies=None, after=0, **request):
+    """`pods` gives each running pod's address, `allocation` is Nomad's word for TASK, and `zombies` is the config.
+
+    What is critical was first seen so `after` seconds ago.
+    """
     entries = _read(items)
     allocations = Allocations({ALLOCATION: allocation} if allocation else {})
     workloads = Workloads(entries, None if pods is None else _listing(pods), allocations, homes={})
     seen = Seen(NOW, entries, unreadable=[], synthetic=[], hidden=hidden, workloads=workloads, problems=problems)
+    seen.since = {_spell(found): NOW - after for found in entries if found.failing}
     config = {"consul": [{"address": "consul", "zombies": zombies or {}}]}
     return build("consul-zombies", config, **request).plan(seen)

@@ -16,6 +16,8 @@ from fleetmend.store.dynamodb import DynamoStore
 from fleetmend.store.sqlite import SqliteStore
 from lab.stack import Stack
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(params=["sqlite", "dynamodb"])
 def connect(request, lab, tmp_path):
