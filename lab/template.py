@@ -88,6 +88,9 @@ class Template:
     def of_type(self, kind):
         return {logical: self.resources[logical] for logical, found in self._types.items() if found == kind}
 
+    def service(self, logical):
+        return self._types[logical].split("::")[1]
+
     def physical(self, logical):
         properties = self._source["Resources"][logical]["Properties"]
         named = [properties[key] for key in ("FunctionName", "StateMachineName", "Name") if key in properties]

@@ -85,6 +85,16 @@ def cli(tmp_path):
     return Cli(tmp_path)
 
 
+@pytest.fixture(params=["sqlite", "dynamodb"])
+def upgrade(request, cli):
+    """Opens what the release stored, in the lab that the test asks for."""
+    from tests.compat.upgrade import Upgrade
+
+    return Upgrade(
+        request.param, request.getfixturevalue("own_lab" if "own_lab" in request.fixturenames else "lab"), cli
+    )
+
+
 @pytest.fixture
 def later(monkeypatch):
     """Moves the clock of every later run forward."""

@@ -4,8 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -19,6 +17,7 @@ from lab.events import about, sample
 from lab.nomad import NomadCluster
 from lab.process import until
 from lab.stack import Stack
+from lab.webhook import webhook
 from tests.command import Ran
 
 POD = {"pod-name": "web-0", "k8s-namespace": "default"}
@@ -145,25 +144,8 @@ def test_every_command_works_through_a_stack(consul, nomad, lab, remote, cli):
         assert cli("plan", *wrong).code == 2
 
 
-@pytest.fixture
-def webhook(lab):
-    posts = []
-
-    class Slack(BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(500 if "fail the webhook" in posts[-1] else 200)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Slack) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        url = f"http://127.0.0.1:{server.server_port}/hunter2"
-        lab.cloud.client("secretsmanager").create_secret(Name="fleetmend/webhook", SecretString=url + "\n")
-        yield posts
-        server.shutdown()
-
-
-def test_one_notification_for_each_run_with_news(consul, lab, webhook):
+def test_one_notification_for_each_run_with_news(consul, lab):
+    posts = webhook(lab)
     settings = consul.settings(zombies={"critical_for": 0})
     stack = Stack(lab, {"consul": [settings], "limits": {"count": 0, "share": 0}}, Webhook="secret:fleetmend/webhook")
     events = lab.cloud.calls["events:PutEvents"]
@@ -172,7 +154,7 @@ def test_one_notification_for_each_run_with_news(consul, lab, webhook):
         before = len(stack.notifications())
         stack.emit(sample("schedule"))
         stack.drain("consul-zombies")
-        assert len(stack.notifications()) == len(webhook) == lab.cloud.calls["events:PutEvents"] - events
+        assert len(stack.notifications()) == len(posts) == lab.cloud.calls["events:PutEvents"] - events
         return len(stack.notifications()) - before
 
     consul.register("new", "passing", address="10.9.0.1", meta=POD)
@@ -180,7 +162,7 @@ def test_one_notification_for_each_run_with_news(consul, lab, webhook):
     for name in ("<!channel>", "fail the webhook"):
         consul.register(name, "critical", address="10.9.0.2", meta=POD)
     assert (sweep(), sweep()) == (1, 0)
-    assert "done: remove-service &lt;!channel&gt;" in webhook[0]
+    assert "done: remove-service &lt;!channel&gt;" in posts[0]["text"]
     assert ("HTTP 500" in stack.log.getvalue(), "hunter2" in stack.log.getvalue()) == (True, False)
     consul.register("sick", "critical")
     assert (sweep(), sweep()) == (1, 0)

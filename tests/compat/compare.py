@@ -44,6 +44,8 @@ def limits(schema):
             node = schema["$defs"][node["$ref"].rpartition("/")[2]]
         limit = found.setdefault(path, {})
         limit |= {bound: node[bound] for bound in (*_AT_MOST, *_AT_LEAST) if bound in node}
+        if node.get("type") == "integer" and "exclusiveMinimum" in limit:
+            limit["minimum"] = limit.pop("exclusiveMinimum") + 1
         for words in node.keys() & {"enum", "required"}:
             limit[words] = sorted({*limit.get(words, ()), *node[words]})
         for name, child in node.get("properties", {}).items():

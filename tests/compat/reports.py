@@ -3,12 +3,14 @@
 import json
 
 from lab.consul import ConsulCluster
-from lab.events import about
+from lab.events import about, sample
 from lab.stack import Stack
+from lab.webhook import webhook
 
 _FREE = {"run", "time", "stack", "target", "host", "retry_after", "itemIdentifier"}
-_FREE |= {"message", "evidence", "reason", "why", "detail", "remedy", "error"}
+_FREE |= {"message", "evidence", "reason", "why", "detail", "remedy", "error", "text"}
 """Fields whose wording or value may change. Only their type is promised."""
+_METRICS = ("Actions", "Failures", "Refusals", "Sweeps")
 
 
 def _masked(value):
@@ -35,8 +37,14 @@ def _from_the_command(consul, cli):
     }
 
 
-def _from_a_stack(lab, consul, dead):
-    stack, bus = Stack(lab, {"consul": [consul.settings()]}), []
+def _from_a_stack(lab, consul, dead, cli):
+    posts, bus = webhook(lab), []
+    stack = Stack(lab, {"consul": [consul.settings()]}, Webhook="secret:fleetmend/webhook")
+    cli.config = None
+
+    def ask(*arguments):
+        ran = cli(*arguments, "--stack", stack.name)
+        return {"exit status": ran.code, "output": ran.report}
 
     def put_events(body, path):
         bus.extend(entry | {"Detail": json.loads(entry["Detail"])} for entry in json.loads(body)["Entries"])
@@ -50,10 +58,16 @@ def _from_a_stack(lab, consul, dead):
         "the doctor in a function": stack.invoke("consul-hosts", {"doctor": True}),
         "a pass for the released command": stack.invoke("consul-hosts", {"step": step}),
         "a message that failed": stack.invoke("consul-hosts", {"Records": [unreadable]}),
+        "a plan through the stack": ask("plan", "consul-hosts"),
+        "a pause of the stack": ask("pause", "audit"),
+        "a refused event": stack.invoke("consul-hosts", about(dead)),
+        "the stack's resume": ask("resume"),
         "an event": stack.invoke("consul-hosts", about(dead)),
         "the log": stack.logged(),
         "the bus": bus,
-        "the metrics": [stack.metrics(name)[0]["_aws"]["CloudWatchMetrics"] for name in ("Actions", "Failures")],
+        "a sweep": stack.invoke("consul-hosts", sample("schedule")),
+        "the webhook": posts,
+        "the metrics": {name: [line["_aws"]["CloudWatchMetrics"] for line in stack.metrics(name)] for name in _METRICS},
     }
 
 
@@ -64,4 +78,4 @@ def reports(lab, cli):
     dead.terminate()
     stopped.stop()
     consul.noticed(dead, stopped)
-    return _masked(_from_the_command(consul, cli) | _from_a_stack(lab, consul, dead))
+    return _masked(_from_the_command(consul, cli) | _from_a_stack(lab, consul, dead, cli))

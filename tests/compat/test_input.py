@@ -2,16 +2,20 @@
 
 import shlex
 import time
+from unittest import mock
 
 import pytest
 
 from fleetmend.aws.events import request_for
 from fleetmend.cli.arguments import parser
+from fleetmend.cli.main import main
 from fleetmend.core.config_source import read_config
+from fleetmend.fixes.context import Context
 from lab.stack import matching_rules
 from lab.template import Template
 from tests.compat import released
 from tests.compat.compare import losses, narrowings, plain
+from tests.compat.probes import MODELS, accepted
 
 COMMANDS, CONFIGS, EVENTS = map(released, ("command-lines", "configs", "events"))
 
@@ -28,6 +32,11 @@ def test_the_version_flag(cli):
     assert ran.out.startswith("fleetmend ")
 
 
+def test_an_interrupt_has_its_exit_status(monkeypatch):
+    monkeypatch.setattr(Context, "load", mock.Mock(side_effect=KeyboardInterrupt))
+    assert main(["apply"]) == 130
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_config(name):
     case = CONFIGS[name]
@@ -36,6 +45,14 @@ def test_a_config(name):
 
 def test_the_schema_allows_all_that_it_did(cli):
     assert list(narrowings(released("schema"), cli("schema").report)) == []
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_limit_is_tighter(name):
+    case = released("probes")[name]
+    today = accepted(MODELS[name], case["document"])
+    took = [(path, value) for path, values in case["takes"].items() for value in values.split(", ")]
+    assert [f"{path} no longer takes {value}" for path, value in took if value not in today[path]] == []
 
 
 @pytest.mark.parametrize("name", EVENTS)

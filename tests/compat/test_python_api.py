@@ -29,7 +29,7 @@ def test_a_program_with_a_fix_of_its_own_runs_under_the_engine(tmp_path):
     from fleetmend.core.config_source import read_config
     from fleetmend.core.engine import Engine
     from fleetmend.core.journal import Journal
-    from fleetmend.core.model import Action, Fix, Outcome, Plan, Request, Skip, new_run
+    from fleetmend.core.model import DONE, Action, Fix, Plan, Request, Skip, new_run
     from fleetmend.store.sqlite import SqliteStore
 
     class Leases(Fix):
@@ -45,7 +45,7 @@ def test_a_program_with_a_fix_of_its_own_runs_under_the_engine(tmp_path):
         def apply(self, actions):
             for action in actions:
                 del leases[action.target]
-            return [Outcome("done")] * len(actions)
+            return [DONE] * len(actions)
 
     def run(config):
         engine = Engine(read_config(config, {}), store, time.time() + 180)
@@ -57,6 +57,8 @@ def test_a_program_with_a_fix_of_its_own_runs_under_the_engine(tmp_path):
 
     assert leases == {"current": False}
     assert report.status == "done"
+    assert report.retry_after == 0
+    assert report.why.startswith("prod")
     assert report.results[0].skipped == [Skip("current", "in use")]
     journal = Journal(store)
     assert [copy["data"] for copy in journal.copies(journal.passes(report.run)[0])] == [{"was": "old"}]

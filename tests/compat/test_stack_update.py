@@ -7,11 +7,13 @@ import pytest
 from lab.template import Template, transformed
 from tests.compat import released
 from tests.compat.compare import losses
+from tests.compat.effects import effects
 
 RELEASED = released("template")
 VALUES = ["", "a", "prod-*", "a/b+c=d.e@f", "secret:consul/fleetmend#key", "secret:fleetmend/webhook-2"]
 VALUES += ["ssm:/fleetmend/config", "ssm:/nomad/fleetmend", "s3://files/fleetmend/config.yaml", "s3://files/ca.pem"]
 """Tried on each parameter's pattern."""
+LIMITS = {"AllowedPattern", "AllowedValues", "MaxLength", "MaxValue", "MinLength", "MinValue"}
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +23,9 @@ def template():
 
 @pytest.mark.parametrize("name", RELEASED["parameters"])
 def test_a_parameter_keeps_its_type_its_default_and_its_values(name):
+    assert name in list(transformed()["Parameters"])
     old, new = RELEASED["parameters"][name], transformed()["Parameters"][name]
+    assert new.keys() & LIMITS <= old.keys(), "a new limit refuses values that the release took"
     assert new["Type"] == old["Type"]
     assert new["Default"] == old["Default"]
     for value in old.get("AllowedValues", [old["Default"]]):
@@ -29,6 +33,14 @@ def test_a_parameter_keeps_its_type_its_default_and_its_values(name):
     for value in VALUES if "AllowedPattern" in old else ():
         if re.fullmatch(old["AllowedPattern"], value):
             assert re.fullmatch(new.get("AllowedPattern", ".*"), value)
+
+
+def test_each_parameter_still_arrives_where_it_did():
+    today = effects(RELEASED["deployments"]["distinct values"])
+    lost = [
+        (name, place) for name, places in RELEASED["effects"].items() for place in places if place not in today[name]
+    ]
+    assert lost == []
 
 
 def test_no_parameter_must_be_given():
@@ -48,7 +60,7 @@ def test_the_outputs_stay(template):
     assert template.outputs["Fixes"].startswith("fixes: "), "the released command drops the first word"
 
 
-def test_the_functions_the_state_machine_and_the_documents_keep_their_names_and_are_not_replaced(template):
+def test_what_is_called_by_name_or_holds_messages_is_not_replaced(template):
     assert losses(RELEASED["names"], {logical: template.physical(logical) for logical in template.resources}) == []
 
 
@@ -59,5 +71,6 @@ def test_the_table_is_neither_replaced_nor_left_unprotected(template):
 
 
 def test_a_running_execution_may_still_call_its_function(template):
-    (statement,) = template.policies("MachineRole")["MachineRole"]
-    assert set(RELEASED["machine may invoke"]) <= set(statement["Resource"])
+    statements = template.policies("MachineRole")["MachineRole"]
+    invoking = [statement for statement in statements if "lambda:InvokeFunction" in statement["Action"]]
+    assert set(RELEASED["machine may invoke"]) <= {arn for statement in invoking for arn in statement["Resource"]}

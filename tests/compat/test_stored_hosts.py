@@ -1,7 +1,5 @@
 """The ledger, a drain and a roll that the release stored. Each test changes its clusters, so it has its own."""
 
-import json
-
 from lab.events import about
 from lab.nomad import REGION
 from tests.compat import worlds
@@ -20,11 +18,12 @@ def test_the_ledger_still_proves_terminations_and_keeps_its_clocks_and_exemption
         f"{world.server.nomad_name}.{REGION}": False,
         world.unseen.consul_name: True,
     }
+    assert {action["action"] for action in ran.actions()} == {"remove-host", "purge-node", "remove-server"}
     assert "fleetmend=ignore" in ran.skipped[world.exempt.consul_name]
     assert world.consul.members().keys() == {world.consul.servers[0].consul_name, world.exempt.consul_name}
 
 
-def test_a_drain_is_finished_and_its_host_is_eligible_when_it_returns(upgrade, own_lab, cli, tmp_path):
+def test_a_drain_is_finished_and_its_host_is_eligible_when_it_returns(upgrade, own_lab):
     world = worlds.Clients(own_lab)
     nomad, busy = world.nomad, world.busy
     world.scale_in()
@@ -38,9 +37,7 @@ def test_a_drain_is_finished_and_its_host_is_eligible_when_it_returns(upgrade, o
     assert busy.nomad_name not in nomad.eligible()
 
     # Only the stored state says that it was eligible before the drain.
-    (tmp_path / "event.json").write_text(json.dumps(about(busy, "autoscaling-returned", now=True)))
-    cli.env["FLEETMEND_MODE"] = "apply"
-    cli("invoke", "nomad-drain", tmp_path / "event.json")
+    upgrade.invoke("nomad-drain", about(busy, "autoscaling-returned", now=True))
     assert busy.nomad_name in nomad.eligible()
 
 
@@ -48,8 +45,7 @@ def test_a_roll_is_finished_and_the_group_returns_to_the_size_that_it_had(upgrad
     world = worlds.Clients(own_lab)
     nomad, group, scaling = world.nomad, world.group, own_lab.cloud.client("autoscaling")
     group.new_image()
-    scaling.update_auto_scaling_group(AutoScalingGroupName=group.name, DesiredCapacity=4, MaxSize=4)
-    replacements = [host for host in group.hosts if host not in (world.idle, world.busy)]
+    replacements = worlds.grow(own_lab, group, by=2)
     nomad.joined(*replacements)
     nomad.set_eligibility(world.idle, "ineligible")
     scaling.terminate_instance_in_auto_scaling_group(InstanceId=world.idle.id, ShouldDecrementDesiredCapacity=True)
@@ -58,6 +54,7 @@ def test_a_roll_is_finished_and_the_group_returns_to_the_size_that_it_had(upgrad
 
     assert upgrade.go_on("nomad-roll", "--group", group.name)["status"] == "done"
 
+    assert upgrade.actions >= {"terminate-instance", "purge-node", "resize-group"}
     assert group.hosts == replacements
     assert group.desired == 2
     assert group.maximum == 2

@@ -1,12 +1,9 @@
-"""The pause, the clocks, the cap, a refused run, the undo copies and the history that the release stored."""
-
-import shutil
-import time
+"""The pause, the clocks, the cap, a lease, a refused run and the undo copies that the release stored."""
 
 import pytest
 
 from lab.consul import ConsulCluster
-from tests.compat import FIXTURES, released, stored
+from tests.compat import FIXTURES
 from tests.compat.compare import losses
 
 BATCH = {"batch-1", "batch-2", "batch-3"}
@@ -79,15 +76,17 @@ def test_a_removal_can_be_undone(resumed, consul, cli):
     assert [check["Status"] for check in entry["Checks"]] == ["critical"]
 
 
-def test_the_history_opens_whole_from_the_very_bytes(upgrade, lab, cli, monkeypatch):
-    fixture = released("history")
-    upgrade.deploy({})
-    if upgrade.stack:
-        upgrade.write(stored.read_sqlite(stored.STATE_FILE))
-    else:
-        shutil.copyfile(stored.STATE_FILE, cli.state)
-    monkeypatch.setattr(time, "time", lambda: fixture["written"])
+def test_the_removal_of_a_node_can_be_undone(upgrade, consul, cli):
+    upgrade.open("emptied-node", {"consul": [consul.settings()]}, {})
+    (action,) = cli("undo", upgrade.fixture["run"]).actions()
+    assert action["action"] == "restore"
+    assert "k8s-2-virtual" in consul.catalog()
 
-    history = cli("history").report["history"]
 
-    assert losses(fixture["history"], history, any_order=True) == []
+@pytest.mark.parametrize(("seconds", "status", "left"), [(60, "waiting", BATCH), (200, "done", set())])
+def test_an_invocation_of_the_release_keeps_its_lease_until_that_expires(upgrade, consul, seconds, status, left):
+    upgrade.open("lease", {"consul": [consul.settings()]}, {}, age=seconds)
+    ran = upgrade.invoke("consul-zombies", {"service": "batch", "critical_for": 0})
+    assert ran.report["status"] == status
+    assert ran.code == 0
+    assert BATCH & consul.services() == left

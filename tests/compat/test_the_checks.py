@@ -52,6 +52,7 @@ def test_losses(new, any_order, found):
         ({"properties": {"new": {}}}, []),
         ({"restart": {"enum": ["stale"]}}, ["/etcd/restart no longer takes always"]),
         ({"client_port": {"maximum": 9999}}, ["/etcd/client_port has a tighter maximum"]),
+        ({"client_port": {"type": "integer", "exclusiveMinimum": 0}}, []),
         ({"unit": {"maxLength": 9}}, ["/etcd/unit has a tighter maxLength"]),
         ({"dependants": {}}, [f"/etcd/dependants/{key} is gone" for key in ("instances", "tags", "unit")]),
     ],

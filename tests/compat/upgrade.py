@@ -13,6 +13,8 @@ class Upgrade:
     def __init__(self, store, lab, cli):
         self.store, self.lab, self.cli = store, lab, cli
         self.stack = self.fixture = None
+        self.actions = set()
+        """The name of each kind of action that today's code has taken."""
 
     def deploy(self, config):
         self.cli.config = config
@@ -34,11 +36,20 @@ class Upgrade:
 
     def go_on(self, *arguments):
         """Returns the workflow's last result. A person repeats the command; in a stack, the execution is running."""
-        if not self.stack:
-            (result,) = self.cli("apply", *arguments, "--timeout", "2m").report["results"]
-            return result
-        self._run_execution()
-        return self.stack.logged()[-1]
+        if self.stack:
+            self._run_execution()
+            results = self.stack.logged()
+        else:
+            results = self.cli("apply", *arguments, "--timeout", "2m").report["results"]
+        self.actions |= {row["action"] for result in results for row in result["actions"] if row["outcome"] == "done"}
+        return results[-1]
+
+    def invoke(self, fix, event):
+        """One pass of the fix's handler, in apply mode."""
+        path = self.cli.directory / "event.json"
+        path.write_text(json.dumps(event))
+        self.cli.env["FLEETMEND_MODE"] = "apply"
+        return self.cli("invoke", fix, path)
 
     def _run_execution(self):
         """An execution keeps the definition that it began with."""

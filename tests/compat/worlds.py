@@ -1,12 +1,14 @@
 """Real clusters as the release found them. The capture and the tests build the same ones."""
 
+import hashlib
 import signal
 import uuid
 
 import trustme
+from cryptography import x509
 
 from lab.consul import ConsulCluster
-from lab.etcd import EtcdCluster
+from lab.etcd import PUPPET, EtcdCluster
 from lab.fleet import Fleet
 from lab.nomad import NomadCluster
 from lab.process import until
@@ -25,6 +27,14 @@ def identities(**hosts):
 def node_id(part):
     """The ledger is divided by node id, so these are the same in every run."""
     return str(uuid.uuid5(uuid.NAMESPACE_OID, part))
+
+
+def grow(lab, group, by):
+    """As a roll does. Returns the new hosts."""
+    before, size = group.hosts, group.desired + by
+    scaling = lab.cloud.client("autoscaling")
+    scaling.update_auto_scaling_group(AutoScalingGroupName=group.name, DesiredCapacity=size, MaxSize=size)
+    return [host for host in group.hosts if host not in before]
 
 
 class Hosts:
@@ -76,22 +86,78 @@ class Clients:
         self.identities["hook token"] = event["detail"]["LifecycleActionToken"]
         return event
 
+    def pin_a_job_and_outdate_busy(self):
+        here = {"LTarget": "${node.unique.name}", "RTarget": self.busy.nomad_name, "Operand": "="}
+        self.nomad.run_job("pinned", Constraints=[here])
+        self.group.new_image()
+        self.group.versions[self.idle] = self.group.version
 
-class NewCa:
-    """Three etcd members and a dependant. Puppet has certificates of a new CA, and none is installed yet."""
+    def is_empty(self, host):
+        allocations = self.nomad.api("GET", f"node/{self.nomad.node_id(host)}/allocations")
+        return all(allocation["ClientStatus"] == "complete" for allocation in allocations)
+
+
+class Servers:
+    """Three Nomad servers in a group."""
 
     def __init__(self, lab):
-        self.etcd, self.new_ca = EtcdCluster(lab), trustme.CA()
+        self.fleet = Fleet(lab, clients=0)
+        self.nomad, self.group = self.fleet.nomad, self.fleet.servers
+        self.leader = self.nomad.leader()
+        self.follower, self.third = (host for host in self.group.hosts if host is not self.leader)
+        self.config = {"nomad": [self.fleet.settings()]}
+        parts = {"leader": self.leader, "follower": self.follower, "third": self.third}
+        self.identities = identities(**parts) | {
+            f"{part} node": self.nomad.node_id(host) for part, host in parts.items()
+        }
+
+    def scale_in(self, host):
+        event = self.group.scale_in(host)
+        self.identities["hook token"] = event["detail"]["LifecycleActionToken"]
+        return event
+
+    def outdate_the_follower(self):
+        self.group.new_image()
+        self.group.versions |= dict.fromkeys((self.leader, self.third), self.group.version)
+
+
+class Etcd:
+    """Three etcd members."""
+
+    def __init__(self, lab):
+        self.etcd = EtcdCluster(lab)
+
+    @property
+    def identities(self):
+        """The generation is the name under which the release remembered a set of certificates."""
+        files = [host.directory / PUPPET[part] for host in self.etcd.members for part in ("cert", "ca")]
+        signatures = {x509.load_pem_x509_certificate(file.read_bytes()).signature for file in files}
+        members = {f"member {number}": host for number, host in enumerate(self.etcd.members, 1)}
+        return identities(**members) | {"generation": hashlib.sha256(b"".join(sorted(signatures))).hexdigest()[:16]}
+
+
+class NewCa(Etcd):
+    """With a dependant. Puppet has certificates of a new CA, and none is installed yet."""
+
+    def __init__(self, lab):
+        super().__init__(lab)
+        self.new_ca = trustme.CA()
         self.dependant = lab.launch(tags={"fleetmend:etcd": "dependant"})
         self.dependant.run("kube-apiserver", ["sleep", "600"])
         for host in self.etcd.members:
             self.etcd.issue(host, self.new_ca)
-        members = {f"member {number}": host for number, host in enumerate(self.etcd.members, 1)}
-        self.identities = identities(dependant=self.dependant, **members)
+
+    @property
+    def identities(self):
+        return super().identities | identities(dependant=self.dependant)
 
     def config(self, **changes):
         dependants = [{"unit": "kube-apiserver", "instances": self.dependant.id}]
         return {"etcd": [self.etcd.settings(dependants=dependants, **changes)]}
+
+    def break_every_restart(self):
+        for host in self.etcd.members:
+            host.processes["etcd"].command.append("--broken")
 
 
 class Minions:
@@ -102,6 +168,10 @@ class Minions:
         self.web, self.db = self.salt.add("web", "db", random_reauth_delay=1)
         self.config = {"salt": [self.salt.settings()]}
 
-    def identities(self, old):
+    def restarting(self):
+        """A config that gives up on a minion at once, and restarts it."""
+        return {"salt": [self.salt.settings(restart_minions=True, deadline=0, timeout=2)]}
+
+    def identities(self, old=None):
         """`old` is the host of a third minion."""
-        return identities(master=self.salt.host, web=self.web, db=self.db, old=old)
+        return identities(master=self.salt.host, web=self.web, db=self.db, **({"old": old} if old else {}))

@@ -1,4 +1,4 @@
-"""`python -m tests.compat.capture` runs the released code, and saves what it accepts and writes as the fixtures."""
+"""`python -m tests.compat.capture SCENARIO` runs the released code, and saves what it accepts or writes."""
 
 import json
 

@@ -1,3 +1,4 @@
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -7,18 +8,21 @@ from lab import ROOT
 from lab.world import Lab
 from tests.command import Cli
 from tests.compat import RELEASE
-from tests.compat.capture import save, state, surface
+from tests.compat.capture import clean_ups, save, surface, workflows
 from tests.compat.reports import reports
 
+SCENARIOS = {
+    "surface": lambda lab, cli: surface.capture(),
+    "reports": lambda lab, cli: save("reports", reports(lab, cli)),
+} | {scenario.__name__: scenario for scenario in (*clean_ups.SCENARIOS, *workflows.SCENARIOS)}
 
-def _reports(lab, cli):
-    save("reports", reports(lab, cli))
-
-
+arguments = argparse.ArgumentParser(prog="python -m tests.compat.capture")
+arguments.add_argument("scenarios", nargs="+", choices=SCENARIOS)
+names = arguments.parse_args().scenarios
 product = ["layers", "functions", "template.yaml"]
 if subprocess.run(["git", "diff", "--quiet", RELEASE, "--", *product], cwd=ROOT).returncode:
-    sys.exit(f"Only the released code may write the fixtures, and {', '.join(product)} differ from {RELEASE}.")
-surface.capture()
-for scenario in (_reports, *state.SCENARIOS):
+    restore = f"git restore --source {RELEASE} --staged --worktree {' '.join(product)}"
+    sys.exit(f"Only the released code may write the fixtures. In a spare clone, first run: {restore}")
+for name in names:
     with Lab() as lab, tempfile.TemporaryDirectory() as directory:
-        scenario(lab, Cli(Path(directory)))
+        SCENARIOS[name](lab, Cli(Path(directory)))

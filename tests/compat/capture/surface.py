@@ -19,6 +19,8 @@ from lab.template import EVERYTHING, Template, transformed
 from tests.compat import RELEASE
 from tests.compat.capture import save
 from tests.compat.compare import limits, plain
+from tests.compat.effects import SWITCHES, effects
+from tests.compat.probes import MODELS, accepted
 from tests.compat.signatures import NAMES, signature_of
 
 NOW, ID, RUN = 1_800_000_000, "i-0123456789abcdef0", "20260131T120000Z-0a1b2c3d"
@@ -60,6 +62,42 @@ salt: [{}]
 """
 CONSOLE = {"console-cluster": {"cluster": "prod"}, "console-undo": {"undo": RUN}}
 """The keys that no sample has."""
+PARAMETERS = {
+    "Mode": "apply",
+    "Config": "ssm:/fleetmend/config",
+    "FilesBucket": "our-files",
+    "Schedule": "cron(0/7 * * * ? *)",
+    "WorkflowSchedule": "rate(41 minutes)",
+    "EksClusters": "our-eks-*",
+    "NomadManagementToken": "ssm:/our/management/token",
+    "NomadManagementSecretPrefix": "our/management",
+    "NomadHookName": "our_hook",
+    "NomadGroups": "our.groups-*",
+    "EtcdBucket": "our-certificates",
+    "EtcdPrefix": "our/etcd/",
+    "EtcdCertificates": EVERYTHING["EtcdCertificates"],
+    "OtherAccounts": "444455556666",
+    "ReadRoleName": "our-reader",
+    "SubnetIds": "subnet-0123abcd",
+    "SecurityGroupIds": "sg-0123abcd",
+    "Email": "on-call@example.com",
+    "Webhook": "secret:fleetmend/webhook",
+    "SweepAlarmSeconds": "86340",
+    "LogRetentionDays": "731",
+} | {
+    f"{system.title()}{name}": value.format(system)
+    for system in ("consul", "nomad")
+    for name, value in {
+        "Address": "https://{}.internal:8443",
+        "Token": "secret:our/{}/token",
+        "CaCert": "ssm:/our/{}/ca",
+        "ClientCert": "ssm:/our/{}/cert",
+        "ClientKey": "secret:our/{}/key",
+        "ServerName": "server.dc1.{}",
+        "SecretPrefix": "our/{}",
+    }.items()
+}
+"""A value that can be told from all others, for each parameter but the switches."""
 
 
 def _git(*arguments):
@@ -98,6 +136,21 @@ def _configs():
     return {name: case | {"config": plain(read_config(**case))} for name, case in cases.items()}
 
 
+def _probes():
+    config = read_config((ROOT / "tests/compat/capture/every-key.yaml").read_text(), {})
+    shared = {"cluster": "prod", "critical_for": 60}
+    documents = {
+        "config": plain(config),
+        "console event": shared | {"instance_id": [ID], "service": ["web"], "group": ["clients"]},
+        "stored request": shared | {"instance_ids": [ID], "services": ["web"], "groups": ["clients"]},
+    }
+    found = {name: accepted(MODELS[name], document) for name, document in documents.items()}
+    return {
+        name: {"document": document, "takes": {path: ", ".join(names) for path, names in found[name].items() if names}}
+        for name, document in documents.items()
+    }
+
+
 def _events():
     paths = _git("ls-tree", "--name-only", RELEASE, "events/").split()
     events = {path[len("events/") : -len(".json")]: json.loads(_git("show", f"{RELEASE}:{path}")) for path in paths}
@@ -120,6 +173,10 @@ def _template():
     source, template = transformed(), Template(EVERYTHING)
     samconfig = tomllib.loads(_git("show", f"{RELEASE}:samplecfg/samconfig.toml"))["default"]["deploy"]["parameters"]
     named = ("AWS::Lambda::Function", "AWS::StepFunctions::StateMachine", "AWS::SSM::Document")
+    named += ("AWS::SQS::Queue", "AWS::SNS::Topic")
+    arrived = effects(PARAMETERS)
+    assert source["Parameters"].keys() - PARAMETERS.keys() == SWITCHES.keys()
+    assert all(arrived.values()), arrived
     return {
         "parameters": {
             name: {key: value for key, value in spec.items() if key != "Description"}
@@ -127,8 +184,10 @@ def _template():
         },
         "deployments": {
             "everything": EVERYTHING,
+            "distinct values": PARAMETERS,
             "the sample": dict(pair.split("=") for pair in samconfig["parameter_overrides"]),
         },
+        "effects": arrived,
         "outputs": template.outputs,
         "names": {logical: template.physical(logical) for kind in named for logical in template.of_type(kind)},
         "table": source["Resources"]["Table"],
@@ -143,5 +202,6 @@ def capture():
     save("command-lines", _command_lines())
     save("configs", _configs())
     save("schema", Config.model_json_schema())
+    save("probes", _probes())
     save("events", _events())
     save("template", _template())

@@ -1,0 +1,51 @@
+"""The longer upgrades: restarts of etcd that the release left past the point of return, in trouble, or ended."""
+
+import pytest
+
+from lab.etcd import FILES, PUPPET
+from lab.events import sample
+from tests.compat import worlds
+from tests.compat.etcd_hosts import repeat_released_commands
+
+
+@pytest.mark.parametrize("fixture", ["etcd-before-dependant", "etcd-after-dependant"])
+def test_once_the_dependant_has_moved_a_failure_does_not_bring_the_old_certificates_back(upgrade, own_lab, fixture):
+    world = worlds.NewCa(own_lab)
+    upgrade.open(fixture, world.config(timeout=5), world.identities)
+    repeat_released_commands(own_lab, world.etcd, upgrade.fixture)
+    world.break_every_restart()
+
+    assert upgrade.go_on("etcd-restart")["status"] == "failed"
+
+    assert ("restart-dependant" in upgrade.actions) == (fixture == "etcd-before-dependant")
+    for host in world.etcd.members:
+        assert (host.directory / FILES["cert"]).read_bytes() == (host.directory / PUPPET["cert"]).read_bytes()
+
+
+def test_a_restart_that_was_backing_out_does_not_go_forward_again(upgrade, own_lab):
+    world = worlds.NewCa(own_lab)
+    before = world.etcd.files()
+    upgrade.open("etcd-backing-out", world.config(), world.identities)
+    repeat_released_commands(own_lab, world.etcd, upgrade.fixture)
+
+    assert upgrade.go_on("etcd-restart")["status"] == "failed"
+
+    assert world.etcd.files() == before
+
+
+def test_a_sweep_does_not_try_the_certificates_that_failed_again(upgrade, own_lab):
+    world = worlds.NewCa(own_lab)
+    upgrade.open("etcd-failed", world.config(), world.identities, age=3600)
+    assert upgrade.invoke("etcd-restart", sample("schedule-etcd")).report["status"] == "refused"
+
+
+def test_certificates_that_the_release_had_loaded_need_no_restart_and_newer_ones_get_it(upgrade, own_lab, cli):
+    world = worlds.Etcd(own_lab)
+    upgrade.open("etcd-ended", {"etcd": [world.etcd.settings(restart="always")]}, world.identities, age=3600)
+
+    assert cli("apply", "etcd-restart").code == 0
+    assert own_lab.ssm.restarts == []
+
+    world.etcd.issue(world.etcd.members[0], world.etcd.ca)
+    assert cli("apply", "etcd-restart").code == 0
+    assert {host for host, _ in own_lab.ssm.restarts} == set(world.etcd.members)
