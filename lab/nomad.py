@@ -22,6 +22,8 @@ class NomadCluster:
             self._start(host, True)
         self.root_token = until(lambda: self.api("POST", "acl/bootstrap"), "a Nomad leader")["SecretID"]
         self.token = self.token_for((ROOT / "samplecfg/nomad-policy.hcl").read_text())
+        # A client that registers before there is a key tries again only after 15 to 30 s. An old Nomad has no keyring.
+        until(lambda: self.api("GET", "operator/keyring/keys", allow=(404,)) != [], "Nomad's keyring")
 
     @property
     def live_servers(self):

@@ -1,4 +1,4 @@
-"""The longer upgrades: restarts of etcd that the release left past the point of return, in trouble, or ended."""
+"""The longer upgrades: a replacement of etcd's CA that the release left half done, in trouble, or ended."""
 
 import pytest
 
@@ -6,6 +6,33 @@ from lab.etcd import FILES, PUPPET
 from lab.events import sample
 from tests.compat import worlds
 from tests.compat.etcd_hosts import repeat_released_commands
+
+
+def test_a_replacement_of_the_ca_is_finished_and_nothing_restarts_needlessly(upgrade, own_lab):
+    world = worlds.NewCa(own_lab)
+    upgrade.open("etcd-after-dependant", world.config(), world.identities)
+    repeat_released_commands(own_lab, world.etcd, upgrade.fixture)
+
+    assert upgrade.go_on("etcd-restart")["status"] == "done"
+
+    assert world.etcd.accepts(world.new_ca) == world.etcd.members
+    assert world.etcd.accepts(world.etcd.ca) == []
+    # Only the stored state says that the dependant has had its restart.
+    assert sorted(host.id for host, _ in own_lab.ssm.restarts) == sorted(host.id for host in world.etcd.members)
+
+
+def test_a_failure_also_puts_back_the_files_that_the_release_had_changed(upgrade, own_lab):
+    world = worlds.NewCa(own_lab)
+    before = world.etcd.files()
+    upgrade.open("etcd-first-member", world.config(timeout=3), world.identities)
+    repeat_released_commands(own_lab, world.etcd, upgrade.fixture)
+    assert world.etcd.files() != before
+    world.break_every_restart()
+
+    assert upgrade.go_on("etcd-restart")["status"] == "failed"
+
+    assert upgrade.actions >= {"restart-member", "restore-files"}
+    assert world.etcd.files() == before
 
 
 @pytest.mark.parametrize("fixture", ["etcd-before-dependant", "etcd-after-dependant"])
@@ -41,7 +68,7 @@ def test_a_sweep_does_not_try_the_certificates_that_failed_again(upgrade, own_la
 
 def test_certificates_that_the_release_had_loaded_need_no_restart_and_newer_ones_get_it(upgrade, own_lab, cli):
     world = worlds.Etcd(own_lab)
-    upgrade.open("etcd-ended", {"etcd": [world.etcd.settings(restart="always")]}, world.identities, age=3600)
+    upgrade.open("etcd-ended", world.config(restart="always"), world.identities, age=3600)
 
     assert cli("apply", "etcd-restart").code == 0
     assert own_lab.ssm.restarts == []

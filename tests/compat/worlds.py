@@ -127,6 +127,9 @@ class Etcd:
     def __init__(self, lab):
         self.etcd = EtcdCluster(lab)
 
+    def config(self, **changes):
+        return {"etcd": [self.etcd.settings(**changes)]}
+
     @property
     def identities(self):
         """The generation is the name under which the release remembered a set of certificates."""
@@ -153,7 +156,7 @@ class NewCa(Etcd):
 
     def config(self, **changes):
         dependants = [{"unit": "kube-apiserver", "instances": self.dependant.id}]
-        return {"etcd": [self.etcd.settings(dependants=dependants, **changes)]}
+        return super().config(dependants=dependants, **changes)
 
     def break_every_restart(self):
         for host in self.etcd.members:

@@ -74,7 +74,7 @@ def _changes(lab):
     return [{"host": host.id, "parameters": sent} for host, sent, _ in lab.ssm.sent if sent["Operation"] != "inspect"]
 
 
-def etcd(lab, cli):
+def etcd_new_ca(lab, cli):
     world = worlds.NewCa(lab)
     execution = _etcd(lab, world.config())
     points = {
@@ -99,9 +99,11 @@ def etcd_failure(lab, cli):
     execution.save("etcd-failed", world.identities)
 
 
-def etcd_ended(lab, cli):
+def etcd_restarts(lab, cli):
     world = worlds.Etcd(lab)
-    execution = _etcd(lab, {"etcd": [world.etcd.settings(restart="always")]})
+    execution = _etcd(lab, world.config(restart="always"))
+    execution.go_until(lambda work: len(work.get("restarted", ())) == 2)
+    execution.save("etcd-second-member", world.identities, commands=_changes(lab))
     execution.end("done")
     assert execution.work()["generation"] == world.identities["generation"]
     execution.save("etcd-ended", world.identities)
@@ -133,4 +135,4 @@ def salt_ended(lab, cli):
 
 
 SCENARIOS = (drain, server_drain, server_released, roll, stalled_roll, server_roll)
-SCENARIOS += (etcd, etcd_failure, etcd_ended, salt, salt_ended)
+SCENARIOS += (etcd_new_ca, etcd_failure, etcd_restarts, salt, salt_ended)
