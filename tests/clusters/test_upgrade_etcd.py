@@ -44,6 +44,7 @@ def test_once_the_dependant_has_moved_a_failure_does_not_bring_the_old_certifica
 
     assert upgrade.go_on("etcd-restart")["status"] == "failed"
 
+    assert "restore-files" in upgrade.actions
     assert ("restart-dependant" in upgrade.actions) == (fixture == "etcd-before-dependant")
     for host in world.etcd.members:
         assert (host.directory / FILES["cert"]).read_bytes() == (host.directory / PUPPET["cert"]).read_bytes()
@@ -55,8 +56,11 @@ def test_a_restart_that_was_backing_out_does_not_go_forward_again(upgrade, own_l
     upgrade.open("etcd-backing-out", world.config(), world.identities)
     repeat_released_commands(own_lab, world.etcd, upgrade.fixture)
 
-    assert upgrade.go_on("etcd-restart")["status"] == "failed"
+    result = upgrade.go_on("etcd-restart")
 
+    (work,) = (item["value"] for item in upgrade.fixture["items"] if item["space"] == "work")
+    assert result["status"] == "failed"
+    assert work["failure"] in result["message"]
     assert world.etcd.files() == before
 
 
