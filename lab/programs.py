@@ -31,6 +31,9 @@ PROGRAMS = {
 FROM_THE_SYSTEM = ("curl", "openssl", "puppet")
 """Any version will do, so these are installed only where the system lacks them."""
 
+_EXCLUDES = "timelib"
+"""Salt asks for it and runs without it. It has no wheel, so it would need a C compiler and a minute."""
+
 _INSTALL = """
 import asyncio, os, sys
 from rattler import VirtualPackage, install, solve
@@ -94,7 +97,9 @@ def _run(*command):
 def _from_conda_and_pypi(conda, pypi, prefix, run):
     run(sys.executable, "-c", _INSTALL, prefix, *conda)
     if pypi:
-        run(sys.executable, "-m", "uv", "pip", "install", "--compile", "--python", prefix / "bin/python", *pypi)
+        (prefix / "excludes.txt").write_text(_EXCLUDES)
+        options = ["--compile", "--python", prefix / "bin/python", "--excludes", prefix / "excludes.txt"]
+        run(sys.executable, "-m", "uv", "pip", "install", *options, *pypi)
 
 
 if __name__ == "__main__":
