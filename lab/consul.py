@@ -73,12 +73,23 @@ class ConsulCluster:
 
     def noticed(self, *hosts):
         def lost(name):
-            return self.members().get(name) in ("failed", "left", None) and self.serf_health(name) != "passing"
+            status, health = self.members().get(name), self.serf_health(name)
+            if status != "left":
+                return status in ("failed", None) and health != "passing"
+            if name in self.catalog() and health is None:
+                # The agent's last sync came after its leave. The leader would take a minute to remove it again.
+                self.api("PUT", "catalog/deregister", {"Node": name})
+            return name not in self.catalog()
 
         until(lambda: all(lost(host.consul_name) for host in hosts), "Consul to notice")
 
     def reset(self, hosts):
         """Terminate these hosts and clear every trace of them, so that the next test finds a clean cluster."""
+        # A test that failed can leave dead voters, and with those the terminations would cost the quorum.
+        running = {host.consul_id for host in self.servers if host.processes["consul"].running}
+        if any(host.consul_id in running for host in self.servers if host in hosts):
+            for peer in self.peers() - running:
+                self.api("DELETE", f"operator/raft/peer?id={peer}", allow=(500,))
         for host in hosts:
             host.terminate(forget=bool(host.id))
         self.servers = [host for host in self.servers if host not in hosts]
