@@ -72,16 +72,26 @@ class ConsulCluster:
         until(healthy, "Consul's voters")
 
     def noticed(self, *hosts):
-        def lost(name):
-            status, health = self.members().get(name), self.serf_health(name)
-            if status != "left":
-                return status in ("failed", None) and health != "passing"
-            if name in self.catalog() and health is None:
-                # The agent's last sync came after its leave. The leader would take a minute to remove it again.
-                self.api("PUT", "catalog/deregister", {"Node": name})
-            return name not in self.catalog()
+        """Waits until gossip and the catalog both count these hosts as dead."""
 
-        until(lambda: all(lost(host.consul_name) for host in hosts), "Consul to notice")
+        def lost(host):
+            status = self.members().get(host.consul_name)
+            if status == "left":
+                return self._delisted(host)
+            return status in ("failed", None) and self.serf_health(host.consul_name) != "passing"
+
+        until(lambda: all(map(lost, hosts)), "Consul to notice")
+
+    def _delisted(self, host):
+        """Whether a host that left is out of the catalog.
+
+        Its last sync can list it again, with no serfHealth. The leader would take a minute to undo that, so this does.
+        """
+        name = host.consul_name
+        entry = (self.api("GET", f"catalog/node/{name}") or {}).get("Node")
+        if entry and entry["ID"] == host.consul_id and self.serf_health(name) is None:
+            self.api("PUT", "catalog/deregister", {"Node": name})
+        return entry is None
 
     def reset(self, hosts):
         """Terminate these hosts and clear every trace of them, so that the next test finds a clean cluster."""

@@ -33,6 +33,11 @@ class Group:
         )
         self.version += 1
 
+    def outdate(self, old):
+        """Makes a new image, which every host but this one already runs."""
+        self.new_image()
+        self.versions |= {host: self.version for host in self.hosts if host is not old}
+
     def scale_in(self, host, hook="fleetmend-drain", destination="EC2"):
         """Hold the host with a hook, and return the event that says so."""
         token, event = str(uuid.uuid4()), sample("autoscaling-lifecycle", now=True)

@@ -35,13 +35,17 @@ def pytest_itemcollected(item):
         item.add_marker("full")
 
 
+def defined_tests(tree):
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    return [function for function in functions if function.name.startswith("test")]
+
+
 def _written(root):
     """The file and the name of each test in the source."""
     misplaced = [path for folder in CODE for path in (root / folder).rglob("test_*.py")]
     for path in (*(root / "tests").rglob("*.py"), *misplaced):
-        for node in ast.walk(ast.parse(path.read_text(), path)):
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
-                yield path, node.name
+        for test in defined_tests(ast.parse(path.read_text(), path)):
+            yield path, test.name
 
 
 def _refuse_missed_tests(root, items):

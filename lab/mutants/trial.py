@@ -26,16 +26,17 @@ class Trial(NamedTuple):
 
 def trial(test, guard=None):
     command = [sys.executable, "-m", "lab.mutants.trial", json.dumps([test, guard])]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=ROOT, start_new_session=True, **pipes) as child:
         try:
-            log = child.communicate()[0]
+            out, errors = child.communicate()
         except BaseException:
             # A kill would leave its clusters running. It has its own session, so it gets this one interrupt only.
             child.send_signal(signal.SIGINT)
             child.communicate()
             raise
-    return Trial("broken" if child.returncode else log.splitlines()[-1], log[-9000:])
+    outcome = "broken" if child.returncode else out.splitlines()[-1]
+    return Trial(outcome, out[-6000:] + errors[-3000:])
 
 
 class _Judge(logging.Handler):

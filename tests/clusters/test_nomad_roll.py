@@ -84,9 +84,7 @@ def test_a_roll_that_cannot_go_on_says_why_and_leaves_things_as_it_found_them(ow
     fleet = Fleet(own_lab, servers=1)
     nomad, group, before = fleet.nomad, fleet.clients, fleet.clients.hosts
     nomad.run_job("web", 3)
-    group.new_image()
-    for host in before[1:]:
-        group.versions[host] = group.version
+    group.outdate(before[0])
     nomad.set_eligibility(before[1], "ineligible")
     if trouble == "never joined":
         monkeypatch.setattr(group, "boot", lambda host: None)
@@ -121,9 +119,7 @@ def test_a_nomad_too_old_to_transfer_or_prune_still_rolls_and_says_so(own_lab, c
     old = Fleet(own_lab, clients=0, binary="old-nomad")
     leader = old.nomad.leader()
     old.servers.signal = signal.SIGINT
-    old.servers.new_image()
-    for host in old.servers.hosts:
-        old.servers.versions[host] += host is not leader
+    old.servers.outdate(leader)
 
     ran = cli("apply", "nomad-roll", "--group", old.servers.name, nomad=[old.settings()])
 

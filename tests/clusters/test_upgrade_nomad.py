@@ -50,8 +50,7 @@ def test_a_voter_that_the_release_let_go_still_counts_as_dead(upgrade, own_lab, 
 
 def test_a_roll_follows_one_that_the_release_finished(upgrade, own_lab, cli):
     world = worlds.Clients(own_lab)
-    world.group.new_image()
-    world.group.versions[world.busy] = world.group.version
+    world.group.outdate(world.idle)
     upgrade.open("roll-ended", world.config, world.identities, age=3600)
     roll = ("nomad-roll", "--group", world.group.name)
 
@@ -87,7 +86,7 @@ def test_a_roll_whose_job_runs_nowhere_else_puts_everything_back(upgrade, own_la
 def test_a_roll_terminates_the_server_that_the_release_took_out_of_raft(upgrade, own_lab):
     world = worlds.Servers(own_lab)
     nomad, group, old = world.nomad, world.group, world.follower
-    world.outdate_the_follower()
+    group.outdate(old)
     (new,) = worlds.grow(own_lab, group, by=1)
     nomad.settle()
     nomad.api("DELETE", f"operator/raft/peer?id={nomad.node_id(old)}")

@@ -41,6 +41,7 @@ class Upgrade:
             results = self.stack.logged()
         else:
             results = self.cli("apply", *arguments, "--timeout", "2m").report["results"]
+            assert len(results) == 1
         self.actions |= {row["action"] for result in results for row in result["actions"] if row["outcome"] == "done"}
         return results[-1]
 

@@ -89,8 +89,7 @@ class Clients:
     def pin_a_job_and_outdate_busy(self):
         here = {"LTarget": "${node.unique.name}", "RTarget": self.busy.nomad_name, "Operand": "="}
         self.nomad.run_job("pinned", Constraints=[here])
-        self.group.new_image()
-        self.group.versions[self.idle] = self.group.version
+        self.group.outdate(self.busy)
 
     def is_empty(self, host):
         allocations = self.nomad.api("GET", f"node/{self.nomad.node_id(host)}/allocations")
@@ -115,10 +114,6 @@ class Servers:
         event = self.group.scale_in(host)
         self.identities["hook token"] = event["detail"]["LifecycleActionToken"]
         return event
-
-    def outdate_the_follower(self):
-        self.group.new_image()
-        self.group.versions |= dict.fromkeys((self.leader, self.third), self.group.version)
 
 
 class Etcd:

@@ -69,6 +69,7 @@ def test_the_sample_reads_the_same_however_it_is_saved(tmp_path, saved):
         ("", "is empty"),
         ("- a", "expected keys and values"),
         ("a: &a [*a]", "more than 50000 values"),
+        ("[" * 5000, "nesting"),
         ("- " * 5000, "nesting"),
         ("#" * 300_000, "larger than 256 KiB"),
     ],

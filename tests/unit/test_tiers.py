@@ -8,6 +8,7 @@ import pytest
 
 from fleetmend.fixes import FIXES
 from lab.mutants.source import TESTS, trees
+from tests.tiers import defined_tests
 
 SETTINGS = """[pytest]
 testpaths = tests
@@ -90,10 +91,6 @@ def test_one_file_can_be_run_alone(suite):
 def test_an_imported_test_fails_the_run(suite):
     result = suite({"unit/test_a": "from tests.unit.test_tiers import test_one_file_can_be_run_alone"})
     result.stderr.fnmatch_lines(["*would run twice*"])
-
-
-def defined_tests(node):
-    return [found for found in ast.walk(node) if isinstance(found, ast.FunctionDef) and found.name.startswith("test")]
 
 
 def test_each_fix_has_a_scenario_on_real_clusters_in_the_quick_tier():

@@ -60,7 +60,7 @@ def stalled_roll(lab, cli):
 def server_roll(lab, cli):
     """The follower has left raft, and is not yet terminated."""
     world = worlds.Servers(lab)
-    world.outdate_the_follower()
+    world.group.outdate(world.follower)
     execution = Execution(Stack(lab, world.config), "nomad-roll", {"group": world.group.name})
     execution.go_until(lambda work: work["retired"])
     execution.save("server-roll", world.identities)
