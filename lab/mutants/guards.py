@@ -24,10 +24,9 @@ MAJORITY = "test_a_voter_stays_unless_a_healthy_majority_remains"
 GUARDS = {
     "1: the provider's word": Guard('instance and instance.state != "terminated"', "False", VERDICT),
     "1: the cluster's word": Guard(
-        code="node.alive",
-        without="False",
+        code="_from_its_cluster(survey, node)",
+        without="None",
         test="test_a_node_that_the_cluster_calls_alive_stays_whatever_ec2_says",
-        within="_by_identity",
     ),
     "1: no leader, no answers": Guard(
         code="not self.nomad.leader()",
@@ -36,7 +35,9 @@ GUARDS = {
         within="NomadClients",
     ),
     "2: proof needs a termination": Guard("binding.terminated is None", "False", SIMULATION),
-    "2: a node that moved": Guard("heir and holder.id != binding.instance and not node.instance", "False", VERDICT),
+    "2: a node that moved": Guard(
+        "may_run_it and holder.id != binding.instance and not node.instance", "False", VERDICT
+    ),
     "2: an address with two holders": Guard(
         code="len(found := holders[node.address]) == 1",
         without="len(found := holders[node.address]) >= 1",

@@ -8,7 +8,7 @@ import pytest
 
 from fleetmend.aws.runtime import EventFailed
 from fleetmend.core.journal import Journal
-from fleetmend.fixes.consul_hosts import ConsulHosts
+from fleetmend.fixes.consul.hosts import ConsulHosts
 from fleetmend.store.sqlite import SqliteStore
 from lab.consul import ConsulCluster
 from lab.events import about, sample

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from fleetmend.core.config_source import read_config
-from fleetmend.fixes.consul_zombies import ConsulZombies
+from fleetmend.fixes.consul.zombies import ConsulZombies
 from fleetmend.systems import kubernetes
 from lab import ROOT
 from lab.consul import ConsulCluster

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from fleetmend.fixes.nomad_clients import NomadClients
+from fleetmend.fixes.nomad.clients import NomadClients
 from lab.nomad import NomadCluster
 from lab.process import until
 

@@ -1,1 +1,5 @@
 """Repairs what routine infrastructure events leave broken."""
+
+from fleetmend import moved
+
+moved.install()

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from fleetmend.core.hosts import Instance
-from fleetmend.core.witness import Verdict
-from fleetmend.fixes.salt_hosts import Host
-from fleetmend.fixes.salt_wake import Seen
+from fleetmend.core.testimony import Verdict
+from fleetmend.fixes.salt.hosts import Host
+from fleetmend.fixes.salt.wake import Seen
 from tests.unit.builders import NOW, build
 
 

@@ -5,9 +5,9 @@ from functools import partial
 from types import SimpleNamespace
 
 from fleetmend.core.pods import Pod, Pods
-from fleetmend.fixes.consul_zombies import Seen, _spell
-from fleetmend.fixes.workloads import Allocations, Workloads
-from fleetmend.systems.catalog import read_entries
+from fleetmend.fixes.consul.workloads import Allocations, Workloads
+from fleetmend.fixes.consul.zombies import Seen, _spell
+from fleetmend.systems.consul.catalog import read_entries
 from tests.unit.builders import NOW, build
 
 NODE = "k8s-1-virtual"

@@ -29,6 +29,13 @@ class Limits(Strict):
     window: Duration = Field(3600, gt=0)
 
 
+class FixSettings(Strict):
+    """What one fix does otherwise than the rest."""
+
+    limits: Limits = Limits()
+    """A key that is left out comes from the general `limits`."""
+
+
 class Endpoint(Strict):
     """An HTTP API. The token is a value or a reference; the TLS files are paths or references."""
 
@@ -200,6 +207,11 @@ class Config(Strict):
     etcd: tuple[EtcdCluster, ...] = Field((), max_length=100)
     salt: tuple[SaltMaster, ...] = Field((), max_length=100)
     stack: Name = "fleetmend"
+    fixes: dict[Name, FixSettings] = Field({})
+
+    def limits_for(self, fix: str) -> Limits:
+        own = self.fixes.get(fix, FixSettings()).limits
+        return self.limits.model_copy(update=own.model_dump(exclude_unset=True))
 
     @field_validator("consul", "nomad", "etcd", "salt")
     @classmethod

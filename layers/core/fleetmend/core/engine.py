@@ -79,7 +79,7 @@ class _Pass:
                 if not self._hold(leases, self.fix.raft_lease):
                     return False
                 plan = self.fix.plan(self.fix.observe())
-            cap = Cap(self.store, self.name, self.engine.config.limits, self.engine.clock())
+            cap = Cap(self.store, self.name, self.engine.config.limits_for(self.fix.name), self.engine.clock())
             self.result.skipped, self.result.warnings, self.result.groups = plan.skipped, plan.warnings, plan.groups
             self.result.end(plan.status, plan.message, plan.retry_after)
             actions = self._approved(plan)
@@ -143,7 +143,7 @@ class _Pass:
         return [action for action in plan.actions if action.key in keys]
 
     def _guard_cap(self, actions: Sequence[Action], plan: Plan, cap: Cap) -> None:
-        weak = [action for action in actions if action.weak]
+        weak = [action for action in actions if action.weak and action.outcome == "planned"]
         objection = cap.objection(weak, plan.population) if weak and not self.request.approve else None
         if objection:
             _mark(weak, "refused", "past the cap")
@@ -176,6 +176,8 @@ class _Pass:
             action.outcome, action.detail = outcome
             if outcome.state == "failed":
                 self.result.end("failed", f"{action.action} {action.target}: {outcome.detail}")
+            elif outcome.state == "refused":
+                self.result.end("refused", f"{action.action} {action.target}: {outcome.detail}")
             elif outcome.state == "waiting":
                 self.result.end("waiting", f"{action.target}: {outcome.detail}", 2)
 

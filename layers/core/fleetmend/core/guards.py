@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fleetmend.core.config import Limits
 from fleetmend.core.model import Action, Quorum
-from fleetmend.core.state import Cell, Store
+from fleetmend.core.state import Cell, Sheet, Store, digest
 
 
 def quorum_objection(quorum: Quorum | None, action: Action) -> str | None:
@@ -26,10 +26,14 @@ class Cap:
     """Counts actions on weak evidence across invocations. A target that is tried twice counts once."""
 
     def __init__(self, store: Store, name: str, limits: Limits, now: float) -> None:
-        self._cell, self._limits, self._now = Cell(store, "cap", name), limits, now
+        self._limits, self._now = limits, now
+        self._sheet = Sheet(store, f"cap/{name}")
+        self._single_item = Cell(store, "cap", name)
+        """Where the first release counted, by whole keys. It is only read."""
 
     def objection(self, weak: Sequence[Action], population: int) -> str | None:
-        spent = self._recent(self._cell.read()).keys() - {action.key for action in weak}
+        earlier = {digest(key) for key in self._recent(self._single_item.read() or {})}
+        spent = (earlier | self._recent(self._sheet.read()).keys()) - {digest(action.key) for action in weak}
         allowed = max(self._limits.count, int(self._limits.share * (population + len(spent)) + 1e-9))
         if len(spent) + len(weak) <= allowed:
             return None
@@ -37,7 +41,8 @@ class Cap:
 
     def spend(self, weak: Sequence[Action]) -> None:
         if weak:
-            self._cell.change(lambda spent: self._recent(spent) | {action.key: self._now for action in weak})
+            before = self._sheet.read()
+            self._sheet.save(before, self._recent(before) | {digest(action.key): self._now for action in weak})
 
-    def _recent(self, spent: dict[str, float] | None) -> dict[str, float]:
-        return {key: when for key, when in (spent or {}).items() if when > self._now - self._limits.window}
+    def _recent(self, spent: dict[str, float]) -> dict[str, float]:
+        return {key: when for key, when in spent.items() if when > self._now - self._limits.window}

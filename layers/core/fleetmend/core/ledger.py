@@ -52,6 +52,10 @@ class Survey:
     def in_question(self, node: Node) -> bool:
         return self.bindings[node.id].instance in self.named if self.named else not node.alive
 
+    def died(self, node: Node) -> float:
+        """When the cluster lost the node, or else now."""
+        return self.bindings[node.id].dead_since or self.now
+
 
 class Ledger:
     def __init__(self, store: Store, name: str) -> None:

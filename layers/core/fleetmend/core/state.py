@@ -1,5 +1,6 @@
 """What lasts between invocations, on top of a small key-value protocol."""
 
+import hashlib
 import json
 import secrets
 import zlib
@@ -39,6 +40,11 @@ def unpack(raw: bytes | None) -> Any:
         raise StoreError(f"a stored record is damaged: {error}") from error
 
 
+def digest(value: object) -> str:
+    """A short key for a `Sheet`, so that an item's size does not depend on the length of names."""
+    return hashlib.blake2b(ascii(value).encode(), digest_size=8).hexdigest()
+
+
 class Cell:
     """One stored JSON value."""
 
@@ -67,8 +73,9 @@ class Sheet:
 
     SHARDS = 16
 
-    def __init__(self, store: Store, space: str) -> None:
-        self._store, self._space = store, space
+    def __init__(self, store: Store, space: str, shards: int = SHARDS) -> None:
+        """The number of shards is part of the stored format."""
+        self._store, self._space, self._shards = store, space, shards
 
     def read(self) -> Json:
         return {key: value for _, raw in self._store.scan(self._space) for key, value in unpack(raw).items()}
@@ -78,7 +85,7 @@ class Sheet:
         shards: dict[int, list[str]] = defaultdict(list)
         for key in before.keys() | after.keys():
             if before.get(key) != after.get(key):
-                shards[zlib.crc32(key.encode(errors="replace")) % self.SHARDS].append(key)
+                shards[zlib.crc32(key.encode(errors="replace")) % self._shards].append(key)
         for shard, keys in shards.items():
 
             def merge(stored: Json | None, keys: list[str] = keys) -> Json | None:

@@ -1,131 +1,129 @@
-"""Decides whether a node's host is gone. The cluster is one witness and the provider is the other."""
+"""The witnesses to a host's death: its cluster, its provider and, for an agent that ran in a pod, Kubernetes."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
 
 from fleetmend.core.hosts import Node, Provider
 from fleetmend.core.ledger import NOTICE, Survey
 from fleetmend.core.model import Action, Plan, Skip
+from fleetmend.core.testimony import Testimony, alive, gone, unknown, weigh
+from fleetmend.core.testimony import Verdict as Verdict
 from fleetmend.core.values import stamp
 
 
-class Verdict(NamedTuple):
-    kind: Literal["proven", "weak", "keep", "wait"]
-    why: str
+def judge(survey: Survey, node: Node, grace: float) -> Verdict:
+    if exempted(survey, node):
+        return Verdict("keep", "exempt by fleetmend=ignore")
+    return weigh(testimony_about(survey, node, grace))
 
-    @property
-    def removes(self) -> bool:
-        return self.kind in ("proven", "weak")
+
+def exempted(survey: Survey, node: Node) -> bool:
+    binding = survey.bindings[node.id]
+    return binding.marked or binding.tagged
+
+
+def testimony_about(survey: Survey, node: Node, grace: float) -> list[Testimony]:
+    by_identity = _from_its_instance(survey, node)
+    heard = [by_identity, _from_its_cluster(survey, node)]
+    if by_identity is None and not node.alive:
+        heard.append(_too_soon_or_elsewhere(survey, node, grace) or _from_its_absence(survey, node))
+    return [said for said in heard if said]
 
 
 def look_for_absence(survey: Survey, provider: Provider, grace: float) -> None:
     """Add the listings that weak evidence needs. They are the costly ones, so only if a verdict hangs on them."""
-    missing = [node for node in survey.nodes if survey.in_question(node) and _by_identity(survey, node) is None]
+    dead = [node for node in survey.nodes if survey.in_question(node) and not node.alive]
+    missing = [node for node in dead if not exempted(survey, node) and _from_its_instance(survey, node) is None]
     if missing:
         survey.subnets = provider.subnets()
     if any(_too_soon_or_elsewhere(survey, node, grace) is None for node in missing):
         survey.interfaces = provider.interfaces()
 
 
-def judge(survey: Survey, node: Node, grace: float) -> Verdict:
-    verdict = _by_identity(survey, node) or _by_pod(survey, node, grace)
-    return verdict or _too_soon_or_elsewhere(survey, node, grace) or _by_absence(survey, node)
-
-
 def plan_removals(survey: Survey, action: str, verdict_for: Callable[[Node], Verdict]) -> Plan:
     plan = Plan(population=len(survey.nodes))
     for node in filter(survey.in_question, survey.nodes):
         host = survey.bindings[node.id].instance
-        kind, why = verdict = verdict_for(node)
+        verdict = verdict_for(node)
         if verdict.removes:
-            voter = node.id if node.voter else ""
             plan.actions.append(
-                Action(action, node.name, why, node.id, kind == "weak", voter, host=host, data=node.data)
+                Action(
+                    action,
+                    target=node.name,
+                    evidence=verdict.why,
+                    key=node.id,
+                    weak=verdict.kind == "weak",
+                    voter=node.id if node.voter else "",
+                    host=host,
+                    data=node.data,
+                )
             )
         else:
-            plan.skipped.append(Skip(node.name, why, host))
-        if kind == "wait":
-            plan.wait(5, f"{node.name}: {why}")
+            plan.skipped.append(Skip(node.name, verdict.why, host))
+        if verdict.kind == "wait":
+            plan.wait(5, f"{node.name}: {verdict.why}")
     for host in sorted(set(survey.named) - {binding.instance for binding in survey.bindings.values()}):
         plan.skipped.append(Skip(host, "no node here is known to have run on this instance", host))
     return plan
 
 
-def _by_identity(survey: Survey, node: Node) -> Verdict | None:
+def _from_its_cluster(survey: Survey, node: Node) -> Testimony | None:
+    """A cluster that has lost a node does not know why, so it never says `gone`."""
+    if not node.alive:
+        return None
+    binding = survey.bindings[node.id]
+    if binding.terminated and survey.now - binding.terminated <= NOTICE:
+        return alive(f"{binding.instance} is terminated, but the cluster has not noticed yet", provisional=True)
+    if (instance := survey.instances.get(binding.instance)) and instance.state == "shutting-down":
+        return alive(f"{instance.id} is shutting down, but the cluster has not noticed yet", provisional=True)
+    return alive(f"the cluster says that it is {node.status}")
+
+
+def _from_its_instance(survey: Survey, node: Node) -> Testimony | None:
+    """None if EC2 has never shown the fate of an instance that this node is bound to."""
     binding = survey.bindings[node.id]
     instance = survey.instances.get(binding.instance)
-    if binding.marked or binding.tagged:
-        return Verdict("keep", "exempt by fleetmend=ignore")
     if instance and instance.state != "terminated":
-        kind: Literal["wait", "keep"] = "wait" if instance.state == "shutting-down" and survey.named else "keep"
-        return Verdict(kind, f"{node.status}, but EC2 says that {instance.id} is {instance.state}")
-    if node.alive:
-        if binding.terminated and survey.now - binding.terminated <= NOTICE:
-            return Verdict("wait", f"{binding.instance} is terminated, but the cluster has not noticed yet")
-        return Verdict("keep", f"the cluster says that it is {node.status}")
+        ending = instance.state == "shutting-down" and bool(survey.named)
+        return alive(f"{node.status}, but EC2 says that {instance.id} is {instance.state}", provisional=ending)
     if binding.terminated is None:
         return None
     # A node's id and address can both move to a new instance, with its disk. Unless that instance has
     # a live node of its own, or came after the death, this node may be its frozen agent.
     for holder in survey.holders.get(node.address, ()):
-        heir = holder.since <= (binding.dead_since or survey.now) and node.address not in survey.live
-        if heir and holder.id != binding.instance and not node.instance:
-            return Verdict("keep", f"{binding.instance} is terminated, but {holder.id} now holds {node.address}")
+        may_run_it = holder.since <= survey.died(node) and node.address not in survey.live
+        if may_run_it and holder.id != binding.instance and not node.instance:
+            return alive(f"{binding.instance} is terminated, but {holder.id} now holds {node.address}")
     link = "the node carries its id" if binding.carried else "the ledger bound the node to it while both were alive"
-    return Verdict("proven", f"{node.status}; EC2 says that {binding.instance} is terminated, and {link}")
+    return gone(f"{node.status}; EC2 says that {binding.instance} is terminated, and {link}")
 
 
-def _by_pod(survey: Survey, node: Node, grace: float) -> Verdict | None:
-    """For an agent that ran in a pod, Kubernetes is the provider."""
-    pods, died = survey.pods, survey.bindings[node.id].dead_since or survey.now
-    if pods is None:
-        return None
-    if node.pod and not pods.has(node.pod):
-        why = f"{node.status}; Kubernetes has no running pod {node.pod}"
-        live = [other for other in survey.nodes if other.alive and other.pod]
-        stray = next((other for other in live if other.pod and not pods.has(other.pod)), None)
-        if stray and not pods.exclusive:
-            return Verdict("keep", f"{why}, but neither has it that of {stray.name}, which is alive")
-        return Verdict("proven", why)
-    if node.pod and pods.runs(node.pod, node.address):
-        return Verdict("keep", f"{node.status}, but its pod {node.pod} runs")
-    # Where pods take their addresses from a VPC, EC2 sees more of them than Kubernetes does.
-    if not pods.vacant(node.address) or any(subnet.holds(node.address) for subnet in survey.subnets):
-        return None
-    why = f"{node.status} since {stamp(died)}, and no pod holds {node.address}"
-    if doubt := pods.doubt(survey.live):
-        return Verdict("keep", f"{why}, but {doubt}")
-    if survey.now - died < grace:
-        return Verdict("keep", f"{why}; grace lasts until {stamp(died + grace)}")
-    return Verdict("weak", why)
-
-
-def _too_soon_or_elsewhere(survey: Survey, node: Node, grace: float) -> Verdict | None:
-    died = survey.bindings[node.id].dead_since or survey.now
+def _too_soon_or_elsewhere(survey: Survey, node: Node, grace: float) -> Testimony | None:
+    """Why EC2's listing of addresses cannot speak about this node, or not yet."""
+    died = survey.died(node)
     if not node.address:
-        return Verdict("keep", f"{node.status}, and nothing says which host it ran on")
+        return unknown(f"{node.status}, and nothing says which host it ran on")
     if not any(subnet.holds(node.address) for subnet in survey.subnets):
-        return Verdict("keep", f"{node.status}, but {node.address} is in no subnet of the configured accounts")
+        return unknown(f"{node.status}, but {node.address} is in no subnet of the configured accounts")
     for holder in survey.holders.get(node.address, ()):
         if holder.since <= died:
-            return Verdict("keep", f"{node.status}, but {holder.id} ({holder.state}) holds {node.address}")
+            return unknown(f"{node.status}, but {holder.id} ({holder.state}) holds {node.address}")
     if survey.now - died < grace:
-        return Verdict("keep", f"{node.status} with no proof of a termination; grace lasts until {stamp(died + grace)}")
+        return unknown(f"{node.status} with no proof of a termination; grace lasts until {stamp(died + grace)}")
     return None
 
 
-def _by_absence(survey: Survey, node: Node) -> Verdict:
-    died = survey.bindings[node.id].dead_since or survey.now
+def _from_its_absence(survey: Survey, node: Node) -> Testimony:
+    died = survey.died(node)
     for interface in survey.interfaces.get(node.address, ()):
         if interface.since <= died:
-            return Verdict("keep", f"{node.status}, but {interface.id} holds {node.address}")
+            return unknown(f"{node.status}, but {interface.id} holds {node.address}")
     doubt = ""
     for subnet in (subnet for subnet in survey.subnets if subnet.holds(node.address)):
         doubt = _doubt(survey, subnet.vpc, subnet.owner)
         if not doubt:
             why = f"{node.status} since {stamp(died)}; nothing in {subnet.vpc} has held {node.address} since then"
-            return Verdict("weak", why)
-    return Verdict("keep", f"{node.status} and absent from EC2, but {doubt}")
+            return gone(why, weak=True)
+    return unknown(f"{node.status} and absent from EC2, but {doubt}")
 
 
 def _doubt(survey: Survey, vpc: str, owner: str) -> str:

@@ -17,17 +17,19 @@ class Kind(NamedTuple):
     """The fields of a request that it takes, besides those that every fix does."""
     sweeps: bool = True
     workflow: bool = False
+    module: str = ""
+    """Where it is under `fixes`, unless that is its name."""
 
 
 FIXES = {
-    "consul-hosts": Kind(("consul",), ("instance_ids",)),
-    "consul-zombies": Kind(("consul",), ("services", "critical_for")),
-    "nomad-clients": Kind(("nomad",), ("instance_ids",)),
-    "nomad-servers": Kind(("nomad",), ("instance_ids",)),
+    "consul-hosts": Kind(("consul",), ("instance_ids",), module="consul.hosts"),
+    "consul-zombies": Kind(("consul",), ("services", "critical_for", "id", "node"), module="consul.zombies"),
+    "nomad-clients": Kind(("nomad",), ("instance_ids",), module="nomad.clients"),
+    "nomad-servers": Kind(("nomad",), ("instance_ids",), module="nomad.servers"),
     "nomad-drain": Kind(("nomad",), ("instance_ids", "hook", "notice", "noticed"), sweeps=False, workflow=True),
     "nomad-roll": Kind(("nomad",), ("groups",), sweeps=False, workflow=True),
     "etcd-restart": Kind(("etcd",), (), workflow=True),
-    "salt-wake": Kind(("salt",), ("instance_ids",), workflow=True),
+    "salt-wake": Kind(("salt",), ("instance_ids",), workflow=True, module="salt.wake"),
     "ledger": Kind(("consul", "nomad"), ("instance_ids",), sweeps=False),
 }
 
@@ -40,4 +42,4 @@ def module(name: str) -> Any:
     """Imported on demand, so that a function loads only its own fix."""
     if name not in FIXES:
         raise UsageError(f"unknown fix {name[:40]!r}; {nearest(name[:40], list(FIXES))}")
-    return import_module(f"fleetmend.fixes.{name.replace('-', '_')}")
+    return import_module(f"fleetmend.fixes.{FIXES[name].module or name.replace('-', '_')}")

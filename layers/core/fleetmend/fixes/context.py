@@ -14,6 +14,7 @@ from fleetmend.core.errors import UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Fix, Report, Request, new_run
 from fleetmend.core.state import Clock, Store
+from fleetmend.core.values import nearest
 from fleetmend.fixes import FIXES, module, sweeps_for
 from fleetmend.store import open_store
 from fleetmend.systems.aws import Aws
@@ -43,6 +44,8 @@ class Context:
         if source and not text.strip():
             raise UsageError(f"{source}: the config is empty")
         config = read_config(text, environ, source or "environment")
+        for name in sorted(config.fixes.keys() - FIXES.keys()):
+            raise UsageError(f"{source}: fixes: unknown fix {name!r}; {nearest(name, list(FIXES))}")
         return cls(config, open_store(environ, aws.client), aws, Ec2(config.accounts, aws), references, time.time)
 
     def configured(self, name: str) -> bool:
@@ -63,7 +66,7 @@ class Context:
     def _undoing(self, request: Request) -> list[Fix[Any]]:
         if extra := request.model_dump(exclude_defaults=True).keys() - {"mode", "cluster", "undo"}:
             raise UsageError(f"undo does not take {', '.join(sorted(extra))}")
-        fixes = import_module("fleetmend.fixes.undo").build(self, request)
+        fixes = import_module("fleetmend.fixes.consul.undo").build(self, request)
         return [fix for fix in fixes if request.cluster in (None, fix.cluster)]
 
     def _fixes(self, names: Sequence[str], request: Request, reviewed: set[tuple[str, str]]) -> list[Fix[Any]]:

@@ -8,7 +8,8 @@ from typing import ClassVar
 from fleetmend.core.hosts import Node
 from fleetmend.core.ledger import Binding, Ledger, Survey
 from fleetmend.core.model import Fix, Plan, Quorum, Request
-from fleetmend.core.witness import Verdict, judge, look_for_absence, plan_removals
+from fleetmend.core.testimony import Verdict
+from fleetmend.core.witness import judge, look_for_absence, plan_removals
 from fleetmend.fixes.context import Context
 
 NO_LEADER = "the cluster has no leader, so its answers cannot be trusted"

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from fleetmend.core.ledger import Survey
 from fleetmend.core.model import Action, Fix, Outcome, Plan, Request
-from fleetmend.fixes import consul_hosts, nomad_clients, nomad_servers
+from fleetmend.fixes.consul import hosts as consul_hosts
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.hosts import HostFix, Roster
+from fleetmend.fixes.nomad import clients as nomad_clients
+from fleetmend.fixes.nomad import servers as nomad_servers
 
 JOIN_TIME = 300
 """Seconds after its launch for which an instance is expected to join. A later one is bound by the next sweep."""

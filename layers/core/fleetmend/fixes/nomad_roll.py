@@ -7,7 +7,7 @@ from fleetmend.core.model import DONE, Action, Outcome, Plan, Request, Skip
 from fleetmend.core.workflow import Workflow
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.hosts import NO_LEADER
-from fleetmend.fixes.nomad_clients import purge
+from fleetmend.fixes.nomad.clients import purge
 from fleetmend.fixes.nomad_leaving import NO_PRUNE, NO_TRANSFER, Leaving, jobs_on
 from fleetmend.fixes.nomad_roll_steps import Seen, Steps, begin, preview
 from fleetmend.systems.autoscaling import AutoScaling

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fleetmend.core.pods import Pod, Pods
-from fleetmend.core.witness import Verdict
-from fleetmend.systems.catalog import Entry
+from fleetmend.core.testimony import Verdict
+from fleetmend.systems.consul.catalog import Entry
 
 ABSENT = "absent"
 

@@ -7,7 +7,7 @@ from fleetmend.core.hosts import Node, exempt, instance_in
 from fleetmend.core.ledger import Binding, Survey
 from fleetmend.core.model import DONE, Action, Json, Outcome, Request
 from fleetmend.core.pods import pod_in
-from fleetmend.core.witness import Verdict
+from fleetmend.core.testimony import Verdict
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.hosts import NO_LEADER, HostFix, Roster
 from fleetmend.systems.consul import HIDDEN, Consul, addressable, delete_check, delete_node, service_exempt

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from fleetmend.core.ledger import Binding
 from fleetmend.core.model import DONE, Action, Outcome, Request
-from fleetmend.core.witness import Verdict
+from fleetmend.core.testimony import Verdict
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.hosts import NO_LEADER, Roster
-from fleetmend.fixes.nomad_clients import NomadHostFix
+from fleetmend.fixes.nomad.clients import NomadHostFix
 from fleetmend.systems.gossip import erase, nodes_of, quorum_of
 from fleetmend.systems.nomad import PRUNES_SINCE, Nomad, oldest_build
 

@@ -15,7 +15,7 @@ from fleetmend.core.state import Sheet
 from fleetmend.core.values import chunks
 from fleetmend.core.workflow import Workflow
 from fleetmend.fixes.context import Context
-from fleetmend.fixes.salt_hosts import Host, silent_hosts
+from fleetmend.fixes.salt.hosts import Host, silent_hosts
 from fleetmend.systems.http import each
 from fleetmend.systems.salt import Master, run_here
 from fleetmend.systems.ssm import Ssm
@@ -52,6 +52,7 @@ class SaltWake(Workflow[Seen]):
         self.master = Master(run_here if config.local else partial(self.ssm.run, instance), config.config_dir)
         self.pings, self.restarts = (Sheet(context.store, f"{kind}/{cluster}") for kind in ("pings", "restarts"))
         self.stored: Json = {}
+        self.limits = context.config.limits_for(self.name)
 
     def batch_size(self, action: str) -> int:
         return {"ping": 1, "restart-minion": 8, "delete-key": 1000}[action]
@@ -144,7 +145,7 @@ class SaltWake(Workflow[Seen]):
             elif host and host.instance and host.instance.state == "running":
                 plan.groups["running_but_silent"].append(name)
                 attempt = seen.restarted.get(name, {"at": 0})
-                recent = seen.now - attempt["at"] < self.context.config.limits.window
+                recent = seen.now - attempt["at"] < self.limits.window
                 if attempt.get("error") and attempt["run"] == self.run:
                     plan.end("failed", f"restart-minion {name}: {attempt['error']}")
                 if self.config.restart_minions and not recent and not host.instance.ignored:
@@ -170,7 +171,7 @@ class SaltWake(Workflow[Seen]):
             return [self._ping(actions[0].data)]
         if actions[0].action == "restart-minion":
             outcomes, before, now = each(self._restart, actions), self.restarts.read(), self.context.clock()
-            after = {name: was for name, was in before.items() if now - was["at"] < self.context.config.limits.window}
+            after = {name: was for name, was in before.items() if now - was["at"] < self.limits.window}
             for action, outcome in zip(actions, outcomes, strict=True):
                 after[action.target] = {"at": now, "run": self.run, "error": outcome.detail}
             self.restarts.save(before, after)

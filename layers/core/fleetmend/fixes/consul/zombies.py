@@ -11,14 +11,14 @@ from fleetmend.core.errors import FleetmendError
 from fleetmend.core.hosts import exempt
 from fleetmend.core.model import Action, Fix, Json, Outcome, Plan, Request, Skip
 from fleetmend.core.state import Sheet
+from fleetmend.core.testimony import Verdict
 from fleetmend.core.values import stamp
-from fleetmend.core.witness import Verdict
+from fleetmend.fixes.consul.workloads import ABSENT, Allocations, Workloads
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.hosts import NO_LEADER
-from fleetmend.fixes.workloads import ABSENT, Allocations, Workloads
-from fleetmend.systems.catalog import Entry, parsed, read_entries, synthetic_nodes
 from fleetmend.systems.consul import HIDDEN, Consul, addressable
-from fleetmend.systems.deregister import Deregister
+from fleetmend.systems.consul.catalog import Entry, parsed, read_entries, synthetic_nodes
+from fleetmend.systems.consul.deregister import Deregister
 from fleetmend.systems.http import each
 from fleetmend.systems.kubernetes import list_pods
 

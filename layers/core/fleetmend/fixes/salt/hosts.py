@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from fleetmend.core.hosts import Instance, Node, instance_in
 from fleetmend.core.ledger import Ledger
-from fleetmend.core.witness import Verdict, judge, look_for_absence
+from fleetmend.core.testimony import Verdict
+from fleetmend.core.witness import judge, look_for_absence
 from fleetmend.fixes.context import Context
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import DONE, Action, Fix, Json, Outcome, Plan, Request, Skip
 from fleetmend.fixes.context import Context
-from fleetmend.systems.catalog import owns, parsed, scope
 from fleetmend.systems.consul import Consul
-from fleetmend.systems.deregister import agent_status
+from fleetmend.systems.consul.catalog import owns, parsed, scope
+from fleetmend.systems.consul.deregister import agent_status
 
 _RETURNS = "only its agent can bring it back, by starting again"
 _FINAL = {

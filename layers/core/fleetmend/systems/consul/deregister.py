@@ -11,8 +11,8 @@ from urllib.parse import quote, urlsplit
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import DONE, Json, Outcome
 from fleetmend.core.values import chunks, within
-from fleetmend.systems.catalog import MAINTENANCE, owns, scope
 from fleetmend.systems.consul import Consul, addressable, delete_check, delete_node, service_exempt
+from fleetmend.systems.consul.catalog import MAINTENANCE, owns, scope
 from fleetmend.systems.http import bracketed, each
 
 Group = Sequence[Json]

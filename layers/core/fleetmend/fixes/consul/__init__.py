@@ -1,0 +1,1 @@
+"""The fixes for Consul."""

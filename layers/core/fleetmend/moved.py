@@ -1,0 +1,45 @@
+"""Keeps the import paths of earlier releases working. Nothing in the package itself uses them."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+MOVED = {
+    "fixes.consul_hosts": ["fixes.consul.hosts"],
+    "fixes.consul_zombies": ["fixes.consul.zombies"],
+    "fixes.nomad_clients": ["fixes.nomad.clients"],
+    "fixes.nomad_servers": ["fixes.nomad.servers"],
+    "fixes.salt_hosts": ["fixes.salt.hosts"],
+    "fixes.salt_wake": ["fixes.salt.wake"],
+    "fixes.undo": ["fixes.consul.undo"],
+    "fixes.workloads": ["fixes.consul.workloads"],
+    "systems.catalog": ["systems.consul.catalog"],
+    "systems.deregister": ["systems.consul.deregister"],
+}
+"""Each released module, and the modules that have its names now. A later one wins where two have the same name."""
+
+
+def _names_of(released: str) -> dict[str, object]:
+    names: dict[str, object] = {}
+    for path in MOVED[released.removeprefix("fleetmend.")]:
+        names |= vars(import_module(f"fleetmend.{path}"))
+    return {name: value for name, value in names.items() if not name.startswith("__")}
+
+
+class _Importer(MetaPathFinder, Loader):
+    """Python asks it last, so only for a module that has no file."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.startswith("fleetmend.") and name.removeprefix("fleetmend.") in MOVED:
+            return ModuleSpec(name, self)
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(_names_of(module.__name__))
+
+
+def install() -> None:
+    sys.meta_path.append(_Importer())
