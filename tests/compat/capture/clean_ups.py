@@ -5,10 +5,9 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
-from fleetmend.fixes.consul_zombies import ConsulZombies
-
 from fleetmend.core.hosts import Instance, Node
 from fleetmend.core.ledger import Ledger
+from fleetmend.fixes.consul_zombies import ConsulZombies
 from fleetmend.store.sqlite import SqliteStore
 from lab.consul import ConsulCluster
 from tests.compat import FIXTURES, stored, worlds
