@@ -14,6 +14,8 @@ kind: ClusterRole
 metadata: {name: fleetmend}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  # Its uid tells this cluster from any other at the same address.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

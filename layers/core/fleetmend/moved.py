@@ -1,23 +1,25 @@
 """Keeps the import paths of earlier releases working. Nothing in the package itself uses them."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "core.pods": ["core.listing", "deprecated.pods"],
     "fixes.consul_hosts": ["fixes.consul.hosts"],
-    "fixes.consul_zombies": ["fixes.consul.zombies"],
+    "fixes.consul_zombies": ["fixes.consul.zombies", "deprecated.zombies"],
     "fixes.nomad_clients": ["fixes.nomad.clients"],
     "fixes.nomad_servers": ["fixes.nomad.servers"],
     "fixes.salt_hosts": ["fixes.salt.hosts"],
     "fixes.salt_wake": ["fixes.salt.wake"],
     "fixes.undo": ["fixes.consul.undo"],
-    "fixes.workloads": ["fixes.consul.workloads"],
+    "fixes.workloads": ["deprecated.zombies"],
     "systems.catalog": ["systems.consul.catalog"],
     "systems.deregister": ["systems.consul.deregister"],
+    "systems.kubernetes": ["deprecated.pods"],
 }
 """Each released module, and the modules that have its names now. A later one wins where two have the same name."""
 
@@ -27,6 +29,18 @@ def _names_of(released: str) -> dict[str, object]:
     for path in MOVED[released.removeprefix("fleetmend.")]:
         names |= vars(import_module(f"fleetmend.{path}"))
     return {name: value for name, value in names.items() if not name.startswith("__")}
+
+
+def superseded_in(module: str) -> Callable[[str], object]:
+    """A `__getattr__` for a module that is still in its place, and has lost some of its names."""
+
+    def find(name: str) -> object:
+        names = {} if name.startswith("_") else _names_of(module)
+        if name not in names:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return names[name]
+
+    return find
 
 
 class _Importer(MetaPathFinder, Loader):

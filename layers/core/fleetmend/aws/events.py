@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Json, Mode, Request
-from fleetmend.core.values import Duration, InstanceId, Name, OneOrMore, RunId, Strict, validated
+from fleetmend.core.values import Duration, InstanceId, Name, OneOrMore, RunId, Strict, Verbatim, validated
 
 MAX_EVENT_BYTES = 256 * 1024
 
@@ -23,6 +23,8 @@ class Console(Strict):
     undo: RunId | None = None
     service: Annotated[tuple[str, ...], OneOrMore] = Field((), min_length=1, max_length=1000)
     critical_for: Duration | None = None
+    id: Verbatim | None = None
+    node: Verbatim | None = None
     doctor: None = None
     """The handler takes it first. It is here so that a misspelling gets a suggestion."""
     group: Annotated[tuple[str, ...], OneOrMore] = Field((), min_length=1)

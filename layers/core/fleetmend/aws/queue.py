@@ -17,6 +17,8 @@ from fleetmend.core.values import chunks
 from fleetmend.systems.aws import Aws
 
 FAILURE_DELAY = 30
+SWEEP_DELIVERIES = 25
+"""A busy fleet always has something to wait for. After this many deliveries, the next sweep goes on with it."""
 
 
 def handle(fix: str, event: Json, lambda_context: LambdaContext, run: Callable[[Request], Report]) -> Json:
@@ -36,7 +38,8 @@ def handle(fix: str, event: Json, lambda_context: LambdaContext, run: Callable[[
             groups[request.model_copy(update={"instance_ids": placeholder})].append((message, request))
     for kind, group in groups.items():
         instances = tuple(sorted({instance for _, request in group for instance in request.instance_ids}))
-        if unfinished := _attempt(kind.model_copy(update={"instance_ids": instances}), run):
+        worn = not instances and min(_deliveries(message) for message, _ in group) >= SWEEP_DELIVERIES
+        if unfinished := _attempt(kind.model_copy(update={"instance_ids": instances}), run, worn):
             again |= {message.message_id: unfinished for message, _ in group}
     returning = [(message, again[message.message_id][0]) for message in records if message.message_id in again]
     _redeliver(returning)
@@ -53,16 +56,20 @@ def handle(fix: str, event: Json, lambda_context: LambdaContext, run: Callable[[
     return dict(process_partial_response(event, settle, processor, lambda_context))
 
 
-def _attempt(request: Request, run: Callable[[Request], Report]) -> tuple[int, str] | None:
+def _attempt(request: Request, run: Callable[[Request], Report], worn: bool) -> tuple[int, str] | None:
     try:
         report = run(request)
     except FleetmendError as error:
         return FAILURE_DELAY, str(error)
     delay = report.retry_after or (FAILURE_DELAY if report.status == "failed" else 0)
     # A sweep that cannot go on is not worth keeping: the schedule brings the next one.
-    if not delay or (not request.instance_ids and report.status == "refused"):
+    if not delay or (not request.instance_ids and report.status == "refused") or (worn and report.status == "waiting"):
         return None
     return delay, report.why
+
+
+def _deliveries(message: SQSRecord) -> int:
+    return int((message.raw_event.get("attributes") or {}).get("ApproximateReceiveCount", 0))
 
 
 def _records(event: Json) -> list[SQSRecord]:
@@ -85,9 +92,7 @@ def _redeliver(messages: list[tuple[SQSRecord, int]]) -> None:
             {
                 "Id": str(number),
                 "ReceiptHandle": message.receipt_handle,
-                "VisibilityTimeout": max(
-                    delay, int(message.raw_event.get("attributes", {}).get("ApproximateReceiveCount", 0))
-                ),
+                "VisibilityTimeout": max(delay, _deliveries(message)),
             }
             for number, (message, delay) in enumerate(chunk)
         ]

@@ -24,6 +24,17 @@ def _explained(read: Callable[[str], object]) -> Callable[[str], object]:
     return convert
 
 
+class _Once(argparse.Action):
+    """argparse would take the last of several values in silence."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: object, flag: str | None = None
+    ) -> None:
+        if getattr(args, self.dest) is not None:
+            parser.error(f"{flag} takes one value; run the command once for each")
+        setattr(args, self.dest, value)
+
+
 _duration = _explained(seconds)
 _moment = _explained(lambda text: moment(text, time.time()))
 
@@ -64,6 +75,8 @@ def parser() -> argparse.ArgumentParser:
             "--service", dest="services", action="append", metavar="NAME", help="consul-zombies: only this service"
         )
         run.add_argument("--critical-for", type=_duration, metavar="TIME", help="consul-zombies: let time count")
+        run.add_argument("--id", action=_Once, help="consul-zombies: remove this one instance, on your word")
+        run.add_argument("--node", action=_Once, help="consul-zombies: the Consul node that has that id")
         run.add_argument("--group", dest="groups", action="append", metavar="NAME", help="nomad-roll: a group to roll")
         run.add_argument("--approve", metavar="RUN", help="lift the cap for exactly the targets of that run")
         run.add_argument("--timeout", type=_duration, metavar="TIME", help="give up waiting after this long")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network
 from typing import Protocol
 
+from fleetmend.core.listing import Pod
 from fleetmend.core.model import Json
-from fleetmend.core.pods import Pod
 from fleetmend.core.values import INSTANCE_ID, within
 
 
@@ -27,6 +27,8 @@ class Node:
     voter: bool = False
     pod: Pod | None = None
     data: Json = field(default_factory=dict)
+    agentless: bool = False
+    """It never had an agent that the cluster could lose, so only its instance's fate speaks about it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,11 +6,11 @@ A terminated instance loses its address at once and vanishes within an hour, so 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fleetmend.core.hosts import Instance, Interface, Node, Provider, Subnet
-from fleetmend.core.pods import Pods
 from fleetmend.core.state import Sheet, Store
+from fleetmend.core.testimony import Testimony
 
 NOTICE = 300
 """Seconds that a cluster gets to notice a death. A node that is still alive then did not run on that instance."""
@@ -30,6 +30,12 @@ class Binding(NamedTuple):
     terminated: float | None = None
 
 
+class AgentWitness(Protocol):
+    """Speaks for agents that ran in pods."""
+
+    def about_agent(self, survey: "Survey", node: Node, grace: float) -> Testimony | None: ...
+
+
 @dataclass
 class Survey:
     """A cluster's nodes, and all that the ledger and the provider know about those in question."""
@@ -45,7 +51,7 @@ class Survey:
     """The addresses of the cluster's live members."""
     subnets: Sequence[Subnet] = ()
     interfaces: Mapping[str, Sequence[Interface]] = field(default_factory=dict)
-    pods: Pods | None = None
+    pods: AgentWitness | None = None
     doubts: dict[str, str] = field(default_factory=dict)
     """A cache of what speaks against each VPC's listing."""
 

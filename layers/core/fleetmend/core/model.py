@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self,
 
 from pydantic import Field
 
-from fleetmend.core.values import Duration, InstanceId, Name, RunId, Strict, stamp
+from fleetmend.core.values import Duration, InstanceId, Name, RunId, Strict, Verbatim, stamp
 
 Mode = Literal["plan", "apply"]
 Status = Literal["done", "waiting", "refused", "failed"]
@@ -46,6 +46,9 @@ class Request(Strict):
     noticed: float | None = None
     """When the notice was given."""
     trigger: Literal["person", "event", "schedule"] = "person"
+    id: Verbatim | None = None
+    """The one service instance that the operator has decided to remove."""
+    node: Verbatim | None = None
 
     def options(self) -> set[str]:
         """The fields that are set, among those that only some fixes take."""

@@ -15,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     PlainValidator,
+    StringConstraints,
     ValidationError,
     WithJsonSchema,
     model_validator,
@@ -94,6 +95,11 @@ def _network(value: object) -> IPv4Network | IPv6Network:
         raise ValueError("expected a network such as 10.2.0.0/16, with no host bits set") from None
 
 
+def is_address(text: str) -> bool:
+    """Whether this is an IPv4 or IPv6 address, and not a host name."""
+    return ":" in text or text.replace(".", "").isdigit()
+
+
 def within(address: str, networks: Iterable[IPv4Network | IPv6Network]) -> bool:
     try:
         parsed = ip_address(address)
@@ -119,6 +125,8 @@ Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network), WithJso
 Duration = Annotated[float, BeforeValidator(seconds), WithJsonSchema({"type": ["string", "number"]})]
 Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({"type": ["string", "number"]})]
 Name = Annotated[str, Matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", "up to 63 letters, digits, '.', '_' or '-'")]
+Verbatim = Annotated[str, StringConstraints(strip_whitespace=False, min_length=1, max_length=4096)]
+"""A name in a cluster, where a space at either end makes it another name."""
 InstanceId = Annotated[str, Matching(INSTANCE_ID, "an EC2 instance id such as i-0123456789abcdef0")]
 RunId = Annotated[str, Matching(r"\d{8}T\d{6}Z-[0-9a-f]{8}", "a run id such as 20260131T120000Z-0a1b2c3d")]
 

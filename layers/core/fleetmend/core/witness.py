@@ -24,14 +24,16 @@ def exempted(survey: Survey, node: Node) -> bool:
 def testimony_about(survey: Survey, node: Node, grace: float) -> list[Testimony]:
     by_identity = _from_its_instance(survey, node)
     heard = [by_identity, _from_its_cluster(survey, node)]
-    if by_identity is None and not node.alive:
+    if survey.pods:
+        heard.append(survey.pods.about_agent(survey, node, grace))
+    if by_identity is None and not node.alive and not node.agentless:
         heard.append(_too_soon_or_elsewhere(survey, node, grace) or _from_its_absence(survey, node))
     return [said for said in heard if said]
 
 
 def look_for_absence(survey: Survey, provider: Provider, grace: float) -> None:
     """Add the listings that weak evidence needs. They are the costly ones, so only if a verdict hangs on them."""
-    dead = [node for node in survey.nodes if survey.in_question(node) and not node.alive]
+    dead = [node for node in survey.nodes if survey.in_question(node) and not node.alive and not node.agentless]
     missing = [node for node in dead if not exempted(survey, node) and _from_its_instance(survey, node) is None]
     if missing:
         survey.subnets = provider.subnets()
@@ -57,7 +59,7 @@ def plan_removals(survey: Survey, action: str, verdict_for: Callable[[Node], Ver
                     data=node.data,
                 )
             )
-        else:
+        elif survey.named or not node.agentless or survey.bindings[node.id].terminated:
             plan.skipped.append(Skip(node.name, verdict.why, host))
         if verdict.kind == "wait":
             plan.wait(5, f"{node.name}: {verdict.why}")

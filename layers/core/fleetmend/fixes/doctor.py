@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from fleetmend.core.config import ConsulCluster, Endpoint, NomadCluster
+from fleetmend.core.config import ConsulCluster, Endpoint, KubernetesCluster, NomadCluster
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError
 from fleetmend.core.model import Json, Request
 from fleetmend.core.state import Cell, Pause
@@ -111,7 +111,7 @@ class Doctor:
 
     def _consul(self, config: ConsulCluster) -> None:
         from fleetmend.systems.consul import Consul
-        from fleetmend.systems.kubernetes import list_pods
+        from fleetmend.systems.kubernetes import read_listing
 
         consul, subject = Consul(config, self.context.references), f"consul {config.name}"
 
@@ -125,15 +125,16 @@ class Doctor:
                 return "warning", "Consul does not say", "compare the token's policy with samplecfg/consul-policy.hcl"
             return ("ok", "", "") if allowed else ("failed", "denied", "add it, as in samplecfg/consul-policy.hcl")
 
+        def pods(cluster: KubernetesCluster) -> str:
+            return f"{len(read_listing(cluster, self.context.references).by_uid)} pods"
+
         if self._reach(subject, config, consul.leader):
             self.check(subject, "version", version)
             service = "write" if self.any_of("consul-zombies") else "read"
             for resource, access in (("node", "write"), ("service", service), ("operator", "write")):
                 self.check(subject, f"{resource}:{access}", partial(right, resource, access))
-        if config.kubernetes and self.any_of("consul-zombies", "consul-hosts"):
-            self.check(
-                subject, "Kubernetes", lambda: f"{len(list_pods(config.kubernetes, self.context.references).uids)} pods"
-            )
+        for cluster in config.kubernetes if self.any_of("consul-zombies", "consul-hosts") else ():
+            self.check(subject, "Kubernetes", partial(pods, cluster))
 
     def _nomad(self, config: NomadCluster) -> None:
         from fleetmend.systems.nomad import PRUNES_SINCE, Nomad, oldest_build

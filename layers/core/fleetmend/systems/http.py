@@ -24,7 +24,7 @@ THREADS = 8
 
 
 class _Adapter(HTTPAdapter):
-    def __init__(self, context: ssl.SSLContext | None, server_name: str | None) -> None:
+    def __init__(self, context: ssl.SSLContext | None, server_name: str | None, retries: bool) -> None:
         self._tls = {"ssl_context": context, "server_hostname": server_name}
         if context and context.verify_mode == ssl.CERT_NONE:
             self._tls["cert_reqs"] = "CERT_NONE"
@@ -38,7 +38,7 @@ class _Adapter(HTTPAdapter):
             raise_on_status=False,
             respect_retry_after_header=False,
         )
-        super().__init__(max_retries=retry, pool_maxsize=THREADS)
+        super().__init__(max_retries=retry if retries else 0, pool_maxsize=THREADS)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, _ = super().build_connection_pool_key_attributes(request, verify, cert)
@@ -53,10 +53,12 @@ class _Session(requests.Session):
         """Consul redirects `x//y` to `x/y`, which is another service."""
 
 
-def session(context: ssl.SSLContext | None, server_name: str | None = None) -> requests.Session:
+def session(
+    context: ssl.SSLContext | None, server_name: str | None = None, *, retries: bool = True
+) -> requests.Session:
     made = _Session()
     made.trust_env = False
-    adapter = _Adapter(context, server_name)
+    adapter = _Adapter(context, server_name, retries)
     made.mount("http://", adapter)
     made.mount("https://", adapter)
     return made

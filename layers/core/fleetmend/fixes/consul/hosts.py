@@ -2,21 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleetmend.core.errors import FleetmendError
 from fleetmend.core.hosts import Node, exempt, instance_in
 from fleetmend.core.ledger import Binding, Survey
+from fleetmend.core.listing import pod_in
 from fleetmend.core.model import DONE, Action, Json, Outcome, Request
-from fleetmend.core.pods import pod_in
+from fleetmend.core.pod_witness import PodLedger, PodWitness
 from fleetmend.core.testimony import Verdict
+from fleetmend.fixes.consul.agent_pods import AgentPods, agent_claims
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.hosts import NO_LEADER, HostFix, Roster
-from fleetmend.systems.consul import HIDDEN, Consul, addressable, delete_check, delete_node, service_exempt
+from fleetmend.systems.consul import HIDDEN, NO_EFFECT, Consul, addressable, delete_check, delete_node, service_exempt
 from fleetmend.systems.gossip import erase, nodes_of, quorum_of
 from fleetmend.systems.http import each
-from fleetmend.systems.kubernetes import list_pods
+from fleetmend.systems.kubernetes import read_listings
+
+NO_AGENT = "without an agent"
 
 
 class ConsulHosts(HostFix):
+    """The fix for one Consul cluster."""
+
     name = "consul-hosts"
     action = "remove-host"
     batch = 16  # Each prune is gossiped to every agent, so a mass removal goes at a steady pace.
@@ -36,7 +41,6 @@ class ConsulHosts(HostFix):
         peers = self.consul.peers()
         roster = Roster(nodes_of(members, peers), quorum_of(members, peers))
         by_id = {node.id: node for node in roster.nodes}
-        # An entry without `serfHealth` never had an agent, and is no dead host for lack of a member.
         for name in sorted((lost & catalog.keys()) - members.keys()):
             entry = catalog[name]
             if stray := by_id.get(entry["ID"]):
@@ -44,6 +48,11 @@ class ConsulHosts(HostFix):
             else:
                 orphan = Node(entry["ID"] or name, name, entry["Address"], False, "not in gossip", instance_in(name))
                 roster.nodes.append(orphan)
+        # An entry without `serfHealth` never had an agent, and is no dead host for lack of a member.
+        for name in sorted(catalog.keys() - lost - members.keys()):
+            entry = catalog[name]
+            if instance_in((entry.get("Meta") or {}).get("instance-id"), name) and entry["ID"] not in by_id:
+                roster.nodes.append(Node(entry["ID"] or name, name, entry["Address"], False, NO_AGENT, agentless=True))
         for node in roster.nodes:
             if not addressable(node.name):
                 roster.verdicts[node.id] = Verdict("keep", "its name cannot be part of a URL; rename the node")
@@ -57,24 +66,50 @@ class ConsulHosts(HostFix):
             meta = entry.get("Meta") or {}
             node.instance, node.ignored = instance_in(meta.get("instance-id"), node.name), exempt(meta)
             node.pod = pod_in(meta)
-            if not node.alive and node.name not in lost:
+            if node.agentless and meta.get("external-node") == "true" and not self._named_by_a_person():
+                roster.verdicts[node.id] = Verdict(
+                    "keep", "consul-esm's nodes are spared unless --instance-id names them"
+                )
+            if not node.alive and not node.agentless and node.name not in lost and self._passes(node.name):
                 node.alive, node.status = True, "passing in the catalog"
         return roster
 
+    def _named_by_a_person(self) -> bool:
+        return bool(self.request.instance_ids) and self.request.trigger == "person"
+
+    def _passes(self, name: str) -> bool:
+        """A member that has left can keep an entry with no `serfHealth`, which is no sign of life."""
+        return not addressable(name) or _has_a_live_agent(self.consul.get(f"health/node/{name}") or ())
+
     def observe(self) -> tuple[Roster, Survey | None]:
         roster, survey = super().observe()
-        if survey and self.consul.config.kubernetes and any(map(survey.in_question, survey.nodes)):
-            try:
-                survey.pods = list_pods(self.consul.config.kubernetes, self.context.references)
-            except FleetmendError as error:
-                roster.problem = f"no evidence from Kubernetes: {error}"
-        if survey:
-            doomed = [n for n in survey.nodes if survey.in_question(n) and self.verdict(roster, survey, n).removes]
-            for node, copy in zip(doomed, each(lambda node: self.consul.node(node.name), doomed), strict=True):
-                node.data |= {"address": node.address, "catalog": copy}
-                if spared := [s["ID"] for s in (copy["services"] if copy else ()) if service_exempt(s)]:
-                    roster.verdicts[node.id] = Verdict("keep", f"its service {spared[0]} is exempt by fleetmend=ignore")
+        if survey is None:
+            return roster, None
+        self._ask_kubernetes(roster, survey)
+        doomed = [n for n in survey.nodes if survey.in_question(n) and self.verdict(roster, survey, n).removes]
+        for node, copy in zip(doomed, each(lambda node: self.consul.node(node.name), doomed), strict=True):
+            node.data |= {"address": node.address, "catalog": copy}
+            if spared := [s["ID"] for s in (copy["services"] if copy else ()) if service_exempt(s)]:
+                roster.verdicts[node.id] = Verdict("keep", f"its service {spared[0]} is exempt by fleetmend=ignore")
+            elif node.agentless and copy and _has_a_live_agent(copy["checks"]):
+                roster.verdicts[node.id] = Verdict("keep", "it is not in gossip here, but its serfHealth passes")
         return roster, survey
+
+    def _ask_kubernetes(self, roster: Roster, survey: Survey) -> None:
+        """A sweep asks while all agents are alive too, so that their pods are remembered."""
+        clusters = self.consul.config.kubernetes
+        claims = agent_claims(survey, [network for cluster in clusters for network in cluster.pod_networks])
+        needed = any(map(survey.in_question, survey.nodes))
+        if not clusters or not claims or (survey.named and not needed):
+            return
+        ledger = PodLedger(self.context.store, f"{self.name}/{self.cluster}")
+        asked = self.context.clock()
+        listings, failure = read_listings(clusters, self.context.references)
+        answered = self.context.clock()
+        witness = PodWitness(listings, claims, asked=asked, answered=answered, known=ledger.known, failure=failure)
+        ledger.save(witness.learnt)
+        survey.pods = AgentPods(witness)
+        roster.problem = failure if needed else ""
 
     def apply(self, actions: Sequence[Action]) -> list[Outcome]:
         outcomes = dict(zip((a.key for a in actions), each(self._still_dead, actions), strict=True))
@@ -97,6 +132,8 @@ class ConsulHosts(HostFix):
         errors = self.consul.transact([*map(delete_check, serf), delete_node(entry["node"])])
         if self.consul.node(action.target) is None:
             return DONE
+        if not errors and self.consul.node(action.target) == entry:
+            return Outcome("failed", NO_EFFECT)
         if self.consul.allows("node", "write") is False:
             return Outcome("failed", f"the token lacks node:write: {'; '.join(errors.values())}")
         return Outcome("waiting", "its catalog entry changed")
@@ -106,10 +143,14 @@ def _same(entry: Json, identity: str, address: str) -> bool:
     return (entry["ID"] or entry["Node"], entry["Address"]) == (identity, address)
 
 
+def _has_a_live_agent(checks: Sequence[Json]) -> bool:
+    return any(check["CheckID"] == "serfHealth" and check["Status"] != "critical" for check in checks)
+
+
 def _objection(entry: Json | None, action: Action) -> Outcome | None:
     if entry and not _same(entry["node"], action.key, action.data["address"]):
         return Outcome("kept", "another node has taken its name")
-    if entry and any(c["CheckID"] == "serfHealth" and c["Status"] != "critical" for c in entry["checks"]):
+    if entry and _has_a_live_agent(entry["checks"]):
         return Outcome("kept", "it came back")
     return None
 

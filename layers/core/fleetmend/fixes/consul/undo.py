@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from fleetmend.core.journal import Journal
-from fleetmend.core.model import DONE, Action, Fix, Json, Outcome, Plan, Request, Skip
+from fleetmend.core.model import Action, Fix, Json, Outcome, Plan, Request, Skip
 from fleetmend.fixes.context import Context
 from fleetmend.systems.consul import Consul
-from fleetmend.systems.consul.catalog import owns, parsed, scope
+from fleetmend.systems.consul.catalog import parsed
 from fleetmend.systems.consul.deregister import agent_status
+from fleetmend.systems.consul.restore import restore
 
 _RETURNS = "only its agent can bring it back, by starting again"
 _FINAL = {
@@ -16,7 +17,6 @@ _FINAL = {
     "remove-server": _RETURNS,
     "delete-key": "the minion must offer its key again",
 }
-_NEWER = Outcome("kept", "a newer entry has its id")
 
 
 class Undo(Fix[list[Json]]):
@@ -53,37 +53,7 @@ class Undo(Fix[list[Json]]):
 
     def apply(self, actions: Sequence[Action]) -> list[Outcome]:
         assert self.consul
-        return [_restore(self.consul, action.data) for action in actions]
-
-
-def _restore(consul: Consul, data: Json) -> Outcome:
-    """A check-and-set with index 0 writes only what does not exist."""
-    items = parsed(data.get("entries", ()))
-    node = items[0]["Node"] if items else data["node"]
-    name, operations = node["Node"], []
-    now = (consul.get(f"catalog/node/{name}") or {}).get("Node")
-    if not now:
-        if items and agent_status(items[0]):
-            return Outcome("kept", "its host has been removed since")
-        operations.append({"Node": {"Verb": "cas", "Node": _new(node)}})
-    elif (now["ID"], now["Address"]) != (node["ID"], node["Address"]):
-        return Outcome("kept", "another node has taken its node's name")
-    for item in items:
-        service = item["Service"]
-        if service["ID"] in consul.node_services(name, **scope(service)):
-            return _NEWER
-        operations.append({"Service": {"Verb": "cas", "Node": name, "Service": _new(service)}})
-        for check in item["Checks"] or ():
-            # A node that is made anew also gets its own checks back.
-            if owns(service["ID"], check) or (not now and item is items[0]):
-                definition = {k: v for k, v in (check.get("Definition") or {}).items() if v}
-                operations.append({"Check": {"Verb": "cas", "Check": _new(check) | {"Definition": definition}}})
-    errors = consul.transact(operations) if operations else {}
-    return Outcome("failed", "; ".join(errors.values())) if errors else DONE
-
-
-def _new(thing: Json) -> Json:
-    return thing | {"CreateIndex": 0, "ModifyIndex": 0}
+        return [restore(self.consul, action.data) for action in actions]
 
 
 def build(context: Context, request: Request) -> list[Undo]:

@@ -1,9 +1,10 @@
 """Consul's HTTP API. Only python-consul2's transport is used: its client reads the environment and hides headers."""
 
 import json
+import re
 import secrets
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -16,20 +17,22 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import exempt
 from fleetmend.core.model import Json
 from fleetmend.systems import http
-from fleetmend.systems.gossip import Member, Peer, peers_from
+from fleetmend.systems.gossip import Member, Peer, host_of, peers_from
 from fleetmend.systems.references import References
 
 TXN_OPERATIONS = 64
 HIDDEN = "the token hides part of the catalog; it needs to read every node and service"
+NOT_CONSUL = "the write was answered, but not as Consul answers; is there a gateway in between?"
+NO_EFFECT = "the write was accepted, but had no effect; is there a gateway in between?"
 
 _FILTERED = "X-Consul-Results-Filtered-By-ACLs"
 _STATUSES = {0: "none", 1: "alive", 2: "leaving", 3: "left", 4: "failed"}
 
 
 def addressable(name: str) -> bool:
-    """Whether a name survives as the end of a URL. Servers and clients rewrite `//`, `/./` and `/../`."""
+    """Whether a name survives as the end of a URL. Consul rewrites `//`, `/./` and `/../`, and refuses a line break."""
     *inner, last = name.split("/")
-    return bool(name) and not {"", ".", ".."} & set(inner) and last not in (".", "..")
+    return bool(name) and name.isprintable() and not {"", ".", ".."} & set(inner) and last not in (".", "..")
 
 
 def service_exempt(service: Json) -> bool:
@@ -46,12 +49,25 @@ def delete_node(node: Json) -> Json:
     return {"Node": {"Verb": "delete-cas", "Node": {key: node[key] for key in keys if key in node}}}
 
 
+def transactions_for(groups: Sequence[Sequence[Json]]) -> list[list[int]]:
+    """The indexes of the groups of operations that go together."""
+    packs, room = list[list[int]](), 0
+    for number, group in enumerate(groups):
+        if len(group) > room:
+            packs.append([])
+            room = TXN_OPERATIONS
+        packs[-1].append(number)
+        room -= len(group)
+    return packs
+
+
 class Consul:
     def __init__(self, config: ConsulCluster, references: References) -> None:
         self.config, self._references = config, references
         self._what = f"consul {config.name}"
         self._filtered = False
         self._agents: dict[str, Consul] = {}
+        self._retries = True
 
     @cached_property
     def _token(self) -> str:
@@ -67,16 +83,19 @@ class Consul:
         transport = HTTPClient(timeout=self.config.timeout)
         transport.base_uri = self.config.address
         secure = self.config.address.startswith("https:")
-        transport.session = http.session(self._tls if secure else None, self.config.server_name)
+        transport.session = http.session(self._tls if secure else None, self.config.server_name, retries=self._retries)
         return transport
 
-    def agent(self, address: str, timeout: float) -> "Consul":
+    def agent(self, address: str, timeout: float, *, server: bool = False) -> "Consul":
         """One agent of this cluster, with the same token and authority."""
         if address not in self._agents:
             name = self.config.zombies.agent_server_name or self.config.server_name
+            if server and name and name.startswith("client."):
+                name = f"server.{name.removeprefix('client.')}"
             changes = {"address": address, "timeout": timeout, "server_name": name}
             agent = self._agents[address] = Consul(self.config.model_copy(update=changes), self._references)
             agent._token = self._token
+            agent._retries = False  # An agent reports a sick service with the statuses that ask for a retry.
             if address.startswith("https:"):
                 agent._tls = self._tls
         return self._agents[address]
@@ -146,14 +165,20 @@ class Consul:
 
     def force_leave(self, name: str, *, prune: bool) -> None:
         # `prune=false` prunes too.
-        self.call("put", f"agent/force-leave/{name}", None, (), **({"prune": "true"} if prune else {}))
+        if self.call("put", f"agent/force-leave/{name}", None, (), **({"prune": "true"} if prune else {})):
+            raise RemoteError(f"{self._what}: {NOT_CONSUL}")
+
+    def servers(self) -> set[str]:
+        """The addresses of the raft peers."""
+        return {host_of(peer) for peer in self.get("status/peers") or ()}
 
     def peers(self, *, health: bool = True) -> list[Peer]:
         report = self.call("get", "operator/autopilot/health", allow=(429,)) if health else None
         return peers_from(self.get("operator/raft/configuration")["Servers"], (report or {}).get("Servers") or ())
 
     def remove_peer(self, peer: str) -> None:
-        self.call("delete", "operator/raft/peer", id=peer)
+        if self.call("delete", "operator/raft/peer", id=peer):
+            raise RemoteError(f"{self._what}: {NOT_CONSUL}")
 
     def node(self, name: str) -> Json | None:
         """A node with its services and checks, or None."""
@@ -164,25 +189,26 @@ class Consul:
         return {"node": found["Node"], "services": services, "checks": self.get(f"health/node/{name}") or []}
 
     def node_services(self, name: str, **query: str) -> dict[str, Json]:
-        found = self.get(f"catalog/node-services/{name}", **query) or {}
-        return {service["ID"]: service for service in found.get("Services") or ()}
+        found = self.get(f"catalog/node-services/{name}", **query)
+        if found is not None and "Node" not in found:
+            raise RemoteError(f"{self._what}: the answer about node {name} is not Consul's")
+        return {service["ID"]: service for service in (found or {}).get("Services") or ()}
+
+    def some_services(self, node: str, ids: Collection[str], **query: str) -> dict[str, Json]:
+        """Those of a node's services that have these ids. Consul filters them if no id needs quoting."""
+        if all(re.fullmatch(r"[\w.:@-]{1,200}", instance, re.ASCII) for instance in ids):
+            query["filter"] = " or ".join(f'ID == "{instance}"' for instance in ids)
+        return {instance: found for instance, found in self.node_services(node, **query).items() if instance in ids}
 
     def transact(self, operations: Sequence[Json]) -> dict[int, str]:
         """Apply all of the operations or none. Returns why not, by the index of the operation."""
         answer = self.call("put", "txn", operations, (409,))
-        if answer is None:
-            raise RemoteError(f"{self._what}: the transaction got no answer")
+        if not isinstance(answer, dict):
+            raise RemoteError(f"{self._what}: {NOT_CONSUL}")
         return {error["OpIndex"]: error["What"] for error in answer.get("Errors") or ()}
 
     def transact_each(self, groups: Sequence[Sequence[Json]]) -> dict[int, str]:
         """Apply each group whole or not at all, in few transactions. Returns why not, by the index of the group."""
-        packs, room = list[list[int]](), 0
-        for number, group in enumerate(groups):
-            if len(group) > room:
-                packs.append([])
-                room = TXN_OPERATIONS
-            packs[-1].append(number)
-            room -= len(group)
         refused: dict[int, str] = {}
 
         def send(pack: list[int]) -> None:
@@ -197,5 +223,5 @@ class Consul:
                 refused.update({owners[index]: why for index, why in errors.items()})
                 pack = [number for number in pack if number not in refused] if errors else []
 
-        http.each(send, packs)
+        http.each(send, transactions_for(groups))
         return refused

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from sys import intern
 
+from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import exempt
+from fleetmend.core.listing import Pod, pod_in
 from fleetmend.core.model import Json
-from fleetmend.core.pods import Pod, pod_in
 from fleetmend.systems.consul import Consul, addressable, service_exempt
 from fleetmend.systems.http import each
 
@@ -18,6 +19,8 @@ _ALLOCATION = re.compile(r"_nomad-task-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{
 
 @dataclass(slots=True)
 class Entry:
+    """One service instance."""
+
     namespace: str
     service: str
     id: str
@@ -39,6 +42,17 @@ class Entry:
     """The instance whose sidecar this is."""
     raw: str
     """Consul's own JSON for it: the node, the service and the checks."""
+    port: int = 0
+    tags: tuple[str, ...] = ()
+    modified: int = 0
+    """The index of its last registration that changed anything."""
+    checked: bool = True
+    """It has a check of its own."""
+    synthetic: bool = False
+    """consul-k8s made its node."""
+    external: bool = False
+    """It was registered by hand, for consul-esm to check."""
+    vault: bool = False
 
     @property
     def critical(self) -> bool:
@@ -69,11 +83,20 @@ def read_entries(consul: Consul) -> tuple[list[Entry], list[str]]:
     queries = [{"ns": space} if space else {} for space in spaces]
     services = [(name, query) for query in queries for name in consul.get("catalog/services", **query) or ()]
 
-    def read(service: tuple[str, dict[str, str]]) -> list[Entry]:
-        return [_entry(item, raw) for item, raw in consul.items(f"health/service/{service[0]}", **service[1])]
+    def read(service: tuple[str, dict[str, str]]) -> list[Entry] | None:
+        name, query = service
+        if not addressable(name):
+            return None
+        try:
+            return [_entry(item, raw) for item, raw in consul.items(f"health/service/{name}", **query)]
+        except RemoteError as error:
+            if error.status in (400, 414, 431):  # Consul, or a proxy, takes no such name in a URL.
+                return None
+            raise
 
-    lists = each(read, [service for service in services if addressable(service[0])])
-    return [entry for found in lists for entry in found], [name for name, _ in services if not addressable(name)]
+    lists = each(read, services)
+    unreadable = [name for (name, _), found in zip(services, lists, strict=True) if found is None]
+    return [entry for found in lists for entry in found or ()], unreadable
 
 
 def synthetic_nodes(consul: Consul) -> list[Json]:
@@ -87,12 +110,12 @@ def parsed(texts: Sequence[str]) -> list[Json]:
 def _entry(item: Json, raw: str) -> Entry:
     node, service, checks = item["Node"], item["Service"], item["Checks"] or ()
     own = [check for check in checks if owns(service["ID"], check)]
-    spared = ""
+    node_meta, spared = node.get("Meta") or {}, ""
     if service["Service"] == "consul":
         spared = "the consul service is never removed"
     elif any(check["CheckID"].startswith(MAINTENANCE) for check in checks):
         spared = "in maintenance"
-    elif service_exempt(service) or exempt(node.get("Meta")):
+    elif service_exempt(service) or exempt(node_meta):
         spared = "exempt by fleetmend=ignore"
     allocation = _ALLOCATION.match(service["ID"])
     return Entry(
@@ -112,4 +135,11 @@ def _entry(item: Json, raw: str) -> Entry:
         allocation=allocation[1] if allocation else "",
         parent=(service.get("Proxy") or {}).get("DestinationServiceID", ""),
         raw=raw,
+        port=service.get("Port", 0),
+        tags=tuple(map(intern, sorted(service.get("Tags") or ()))),
+        modified=service.get("ModifyIndex", service["CreateIndex"]),
+        checked=bool(own),
+        synthetic=node_meta.get("synthetic-node") == "true",
+        external=node_meta.get("external-node") == "true",
+        vault=any(check["CheckID"].endswith("vault-sealed-check") for check in own),
     )

@@ -1,0 +1,151 @@
+"""Gathers the testimony about a service instance. The rows are those of the table in docs/consul-zombies.md."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from fleetmend.core.listing import Pod
+from fleetmend.core.pod_witness import Claim, PodWitness
+from fleetmend.core.state import digest
+from fleetmend.core.testimony import Testimony, Verdict, alive, gone, weigh
+from fleetmend.fixes.consul.allocation_witness import AllocationWitness
+from fleetmend.systems.consul.catalog import Entry
+
+
+class Witnesses:
+    """Everything that has a word on the entries of one catalog, except the clock. It makes no call."""
+
+    def __init__(
+        self, entries: Sequence[Entry], pods: PodWitness | None, allocations: AllocationWitness | None
+    ) -> None:
+        """A witness is None if the config has none."""
+        self.pods, self.allocations = pods, allocations
+        configured = [witness for witness in (pods, allocations) if witness]
+        self.failures = [witness.failure for witness in configured if witness.failure]
+        self.doubts = sorted(doubt for witness in configured for doubt in witness.doubts)
+        self.forgotten: Collection[str] = ()
+        """The targets that their own agent does not know."""
+        self.passing_services = {(entry.namespace, entry.service) for entry in entries if entry.passing}
+        self._by_endpoint: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
+        self._by_pod_name: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
+        for entry in entries:
+            if entry.port:
+                self._by_endpoint[_endpoint(entry)].append(entry)
+            if entry.passing and entry.pod and entry.pod.name and pods is None:
+                self._by_pod_name[_pod_name(entry, entry.pod)].append(entry)
+        self._newest_passing = {
+            (endpoint, entry.service, entry.tags, node): entry
+            for endpoint, sharing in self._by_endpoint.items()
+            if len(sharing) > 1
+            for entry in sorted(sharing, key=lambda entry: entry.created)
+            if entry.passing
+            for node in (entry.node, None)
+        }
+
+    def verdict(self, entry: Entry) -> Verdict | None:
+        """None if no witness has anything against the entry."""
+        testimony = self.testimony(entry)
+        return weigh(testimony) if self.accuse(entry) or any(said.word == "gone" for said in testimony) else None
+
+    def testimony(self, entry: Entry) -> list[Testimony]:
+        """A registration can be dead while its workload lives, so rows 1 and 2 are asked first, and by themselves."""
+        if entry.target in self.forgotten:
+            return [gone("its own agent, asked twice, does not know it")]
+        about_workload = self._about_workload(entry)
+        if superseded := self._superseded(entry):
+            return [superseded, *(said for said in about_workload if said.word == "gone")]
+        return about_workload
+
+    def accuse(self, entry: Entry) -> bool:
+        """Whether a witness has something against the entry. One that failed, or explains nothing, has not."""
+        if self.forgotten and entry.target in self.forgotten:
+            return True
+        if entry.allocation:
+            return self.allocations is not None and self.allocations.accuses(entry)
+        return self.pods is not None and claim_key(entry) in self.pods.lacking
+
+    def duplicate_of(self, entry: Entry) -> Entry | None:
+        sharing = self._by_endpoint.get(_endpoint(entry), ()) if entry.port else ()
+        return next((other for other in sharing if other is not entry), None)
+
+    def second_witness(self, entry: Entry) -> Testimony | None:
+        """What Nomad or Kubernetes says: rows 3, 4, 6 and 8."""
+        if entry.allocation:
+            return self.allocations.about(entry) if self.allocations else None
+        return self.pods.testimony.get(claim_key(entry)) if self.pods else None
+
+    def _about_workload(self, entry: Entry) -> list[Testimony]:
+        heard = [self.second_witness(entry), self._pod_passes_elsewhere(entry)]
+        ended = self.allocations is not None and self.allocations.ended(entry)
+        if entry.checked and not entry.failing and entry.agent == "passing" and not ended:
+            heard.append(alive("its agent runs its check, which passes"))  # Row 5.
+        return [said for said in heard if said]
+
+    def _superseded(self, entry: Entry) -> Testimony | None:
+        """Row 2: a newer entry serves the same address and port."""
+        if not entry.failing or not entry.port:
+            return None
+        for node in (entry.node, None):
+            newer = self._newest_passing.get((_endpoint(entry), entry.service, entry.tags, node))
+            if newer and self._succeeds(newer, entry) and not self._may_run_by_id(entry, newer):
+                why = f"critical, and the newer {newer.target} passes at the same address and port"
+                # Behind another Consul node, the same address may be one of another network.
+                replaced = self.pods is not None and self.pods.changed_hands(claim_key(entry))
+                return gone(why, weak=newer.node != entry.node and not replaced)
+        return None
+
+    def _succeeds(self, newer: Entry, entry: Entry) -> bool:
+        leaves_too = newer.node == entry.node and newer.target in self.forgotten
+        return newer.created > entry.modified and not leaves_too
+
+    def _may_run_by_id(self, entry: Entry, newer: Entry) -> bool:
+        """Whether the entry names a pod or allocation of its own that is not known to be gone."""
+        same_pod_by_name = entry.pod and not entry.pod.uid and (entry.pod, entry.node) == (newer.pod, newer.node)
+        if not entry.allocation and (not entry.pod or same_pod_by_name):
+            return False
+        said = self.second_witness(entry)
+        return said is not None and (said.word != "gone" or said.provisional)
+
+    def _pod_passes_elsewhere(self, entry: Entry) -> Testimony | None:
+        """Row 7: with no Kubernetes to ask, a pod's name has moved on to another address."""
+        if not entry.failing or not entry.pod:
+            return None
+        found = []
+        for newer in self._by_pod_name.get(_pod_name(entry, entry.pod), ()):
+            same_uid = entry.pod.uid and newer.pod and entry.pod.uid == newer.pod.uid
+            if self._succeeds(newer, entry) and newer.address != entry.address and not same_uid:
+                why = f"critical at {entry.address}; its pod {entry.pod.name} is passing at {newer.address}"
+                # Anywhere else, the name may be that of a pod in another cluster.
+                certain = not entry.agent and newer.node == entry.node and entry.pod.namespace
+                found.append(gone(why, weak=not certain))
+        return min(found, key=lambda said: said.weak, default=None)
+
+
+def claim_key(entry: Entry) -> str:
+    return digest((entry.target, entry.created, entry.address, entry.pod and tuple(entry.pod)))
+
+
+def claims_of(entries: Sequence[Entry]) -> list[Claim]:
+    """What Kubernetes is asked about. Nomad's entries and consul-esm's are never those of pods."""
+    return [
+        Claim(
+            key=claim_key(entry),
+            pod=entry.pod,
+            address=entry.address,
+            passing=entry.passing,
+            critical=entry.failing,
+            service=f"{entry.namespace}/{entry.service}",
+            node=entry.node.removesuffix("-virtual") if entry.synthetic else "",
+        )
+        for entry in entries
+        if not entry.allocation and (entry.pod or not entry.external or not entry.passing)
+    ]
+
+
+def _endpoint(entry: Entry) -> tuple[object, ...]:
+    """Each node has a loopback address of its own."""
+    loopback = entry.address in ("127.0.0.1", "::1", "localhost")
+    return entry.namespace, entry.address, entry.port, entry.node if loopback else ""
+
+
+def _pod_name(entry: Entry, pod: Pod) -> tuple[object, ...]:
+    return entry.namespace, entry.service, pod.namespace, pod.name
