@@ -1,14 +1,12 @@
 """A repeated sweep with nothing to do, over a small fleet and a large one."""
 
-import json
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from benchmarks import figure, spread
 from lab import crowd
 from lab.consul import ConsulCluster
 from lab.nomad import NomadCluster
+from lab.relay import Answer, Relay
 from lab.stack import Stack
 
 
@@ -23,22 +21,10 @@ def enlarged(consul, instances):
             entry | {"Node": name, "ID": node, "Address": address, "Meta": {"instance-id": instance}}
         )
 
-    class Relay(BaseHTTPRequestHandler):
-        def answer(self):
-            path, body = self.path.removeprefix("/v1/"), self.rfile.read(int(self.headers["Content-Length"] or 0))
-            answer = lists.get(path) or consul.api(self.command, path, json.loads(body or "null"))
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
+    def answer(call):
+        return Answer(200, lists[call.path]) if call.path in lists else call.send_to(consul.servers[0])
 
-        do_GET = do_POST = answer
-
-        def log_message(self, *_):
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Relay)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return {"address": f"127.0.0.1:{server.server_port}"}
+    return {"address": Relay(consul.lab, answer).address, "token": consul.token}
 
 
 def measure(lab, built):

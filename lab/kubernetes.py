@@ -100,21 +100,40 @@ class Kubernetes:
         space = f"/namespaces/{manifest['metadata']['namespace']}" if "namespace" in manifest["metadata"] else ""
         return self.api("POST", f"{group}{space}/{manifest['kind'].lower()}s?fieldValidation=Strict", manifest)
 
-    def pod(self, name, address, node="k8s-1", phase="Running"):
+    def pod(self, name, address, node="k8s-1", phase="Running", replica_set=None):
         """Returns the meta that consul-k8s would give its entries."""
         spec = {"nodeName": node, "containers": [{"name": "app", "image": "app"}]}
         metadata = {"name": name, "namespace": "default"}
+        if replica_set:
+            owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": replica_set, "uid": str(uuid.uuid4())}
+            metadata["ownerReferences"] = [owner | {"controller": True}]
         made = self.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        if address:
+            self.report(name, address, phase)
+        return {"pod-name": name, "k8s-namespace": "default", "pod-uid": made["metadata"]["uid"]}
+
+    def report(self, name, address, phase="Running"):
+        """What the pod's kubelet would."""
         status = {"phase": phase, "podIP": address, "podIPs": [{"ip": address}]}
         self.api("PATCH", f"api/v1/namespaces/default/pods/{name}/status", {"status": status})
-        return {"pod-name": name, "k8s-namespace": "default", "pod-uid": made["metadata"]["uid"]}
 
     def delete(self, name=""):
         self.api("DELETE", f"api/v1/namespaces/default/pods/{name}".rstrip("/") + "?gracePeriodSeconds=0")
 
-    def kubeconfig(self, **user):
+    def token_that_only_lists_pods(self):
+        name, rbac = {"name": "lister"}, {"apiVersion": "rbac.authorization.k8s.io/v1"}
+        account = name | {"namespace": "fleetmend"}
+        self.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
+        rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]
+        self.create(rbac | {"kind": "ClusterRole", "metadata": name, "rules": rules})
+        binding = {"roleRef": name | {"kind": "ClusterRole"}, "subjects": [account | {"kind": "ServiceAccount"}]}
+        self.create(rbac | {"kind": "ClusterRoleBinding", "metadata": name} | binding)
+        return self.api("POST", "api/v1/namespaces/fleetmend/serviceaccounts/lister/token", {})["status"]["token"]
+
+    def kubeconfig(self, changes=None, /, **user):
+        """`changes` are to its cluster."""
         path = self.host.directory / f"kubeconfig-{uuid.uuid4().hex}"
-        cluster = {"server": self.url, "certificate-authority": f"api/{self.certificates.ca.name}"}
+        cluster = {"server": self.url, "certificate-authority": f"api/{self.certificates.ca.name}"} | (changes or {})
         path.write_text(yaml.safe_dump(_kubeconfig(cluster, user or {"token": self.token})))
         return str(path)
 

@@ -13,6 +13,7 @@ from fleetmend.store.sqlite import SqliteStore
 from lab.consul import ConsulCluster
 from lab.events import about, sample
 from lab.process import until
+from lab.relay import Answer, Relay
 from lab.stack import Stack
 
 OTHER = "111122223333"
@@ -285,6 +286,48 @@ def test_an_entry_that_never_had_an_agent_is_no_dead_host(consul, cli, lab):
     consul.api("PUT", "catalog/register", {"Node": "rds", "Address": lab.address()})
     assert cli("apply", grace=0).targets() == set()
     assert "rds" in consul.catalog()
+
+
+def test_an_agentless_node_goes_only_with_the_termination_of_the_instance_that_it_names(consul, cli, lab):
+    hosts = {part: lab.launch() for part in ("terminated", "running", "forgotten", "esm")}
+    nodes = {part: f"web-{host.id}" for part, host in hosts.items()}
+    for part, host in hosts.items():
+        check = {"CheckID": "up", "Name": "up", "Status": "passing"}
+        meta = {"external-node": "true"} if part == "esm" else {}
+        consul.api(
+            "PUT", "catalog/register", {"Node": nodes[part], "Address": host.address, "NodeMeta": meta, "Check": check}
+        )
+        if part != "running":
+            host.terminate(forget=part == "forgotten")
+
+    ran = cli("apply", grace=0)
+
+    assert ran.targets() == {nodes["terminated"]}
+    assert ran.skipped.keys() == {nodes["esm"]}
+    assert cli("apply", "consul-hosts", "--instance-id", hosts["esm"].id).targets() == {nodes["esm"]}
+    assert consul.catalog() & set(nodes.values()) == {nodes["running"], nodes["forgotten"]}
+
+
+def test_a_member_that_has_left_is_not_alive_for_an_entry_with_no_serf_health(consul, cli):
+    (host,) = alive(consul, 1)
+    assert cli("plan", "consul-hosts").code == 0
+    host.terminate(signal.SIGINT)
+    consul.noticed(host)
+    consul.api("PUT", "catalog/register", {"Node": host.consul_name, "ID": host.consul_id, "Address": host.address})
+    assert cli("apply").targets() == {host.consul_name}
+    assert gone(consul, host)
+
+
+def test_a_write_that_only_a_gateway_has_answered_fails(consul, cli, lab):
+    (host,) = dead(consul, cli=cli)
+
+    def swallowing(call):
+        return Answer(200, {"message": "ok"}) if call.method == "PUT" else call.send_to(consul.servers[0])
+
+    with Relay(lab, swallowing) as gateway:
+        ran = cli("apply", consul=[{"name": "lab", "address": gateway.address, "token": consul.token}])
+    assert ran.targets("failed") == {host.consul_name}
+    assert present(consul, host)
 
 
 @pytest.mark.parametrize("code", ["RequestLimitExceeded", "UnauthorizedOperation"])

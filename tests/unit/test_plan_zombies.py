@@ -27,6 +27,7 @@ OURS = [cluster(UP_POD)]
 OTHER_ALLOCATION = "0a1b2c3d-0000-4000-8000-000000000001"
 UP_TASK = passing(f"_nomad-task-{OTHER_ALLOCATION}-work-web", "10.0.0.7")
 AGENT = {"agent": "passing"}
+SYNCED = {"external-k8s-ns": "default", "external-k8s-ref-kind": "Pod", "external-k8s-ref-name": "web-0"}
 
 
 def with_pod(*pods, **settings):
@@ -259,8 +260,6 @@ class TestRow7WithoutKubernetes:
 
 
 class TestRow8NobodyRunsItsCheck:
-    SYNCED = {"external-k8s-ns": "default", "external-k8s-ref-kind": "Pod", "external-k8s-ref-name": "web-0"}  # noqa: RUF012
-
     @pytest.fixture(
         params=[
             pytest.param(passing("x", meta=by_uid("web-0")), id="consul-k8s"),

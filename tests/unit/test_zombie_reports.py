@@ -35,6 +35,10 @@ def test_duplicates_are_listed_with_the_command():
     assert offered(plan(*sharing, passing("alone", Port=81), unchecked("no-check"))) == {"a", "b", "c"}
 
 
+def test_a_successor_is_no_duplicate_of_its_zombie():
+    assert offered(plan(critical("old", Port=80), passing("new", Port=80, index=2))) == set()
+
+
 def test_all_of_a_named_service_is_listed_with_the_command():
     assert offered(plan(passing("a"), unchecked("b"), passing("c", service="api"), services=["web"])) == {"a", "b"}
 

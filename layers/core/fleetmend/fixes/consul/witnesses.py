@@ -10,6 +10,8 @@ from fleetmend.core.testimony import Testimony, Verdict, alive, gone, weigh
 from fleetmend.fixes.consul.allocation_witness import AllocationWitness
 from fleetmend.systems.consul.catalog import Entry
 
+Key = tuple[object, ...]
+
 
 class Witnesses:
     """Everything that has a word on the entries of one catalog, except the clock. It makes no call."""
@@ -25,21 +27,14 @@ class Witnesses:
         self.forgotten: Collection[str] = ()
         """The targets that their own agent does not know."""
         self.passing_services = {(entry.namespace, entry.service) for entry in entries if entry.passing}
-        self._by_endpoint: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
-        self._by_pod_name: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
-        for entry in entries:
+        self._in_service: dict[Key, list[Entry]] = defaultdict(list)
+        """The entries at each address and port that are not critical."""
+        self._by_pod_name: dict[Key, list[Entry]] = defaultdict(list)
+        for entry in (entry for entry in entries if not entry.failing):
             if entry.port:
-                self._by_endpoint[_endpoint(entry)].append(entry)
+                self._in_service[_endpoint(entry)].append(entry)
             if entry.passing and entry.pod and entry.pod.name and pods is None:
                 self._by_pod_name[_pod_name(entry, entry.pod)].append(entry)
-        self._newest_passing = {
-            (endpoint, entry.service, entry.tags, node): entry
-            for endpoint, sharing in self._by_endpoint.items()
-            if len(sharing) > 1
-            for entry in sorted(sharing, key=lambda entry: entry.created)
-            if entry.passing
-            for node in (entry.node, None)
-        }
 
     def verdict(self, entry: Entry) -> Verdict | None:
         """None if no witness has anything against the entry."""
@@ -64,8 +59,9 @@ class Witnesses:
         return self.pods is not None and claim_key(entry) in self.pods.lacking
 
     def duplicate_of(self, entry: Entry) -> Entry | None:
-        sharing = self._by_endpoint.get(_endpoint(entry), ()) if entry.port else ()
-        return next((other for other in sharing if other is not entry), None)
+        """Another entry at the same address and port. A critical one casts no suspicion on its successor."""
+        sharing = self._in_service.get(_endpoint(entry), ()) if entry.port else ()
+        return next((other for other in sharing if other is not entry and other.target not in self.forgotten), None)
 
     def second_witness(self, entry: Entry) -> Testimony | None:
         """What Nomad or Kubernetes says: rows 3, 4, 6 and 8."""
@@ -84,14 +80,16 @@ class Witnesses:
         """Row 2: a newer entry serves the same address and port."""
         if not entry.failing or not entry.port:
             return None
-        for node in (entry.node, None):
-            newer = self._newest_passing.get((_endpoint(entry), entry.service, entry.tags, node))
-            if newer and self._succeeds(newer, entry) and not self._may_run_by_id(entry, newer):
-                why = f"critical, and the newer {newer.target} passes at the same address and port"
-                # Behind another Consul node, the same address may be one of another network.
-                replaced = self.pods is not None and self.pods.changed_hands(claim_key(entry))
-                return gone(why, weak=newer.node != entry.node and not replaced)
-        return None
+        sharing = self._in_service.get(_endpoint(entry), ())
+        twins = (other for other in sharing if (other.service, other.tags) == (entry.service, entry.tags))
+        successors = (other for other in twins if other.passing and self._succeeds(other, entry))
+        newer = max(successors, key=lambda other: other.node == entry.node, default=None)
+        if newer is None or self._may_run_by_id(entry, newer):
+            return None
+        why = f"critical, and the newer {newer.target} passes at the same address and port"
+        # Behind another Consul node, the same address may be one of another network.
+        replaced = self.pods is not None and self.pods.changed_hands(claim_key(entry))
+        return gone(why, weak=newer.node != entry.node and not replaced)
 
     def _succeeds(self, newer: Entry, entry: Entry) -> bool:
         leaves_too = newer.node == entry.node and newer.target in self.forgotten
@@ -141,11 +139,11 @@ def claims_of(entries: Sequence[Entry]) -> list[Claim]:
     ]
 
 
-def _endpoint(entry: Entry) -> tuple[object, ...]:
+def _endpoint(entry: Entry) -> Key:
     """Each node has a loopback address of its own."""
     loopback = entry.address in ("127.0.0.1", "::1", "localhost")
     return entry.namespace, entry.address, entry.port, entry.node if loopback else ""
 
 
-def _pod_name(entry: Entry, pod: Pod) -> tuple[object, ...]:
+def _pod_name(entry: Entry, pod: Pod) -> Key:
     return entry.namespace, entry.service, pod.namespace, pod.name

@@ -158,9 +158,13 @@ class Consul:
         return self._filtered or any(self.allows(resource, "read") is False for resource in ("node", "service"))
 
     def members(self) -> dict[str, Member]:
+        """Those of every network segment. Only the default partition has segments."""
+        segments = {"segment": "_all"} if self.config.partition in (None, "default") else {}
+        # A server is in every segment, and its member of the default one comes last and stands.
+        found = sorted(self.get("agent/members", **segments) or (), key=lambda m: not m["Tags"].get("segment"))
         return {
             m["Name"]: Member(m["Tags"].get("id") or m["Name"], m["Name"], m["Addr"], _STATUSES[m["Status"]], m["Tags"])
-            for m in self.get("agent/members") or ()
+            for m in found
         }
 
     def force_leave(self, name: str, *, prune: bool) -> None:

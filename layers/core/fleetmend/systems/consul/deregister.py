@@ -191,12 +191,13 @@ def _drop(agent: Consul, removal: _Removal) -> Outcome:
     if not all(_unchanged(item, now, checks, item is group[0]) for item, now, checks in known):
         return CHANGED
     for item, _, checks in reversed(known):
-        agent.call("put", f"agent/service/deregister/{item['Service']['ID']}", None, (404,), **query)
+        # For an id that has just gone, the answer differs between versions. The read-back decides.
+        agent.call("put", f"agent/service/deregister/{item['Service']['ID']}", None, (404, 500), **query)
         for check in checks:
             if owns(item["Service"]["ID"], check) and not check["ServiceID"]:
                 agent.call("put", f"agent/check/deregister/{check['CheckID']}", None, (404,), **query)
     if any(knows(agent, item["Service"]["ID"], query) for item, _, _ in known):
-        raise RemoteError(NO_EFFECT, status=200)
+        raise RemoteError("the agent still has it", status=200)
     removal.dropped = knows_the_instance
     return DONE
 
