@@ -22,6 +22,8 @@ from werkzeug.serving import make_server
 
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
+FILTER_VALUES = 200
+"""How many values EC2 takes in one request, over all of its filters."""
 
 # Functions take turns in one process, and each turn's new session would parse the service models again.
 botocore.session.create_loader = cache(botocore.session.create_loader)
@@ -137,6 +139,8 @@ class Cloud:
         try:
             if code := self.faults.get(f"{service}:{operation}") or self.faults.get(service):
                 raise AwsError(code, "injected")
+            if service == "ec2":
+                _enforce_filter_quota(body)
             if stand_in := self.stand_ins.get(f"{service}:{operation}"):
                 answer, headers = stand_in(body, environ["PATH_INFO"])
                 start_response("200 OK", list(headers.items()))
@@ -149,6 +153,12 @@ class Cloud:
             return [(json.dumps({"__type": code, "message": message}) if target else text).encode()]
         with self.lock:
             return list(self._moto(environ, start_response))
+
+
+def _enforce_filter_quota(body):
+    values = [name for name in parse_qs(body.decode("latin-1")) if re.fullmatch(r"Filter\.\d+\.Value\.\d+", name)]
+    if len(values) > FILTER_VALUES:
+        raise AwsError("FilterLimitExceeded", f"{len(values)} filter values; a call takes at most {FILTER_VALUES}")
 
 
 def _addressless(kind):

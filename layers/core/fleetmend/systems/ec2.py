@@ -13,6 +13,7 @@ from fleetmend.core.values import chunks
 from fleetmend.systems.aws import Aws
 
 _FILTER_VALUES = 200
+"""How many values EC2 takes in one request, over all of its filters."""
 
 
 class Ec2:
@@ -39,7 +40,7 @@ class Ec2:
 
     def _filtered(self, wanted: Mapping[str, list[str]]) -> list[Instance]:
         filters = [{"Name": name, "Values": values} for name, values in wanted.items()]
-        return _instances(self._own, filters)
+        return [_instance(raw) for raw in _described(self._own, filters)]
 
     def select(self, ids: Sequence[str], tags: Mapping[str, str]) -> list[Instance]:
         """Hosts for SSM to reach, which is only in the caller's own account and region. Raises if there are none."""
@@ -70,17 +71,19 @@ class Ec2:
         return dict(held)
 
     def _matching(self, name: str, values: Collection[str], *, anywhere: bool = False) -> list[Instance]:
+        """The VPCs are matched here and not by a filter, because they alone can use up a request's values."""
         found: dict[str, Instance] = {}
         for chunk in chunks(sorted(values), _FILTER_VALUES):
             for aws in self.scopes:
-                filters = [{"Name": name, "Values": list(chunk)}, *([] if anywhere else _vpcs(aws))]
-                found |= {instance.id: instance for instance in _instances(aws, filters)}
+                for raw in _described(aws, [{"Name": name, "Values": list(chunk)}]):
+                    if anywhere or not aws.account.vpcs or raw.get("VpcId") in aws.account.vpcs:
+                        found[raw["InstanceId"]] = _instance(raw)
         return list(found.values())
 
 
-def _instances(aws: Aws, filters: list[Json]) -> list[Instance]:
+def _described(aws: Aws, filters: list[Json]) -> list[Json]:
     reservations = aws.pages("ec2", "describe_instances", "Reservations", **_listing(filters))
-    return [_instance(raw) for reservation in reservations for raw in reservation["Instances"]]
+    return [raw for reservation in reservations for raw in reservation["Instances"]]
 
 
 def _listing(filters: list[Json]) -> Json:
