@@ -1,6 +1,7 @@
 """A real Nomad cluster with short heartbeats, ACLs and mTLS. Its only task driver runs no process."""
 
 import json
+import shutil
 from contextlib import suppress
 
 from lab import ROOT, LabError
@@ -9,19 +10,23 @@ from lab.process import until
 from lab.programs import program
 
 REGION = "us-east-1"
+SAMPLE_POLICY = ROOT / "samplecfg/nomad-policy.hcl"
 _FINGERPRINTS = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
 
 
 class NomadCluster:
-    def __init__(self, lab, servers=1, binary="nomad", **server_settings):
+    """One region. `federate` joins it to another."""
+
+    def __init__(self, lab, servers=1, binary="nomad", region=REGION, **server_settings):
+        self.region = region
         self.lab, self._expect, self._binary, self._server_settings = lab, servers, binary, server_settings
-        self.certificates = Certificates(lab.on_premises().directory, f"server.{REGION}.nomad")
+        self.certificates = Certificates(lab.on_premises().directory, f"server.{region}.nomad")
         self.root_token = ""
         self.servers = [lab.launch() for _ in range(servers)]
         for host in self.servers:
             self._start(host, True)
         self.root_token = until(lambda: self.api("POST", "acl/bootstrap"), "a Nomad leader")["SecretID"]
-        self.token = self.token_for((ROOT / "samplecfg/nomad-policy.hcl").read_text())
+        self.token = self.token_for(SAMPLE_POLICY.read_text())
         # A client that registers before there is a key tries again only after 15 to 30 s. An old Nomad has no keyring.
         until(lambda: self.api("GET", "operator/keyring/keys", allow=(404,)) != [], "Nomad's keyring")
 
@@ -60,12 +65,27 @@ class NomadCluster:
             self.settle() if server else self.joined(host)
         return host
 
+    def rejoin(self, host):
+        """The client loses its state and starts again, under a new id. Returns the old one."""
+        old = self.node_id(host)
+        host.kill()
+        shutil.rmtree(host.folder("nomad") / "data")
+        self.add(host)
+        return old
+
+    def federate(self, other):
+        self.api("PUT", f"agent/join?address={other.live_servers[0].address}")
+        until(lambda: {other.member(host) for host in other.live_servers} <= self.members().keys(), "the federation")
+
+    def member(self, host):
+        return f"{host.nomad_name}.{self.region}"
+
     def joined(self, *clients):
         for host in clients:
             until(lambda host=host: self.status(host) == "ready", f"{host.nomad_name} to be ready")
 
     def settle(self):
-        wanted = {f"{host.nomad_name}.{REGION}" for host in self.live_servers}
+        wanted = {self.member(host) for host in self.live_servers}
         until(lambda: wanted <= self.healthy_voters(), "Nomad's voters")
 
     def noticed(self, *hosts):
@@ -74,7 +94,7 @@ class NomadCluster:
         def lost(host):
             if host not in self.servers:
                 return self.status(host) == "down"
-            name = f"{host.nomad_name}.{REGION}"
+            name = self.member(host)
             views = (self.members(on=server).get(name) for server in self.live_servers if server not in hosts)
             return all(view in ("failed", "left", None) for view in views) and name not in self.healthy_voters()
 
@@ -86,6 +106,9 @@ class NomadCluster:
 
     def node_id(self, host):
         return self._id_file(host, host in self.servers).read_text().strip()
+
+    def node_secret(self, host):
+        return self._id_file(host, server=False).with_name("secret-id").read_text().strip()
 
     def node(self, host):
         return self.api("GET", f"node/{self.node_id(host)}")
@@ -138,6 +161,9 @@ class NomadCluster:
         allocations = self.api("GET", f"job/{job}/allocations?namespace={namespace}")
         return [found for found in allocations if found["ClientStatus"] == "running"]
 
+    def registrations(self, service):
+        return self.api("GET", f"service/{service}")
+
     def _id_file(self, host, server):
         return host.folder("nomad") / ("data/server/node-id" if server else "data/client/client-id")
 
@@ -150,7 +176,7 @@ class NomadCluster:
         seeds = [other.address for other in self.servers if not other.terminated]
         config = {
             "name": host.nomad_name,
-            "region": REGION,
+            "region": self.region,
             "data_dir": str(folder / "data"),
             "bind_addr": host.address,
             "advertise": dict.fromkeys(("http", "rpc", "serf"), host.address),

@@ -16,7 +16,21 @@ operator {
   policy = "read"
 }
 
-# Which allocations have ended, and whether drained work runs again.
 namespace "*" {
-  capabilities = ["list-jobs", "read-job"]
+  capabilities = [
+    # Which allocations have ended, and whether drained work runs again.
+    "list-jobs",
+    "read-job",
+
+    # Which clients hold a claim on a CSI volume.
+    "csi-list-volume",
+    "csi-read-volume",
+
+    # Optional: remove the service registrations of allocations that have ended. Without it they are only reported.
+    # Nomad 1.11.2 and later have a capability for just that. An older Nomad rejects a policy that names it.
+    # "delete-service-registration",
+    #
+    # An older Nomad asks for this one instead. It lets the token run any job on any client, so weigh that first.
+    # "submit-job",
+  ]
 }

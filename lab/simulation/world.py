@@ -203,8 +203,11 @@ class World:
             return {"ServerRegion": "r", "Members": members}
         if path == "agent/force-leave":
             return self.nomad_raft.force_leave(query["node"], "prune" in query)
+        if path.rpartition("/")[2] in ("services", "volumes", "allocations"):
+            return []
         if not path.startswith("node") or not self.nomad_raft.leader:
-            return self.nomad_raft.operator(method, path, query)
+            answer = self.nomad_raft.operator(method, path, query)
+            return None if method == "delete" else answer
         if path == "nodes":
             return list(map(node, self.clients.values()))
         _, identity, *purge = path.split("/")

@@ -1,11 +1,13 @@
 """nomad-clients on a real cluster, over mTLS and with the sample ACL policy."""
 
 import shutil
+import uuid
 
 import pytest
 
 from fleetmend.fixes.nomad.clients import NomadClients
-from lab.nomad import NomadCluster
+from lab import crowd
+from lab.nomad import SAMPLE_POLICY, NomadCluster
 from lab.process import until
 
 
@@ -51,6 +53,37 @@ def test_of_two_nodes_with_one_name_and_address_only_the_dead_one_goes(nomad, cl
     nomad.noticed(old)
     assert len(cli("apply", "--instance-id", old.id).actions()) == 1
     assert (nomad.status(old), nomad.status(new)) == (None, "ready")
+
+
+def test_a_client_that_lost_its_state_loses_its_old_record_after_the_grace_time(nomad, cli):
+    host = nomad.add()
+    cli("plan")
+    old = nomad.rejoin(host)
+    until(lambda: nomad.api("GET", f"node/{old}")["Status"] == "down", "the old record to be down")
+    created = nomad.node(host)["CreateIndex"]
+    assert "grace lasts until" in cli("apply", "nomad-clients").skipped[host.nomad_name]
+
+    no_jobs = nomad.token_for('node { policy = "write" }', name="nodes-only")
+    blind = cli("apply", "nomad-clients", grace=0, nomad=[nomad.settings(token=no_jobs)])
+    assert "lacks read-job" in blind.skipped[host.nomad_name]
+
+    (action,) = cli("apply", "nomad-clients", grace=0).actions()
+    assert action["weak"]
+    assert nomad.api("GET", f"node/{old}", allow=(404,)) is None
+    assert nomad.node(host)["CreateIndex"] == created
+
+
+def test_the_narrow_right_to_delete_a_registration_is_enough_on_a_current_nomad(nomad, cli):
+    host = nomad.add()
+    orphan = {"ID": "orphan", "ServiceName": "web", "Namespace": "default", "Datacenter": "dc1", "JobID": "web"}
+    orphan |= {"NodeID": nomad.node_id(host), "AllocID": str(uuid.uuid4()), "Address": host.address, "Port": 80}
+    crowd.register_services(nomad, host, [orphan])
+    assert cli("apply", "nomad-clients").targets("kept") == {"orphan"}
+
+    policy = SAMPLE_POLICY.read_text().replace('# "delete-service-registration"', '"delete-service-registration"')
+    token = nomad.token_for(policy, name="may-delete")
+    assert cli("apply", "nomad-clients", nomad=[nomad.settings(token=token)]).targets() == {"orphan"}
+    assert nomad.registrations("web") == []
 
 
 def test_the_cli_waits_for_the_cluster_to_notice(nomad, cli, lab):

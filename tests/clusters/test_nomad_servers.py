@@ -101,6 +101,34 @@ def test_after_a_rebuild_the_proven_go_at_once_and_the_rest_with_an_approval(own
     assert nomad.nodes() == {host.nomad_name: "ready" for host in live_clients}
 
 
+def test_a_retired_regions_servers_are_pruned_through_the_surviving_one(own_lab, cli):
+    nomad, west = NomadCluster(own_lab), NomadCluster(own_lab, servers=3, region="west")
+    nomad.federate(west)
+    cli.config = {"nomad": [nomad.settings()]}
+    cli("plan")
+
+    def retire(host):
+        host.terminate(signal.SIGINT)
+        until(lambda: nomad.members()[west.member(host)] == "left", "the server to have left")
+
+    first, *rest = sorted(west.servers, key=lambda host: host is west.leader())
+    retire(first)
+    assert "west is not retired" in cli("apply", "nomad-servers").skipped[west.member(first)]
+
+    for host in rest:
+        retire(host)
+    both = [nomad.settings(), nomad.settings(name="west", region="west")]
+    assert (
+        "the config has it" in cli("apply", "nomad-servers", "--cluster", "lab", nomad=both).skipped[west.member(first)]
+    )
+
+    ran = cli("apply", "nomad-servers")
+    assert ran.code == 0
+    assert ran.targets() == set(map(west.member, west.servers))
+    assert nomad.members() == {member(nomad.servers[0]): "alive"}
+    assert nomad.peers() == {member(nomad.servers[0])}
+
+
 def test_without_a_leader_nothing_is_removed(own_lab, cli):
     nomad = NomadCluster(own_lab, servers=3)
     cli.config = {"nomad": [nomad.settings()]}

@@ -1,9 +1,10 @@
 """Nomad's HTTP API, through python-nomad's requester, which reaches the endpoints that its client lacks."""
 
 import re
+import uuid
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import requests
@@ -20,12 +21,26 @@ from fleetmend.systems.references import References
 PRUNES_SINCE = (1, 6, 3)
 
 
+def version_in(text: str) -> tuple[int, ...]:
+    """Empty if the text has none, which compares as older than any."""
+    return tuple(map(int, re.findall(r"\d+", text)[:3]))
+
+
 def oldest_build(members: Mapping[str, Member]) -> tuple[int, ...]:
-    builds = [re.findall(r"\d+", member.tags.get("build", ""))[:3] for member in members.values() if member.alive]
-    return min((tuple(map(int, build)) for build in builds), default=())
+    return min((version_in(member.tags.get("build", "")) for member in members.values() if member.alive), default=())
+
+
+class Federation(NamedTuple):
+    """The member list, which spans all federated regions, by the members' names."""
+
+    region: str
+    own: dict[str, Member]
+    foreign: dict[str, Member]
 
 
 class Nomad:
+    """One region of a Nomad cluster."""
+
     def __init__(self, config: NomadCluster, references: References, *, manage: bool = False) -> None:
         """Only a client that may `manage` ever reads the management token."""
         self.config, self._references, self._manage = config, references, manage
@@ -76,6 +91,27 @@ class Nomad:
                 return None
             raise
 
+    def find(self, kind: str, *path: str, **query: str) -> Json | None:
+        """None only on Nomad's own words. A gateway answers 404 too, and so does Nomad for what a token may not see."""
+        try:
+            found = self.call("get", *path, body=None, **query)
+        except RemoteError as error:
+            if error.status == 404 and str(error).endswith(f"{kind} not found"):
+                return None
+            raise
+        if not isinstance(found, dict):
+            raise self._not_nomads("get", path)
+        return found
+
+    def command(self, method: str, *path: str, via: str = "", **query: str) -> None:
+        """A write that Nomad answers with no body. So an answer that has one is somebody else's."""
+        if self.call(method, *path, body=None, via=via, **query) is not None:
+            raise self._not_nomads(method, path)
+
+    def _not_nomads(self, method: str, path: tuple[str, ...]) -> RemoteError:
+        what = f"{self._what}: {method.upper()} /v1/{'/'.join(path)}"
+        return RemoteError(f"{what}: the answer is not Nomad's; does a gateway answer in its place?")
+
     def leader(self) -> str:
         """Ask this first: without a leader, other reads hang."""
         return str(self.call("get", "status", "leader", stale="true") or "")
@@ -84,7 +120,7 @@ class Nomad:
         return list(self.call("get", "nodes"))
 
     def node(self, node: str) -> Json | None:
-        found: Json | None = self.optional((404,), "node", node)
+        found = self.find("node", "node", node)
         if found:
             found.pop("SecretID", None)
         return found
@@ -97,6 +133,14 @@ class Nomad:
         found = self.call("get", "allocations", namespace="*", task_states="false")
         return {allocation["ID"]: allocation["ClientStatus"] for allocation in found}
 
+    def allocations_on(self, node: str) -> list[Json]:
+        """Each with its job. Nomad leaves out, without a word, those that the token may not see."""
+        return list(self.call("get", "node", node, "allocations") or ())
+
+    def reads_every_namespace(self) -> bool:
+        """Only a rule for `*` lets a token read a namespace whose name is made up."""
+        return self.optional((403,), "allocations", namespace=str(uuid.uuid4())) is not None
+
     def lacks_allocation(self, allocation: str) -> bool:
         """One that the token may not see is answered with an error too, so only these words count as absence."""
         try:
@@ -108,16 +152,19 @@ class Nomad:
         return False
 
     def members(self) -> dict[str, Member]:
-        """This region's servers. The list itself spans all federated regions."""
+        """This region's servers."""
+        return self.federation().own
+
+    def federation(self) -> Federation:
         answer = self.call("get", "agent", "members")
-        region = self.config.region or answer["ServerRegion"]
-        members = {}
-        for m in (m for m in answer["Members"] if m["Tags"].get("region") == region):
+        federation = Federation(self.config.region or answer["ServerRegion"], own={}, foreign={})
+        for m in (m for m in answer["Members"] if m["Tags"].get("region")):
+            members = federation.own if m["Tags"]["region"] == federation.region else federation.foreign
             # Before raft protocol 3, a peer's id is its address.
             by_address = int(m["Tags"].get("raft_vsn", 3)) < 3
             identity = f"{m['Addr']}:{m['Tags']['port']}" if by_address else m["Tags"]["id"]
             members[m["Name"]] = Member(identity, m["Name"], m["Addr"], m["Status"], m["Tags"])
-        return members
+        return federation
 
     def force_leave(self, name: str, *, prune: bool, at_leader: bool = False) -> None:
         """A client agent does not pass this call on, and a live server refutes its own. The leader does neither."""
@@ -125,10 +172,10 @@ class Nomad:
         scheme = self.config.address.partition(":")[0]
         server = f"{scheme}://{http.bracketed(host_of(self.leader()))}:{self.config.server_port}" if at_leader else ""
         try:
-            self.call("put", "agent", "force-leave", via=server, **query)
+            self.command("put", "agent", "force-leave", via=server, **query)
         except RemoteError as error:
             if at_leader and error.code == "unreachable":
-                self.call("put", "agent", "force-leave", **query)
+                self.command("put", "agent", "force-leave", **query)
             elif error.status == 501 and not at_leader:
                 self.force_leave(name, prune=prune, at_leader=True)
             else:
@@ -150,7 +197,7 @@ class Nomad:
 
     def remove_peer(self, peer: str) -> None:
         try:
-            self.call("delete", "operator", "raft", "peer", id=peer)
+            self.command("delete", "operator", "raft", "peer", id=peer)
         except RemoteError as error:
             if error.status == 403:
                 raise RemoteError(f"{error}; set management_token, or turn on autopilot's clean-up") from None
