@@ -117,7 +117,7 @@ GUARDS = {
     "regions: an id of its own": Guard(
         code='f"{region}/{node.id}"',
         without="node.id",
-        test="test_a_stopped_server_is_not_judged_by_another_regions_server_with_its_id",
+        test="test_a_server_outside_ec2_is_not_judged_by_another_regions_server_with_its_id",
     ),
     "regions: the cap's share": Guard(
         code='"region" not in node.data',

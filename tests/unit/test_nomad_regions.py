@@ -49,15 +49,15 @@ def test_another_regions_server_is_never_taken_for_a_peer_with_its_id(monkeypatc
     assert cluster.peers == ["leader"]
 
 
-def test_a_stopped_server_is_not_judged_by_another_regions_server_with_its_id(monkeypatch):
+def test_a_server_outside_ec2_is_not_judged_by_another_regions_server_with_its_id(monkeypatch):
     cluster = Cluster(monkeypatch)
     cluster.server("own")
+    del cluster.ec2.instances["i-own"]
     cluster.server("clone", "west")
     cluster.members["clone"]["Tags"]["id"] = "own"
     cluster.run("nomad-servers", "plan")
     for name in ("own", "clone"):
         cluster.members[name]["Status"] = "left"
-    cluster.ec2.change("own", state="stopped")
     cluster.ec2.terminate("clone")
     cluster.run("nomad-servers")
     assert list(cluster.members) == ["leader", "own"]
