@@ -45,13 +45,35 @@ class Catalog:
             bool(check["ServiceID"]) for check in self.session.get(f"{self.url}/v1/health/state/{status}").json()
         )
 
+    def supersede(self, count):
+        """Zombies, and then their successors, which must be the newer entries."""
+        self.fill(count, "critical")
+        self.transact(deletions(count, "passing"))
+        self.fill(count, "passing")
+
     def timed(self, zombies, remove):
-        self.fill(zombies, "critical")
+        self.supersede(zombies)
         started = time.perf_counter()
         result = remove()
         seconds = time.perf_counter() - started
         assert (self.count("critical"), self.count("passing")) == (0, 3 * zombies)
         return seconds, result
+
+
+def deletions(count, status):
+    services = ({"ID": f"{status}-{n}", "Service": f"s{n % SERVICES}"} for n in range(count))
+    return [
+        {"Service": {"Verb": "delete", "Node": f"n{n % NODES}", "Service": service}}
+        for n, service in enumerate(services)
+    ]
+
+
+def on_one_agent(catalog, count):
+    """What a crash loop leaves: critical ids at the address and port of a newer one that passes."""
+    for n in range(count + 1):
+        check = {"TTL": "1h", "Status": "passing" if n == count else "critical"}
+        service = {"ID": f"owned-{count}-{n}", "Name": f"owned-{count}", "Address": "10.9.0.2", "Port": 80}
+        catalog.put("agent/service/register", service | {"Check": check})
 
 
 def cli_loop(consul, catalog, zombies):
@@ -73,15 +95,25 @@ def measure(lab, built):
         runs = [built.invoke(stack, "consul-zombies", {}, lifetime)]
         while runs[-1]["reply"]["status"] == "waiting":
             runs.append(built.invoke(stack, "consul-zombies", {}, lifetime))
+        assert runs[-1]["reply"]["status"] == "done", runs[-1]["reply"]
+        return runs
+
+    def cost(lifetime=None):
+        runs = passes(lifetime)
         return sum(ran["seconds"] for ran in runs), max(ran["megabytes"] for ran in runs), len(runs)
+
+    for owned in (1250, 5000):
+        on_one_agent(catalog, owned)
+        runs = passes()
+        assert catalog.count("critical") == 0
+        seconds, read = (sum(ran[key] for ran in runs) for key in ("seconds", "tls_bytes"))
+        each = f"{seconds / owned * 1000:.1f} ms and {read / owned:,.0f} bytes each"
+        figure(f"{owned:,} on one agent", f"{seconds:.1f} s, {read / 1e6:.1f} MB read; {each}")
+        catalog.put(f"agent/service/deregister/owned-{owned}-{owned}", None)
 
     size = 5000
     targets = [(f"n{n % NODES}", f"critical-{n}") for n in range(size)]
-    services = [{"ID": instance, "Service": f"s{n % SERVICES}"} for n, (_, instance) in enumerate(targets)]
-    deletions = [
-        {"Service": {"Verb": "delete", "Node": node, "Service": service}}
-        for (node, _), service in zip(targets, services, strict=True)
-    ]
+    unguarded = deletions(size, "critical")
     loop = cli_loop(consul, catalog, size)
     catalog.fill(3 * size, "passing")
     serial, _ = catalog.timed(
@@ -89,8 +121,8 @@ def measure(lab, built):
     )
     floors, ours = [], []
     for _ in range(3):
-        floors.append(catalog.timed(size, lambda: catalog.transact(deletions))[0])
-        ours.append(catalog.timed(size, passes)[1])
+        floors.append(catalog.timed(size, lambda: catalog.transact(unguarded))[0])
+        ours.append(catalog.timed(size, cost)[1])
     floor, (seconds, memory, _) = sorted(floors)[1], sorted(ours)[1]
     figure(f"`consul` CLI loop, scaled from {CLI_SAMPLE}", f"{loop:.0f} s")
     figure("Serial HTTP loop", f"{serial:.1f} s")
@@ -99,7 +131,7 @@ def measure(lab, built):
     figure("`consul-zombies`, 5,000 of 20,000", f"{seconds:.2f} s, {memory:.0f} MB; {ratios}")
 
     catalog.fill(30 * size, "passing")
-    large, memory, count = catalog.timed(10 * size, passes)[1]
+    large, memory, count = catalog.timed(10 * size, cost)[1]
     figure("50,000 of 200,000", f"{large:.1f} s ({large / seconds:.1f} times), {memory:.0f} MB, {count} pass")
-    large, memory, count = catalog.timed(10 * size, lambda: passes(30 + 0.7 * large))[1]
+    large, memory, count = catalog.timed(10 * size, lambda: cost(30 + 0.7 * large))[1]
     figure("The same, in a function with too little time", f"{large:.1f} s, {memory:.0f} MB, {count} passes")

@@ -18,6 +18,9 @@ modules = list(sys.modules)
 import urllib3.connectionpool as pools
 calls, send = [], pools.HTTPConnectionPool.urlopen
 pools.HTTPConnectionPool.urlopen = lambda *a, **k: calls.append(1) or send(*a, **k)
+import ssl
+received, receive = [], ssl.SSLSocket.recv_into
+ssl.SSLSocket.recv_into = lambda *a, **k: received.append(size := receive(*a, **k)) or size
 event, lifetime = json.loads(sys.argv[1])
 end = time.time() + lifetime
 context = types.SimpleNamespace(aws_request_id="1", get_remaining_time_in_millis=lambda: (end - time.time()) * 1000)
@@ -26,7 +29,7 @@ reply = None if event is None else app.handler(event, context)
 seconds = time.perf_counter() - began
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(json.dumps({"reply": reply, "import": imported - started, "seconds": seconds, "calls": len(calls),
-                  "megabytes": int(peak.split()[1]) / 1024, "modules": modules}))
+                  "megabytes": int(peak.split()[1]) / 1024, "modules": modules, "tls_bytes": sum(received)}))
 """
 
 

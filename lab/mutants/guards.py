@@ -1,20 +1,7 @@
 """The guards, each with the test that must fail without it. A number is that of a rule in docs/safety.md."""
 
-from typing import NamedTuple
-
-
-class Guard(NamedTuple):
-    """Neither the code nor the test is named by its file, so both may move."""
-
-    code: str
-    """One expression or statement that the package has exactly once. Its layout does not count."""
-    without: str
-    """What takes its place."""
-    test: str
-    """A test's name, with its parameters in brackets to pick one case."""
-    within: str = ""
-    """The function or class that holds the code, where others have the same code."""
-
+from lab.mutants import nomad, zombies
+from lab.mutants.guard import Guard
 
 VERDICT = "test_verdict"
 SIMULATION = "test_nothing_alive_goes_no_quorum_is_lost_and_all_the_dead_go"
@@ -124,4 +111,6 @@ GUARDS = {
         without="requests.Session()",
         test="test_no_redirect_is_followed_no_write_is_repeated_and_no_wait_is_endless[consul-put-301-1-HTTP 301]",
     ),
+    **nomad.GUARDS,
+    **zombies.GUARDS,
 }

@@ -1,6 +1,6 @@
 """The guards of the Nomad clean-ups, each with the test that must fail without it."""
 
-from lab.mutants.guards import Guard
+from lab.mutants.guard import Guard
 
 BLIND = "test_no_failed_read_lets_a_claimant_go"
 VERSIONS = "test_a_claim_keeps_a_client_unless_it_and_the_servers_are_new_enough"
@@ -51,7 +51,7 @@ GUARDS = {
     "claims: the roll's purge": Guard(
         code="claims_at_risk(nomad, [judged] if judged else [])",
         without="{}",
-        test="test_the_rolls_purge_waits_for_a_claim",
+        test="test_the_rolls_purge_leaves_a_claimant",
     ),
     "rejoined: the same HTTPAddr": Guard(code='new["HTTPAddr"] == old["HTTPAddr"]', without="True", test=SUCCESSOR),
     "rejoined: down, and ready": Guard(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pytest
 
 from lab import ROOT
-from lab.mutants.guards import Guard
+from lab.mutants.guard import Guard
 from lab.mutants.source import compiled_without, file_of_guard, file_of_test
 
 CRASHES = (AttributeError, ImportError, NameError, TypeError)

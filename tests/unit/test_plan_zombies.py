@@ -259,6 +259,11 @@ class TestRow7WithoutKubernetes:
         assert fates(plan(critical("old", meta=meta), passing("new", address, meta=meta, index=2))) == {}
 
 
+def test_row_7_is_not_used_once_kubernetes_is_configured():
+    old = critical("old", meta=by_name("k8s-1"))  # On the host's network, where Kubernetes has no word on it.
+    assert fates(plan(UP, old, passing("new", "10.9.0.3", meta=by_name("k8s-1"), index=2), pods=OURS)) == {}
+
+
 class TestRow8NobodyRunsItsCheck:
     @pytest.fixture(
         params=[

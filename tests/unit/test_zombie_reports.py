@@ -96,6 +96,7 @@ def test_an_id_that_several_nodes_have_is_refused_without_a_node():
     refused = plan(*twins, id="x")
     assert steps(refused) == []
     assert refused.status == "refused"
+    assert "--node" in refused.message
     assert steps(plan(*twins, id="x", node="host-2")) == ["remove-service x on host-2"]
 
 

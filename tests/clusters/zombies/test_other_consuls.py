@@ -18,7 +18,7 @@ def swallowing(host, body):
 
 
 @pytest.mark.parametrize("body", [{"message": "ok"}, {"Results": [], "Errors": None}, [], "true"])
-def test_a_write_that_only_a_gateway_has_answered_fails(consul, sweep, lab, body):
+def test_a_write_that_only_a_gateway_has_answered_is_not_done(consul, sweep, lab, body):
     superseded(consul, *(f"old-{number}" for number in range(40)))
     with Relay(lab, swallowing(consul.servers[0], body)) as gateway:
         ran = sweep(**through(gateway, consul))

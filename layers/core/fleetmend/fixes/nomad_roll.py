@@ -90,7 +90,10 @@ class NomadRoll(Workflow[Seen]):
         elif action.action == "terminate-instance":
             self.scaling.terminate(action.target)
         elif action.action == "purge-node":
-            return [purge(self.nomad, action.data["node"]["ID"], action.data["node"])]
+            outcome = purge(self.nomad, action.data["node"]["ID"], action.data["node"])
+            if outcome.state == "kept":  # The roll does not wait for it: nomad-clients purges it later.
+                self.remember(gone={host: was for host, was in self.recall()["gone"].items() if host != action.host})
+            return [outcome]
         elif action.action == "prune-server":
             self.nomad.force_leave(action.target, prune=True)
             self.remember(retired={k: v for k, v in self.recall()["retired"].items() if k != action.target})

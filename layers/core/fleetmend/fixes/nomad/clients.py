@@ -127,10 +127,10 @@ class NomadClients(NomadHostFix):
 
 
 def purge(nomad: Nomad, node: str, judged: Json | None) -> Outcome:
-    """Purge a node that the caller has judged gone, once that strands no CSI claim."""
+    """Purge a node that the caller has judged gone, unless that would strand a CSI claim."""
     claims = claims_at_risk(nomad, [judged] if judged else [])
     verdict = weigh([gone("its caller has judged it"), *claims.values()])
-    return _purge(nomad, node, judged, None if verdict.removes else Outcome("waiting", verdict.why))
+    return _purge(nomad, node, judged, None if verdict.removes else Outcome("kept", verdict.why))
 
 
 def _purge(nomad: Nomad, node: str, judged: Json | None, objection: Outcome | None) -> Outcome:

@@ -1,0 +1,123 @@
+"""The guards of rule A and of consul-zombies. A number is that of a row in docs/consul-zombies.md."""
+
+from lab.mutants.guard import Guard
+
+RUNS = "test_a_running_pods_entry_stays_however_long_it_is_critical"
+TWIN = "test_only_a_newer_passing_twin_supersedes"
+NOMADS_LISTING = "test_an_allocation_stays_unless_nomads_listing_is_whole_and_vouched_for"
+OUT_OF_SIGHT = "test_the_absence_of_what_nomad_had_lost_sight_of_says_nothing"
+IMPOSTOR = "test_only_the_nodes_own_agent_can_disown_an_entry"
+NO_PODS_ADDRESS = "test_an_address_that_is_no_pods_says_nothing"
+
+GUARDS = {
+    "testimony: any alive keeps": Guard('said.word == "alive"', "False", RUNS, within="weigh"),
+    "testimony: a witness that failed keeps": Guard(
+        code="[said for said in heard if said.failed]",
+        without="[]",
+        test="test_a_witness_that_fails_never_adds_a_removal_whatever_it_would_have_said",
+    ),
+    "testimony: only proof while a witness fails": Guard(
+        code='verdict.kind == "weak" and seen.problems',
+        without="False",
+        test="test_only_proof_counts_while_a_witness_fails",
+    ),
+    "pods: a cluster that fails": Guard(
+        code="return unheard(self.failure)",
+        without="pass",
+        test="test_one_cluster_that_fails_keeps_everything",
+    ),
+    "pods: the listing explains something": Guard(
+        code="not self._explaining or any(listing.source not in self._explaining for listing in speaking)",
+        without="False",
+        test="test_a_listing_that_explains_nothing_removes_nothing",
+    ),
+    "pods: so does each that could hold it": Guard(
+        code="listing.source not in self._explaining",
+        without="False",
+        test="test_each_cluster_that_could_hold_the_pod_must_be_vouched_for",
+    ),
+    "pods: it leaves nothing unexplained": Guard(
+        code="self._unexplained.append(claim)",
+        without="None",
+        test="test_a_passing_entry_of_no_listed_pod_hints_at_another_cluster",
+    ),
+    "pods: nothing is hidden": Guard(
+        code='HIDES_ENTRIES if self.hidden else ""',
+        without='""',
+        test="test_a_token_that_hides_entries_may_hide_that_hint",
+    ),
+    "pods: the source's identity": Guard("not speaking", "False", "test_what_one_cluster_listed_counts_for_no_other"),
+    "pods: the clock does not overrule a doubt": Guard(
+        code="self._may_be_a_pod(claim)",
+        without="False",
+        test="test_time_does_not_count_for_what_the_right_cluster_might_list",
+    ),
+    "pods: the second look": Guard("self.asked - since >= SECOND_LOOK", "True", "test_an_absence_is_seen_twice"),
+    "pods: inside pod_networks": Guard(
+        code="any(within(address, listing.networks) for listing in self.listings)",
+        without="True",
+        test=RUNS,
+    ),
+    "pods: no node's address": Guard("address not in self._nodes", "True", NO_PODS_ADDRESS),
+    "pods: no node's name": Guard(
+        code="first_label(claim.address) not in self._nodes",
+        without="True",
+        test="test_a_host_name_counts_unless_it_is_a_nodes_or_a_domains",
+    ),
+    "pods: a host name among pods": Guard(
+        code="claim.service in self._mixed_services",
+        without="False",
+        test="test_a_host_name_says_nothing_in_a_service_that_also_runs_elsewhere",
+    ),
+    "allocations: a vouched listing": Guard("not all(map(self._once_listed, unlisted))", "False", NOMADS_LISTING),
+    "allocations: one that the token may see": Guard(
+        code="entry.allocation not in self._listing.absent",
+        without="False",
+        test=NOMADS_LISTING,
+    ),
+    "allocations: lost stays unknown": Guard("was.status not in RUNNING", "False", OUT_OF_SIGHT),
+    "allocations: the same cluster": Guard(
+        code="was is None and digest(entry.allocation) in self._known",
+        without="False",
+        test="test_an_allocation_stays_if_the_listing_lacks_the_client_that_ran_it",
+    ),
+    "row 1: the node's own agent": Guard("_is_node(agent, node, address)", "True", f"{IMPOSTOR}[with checks]"),
+    "row 1: asked twice": Guard("knows(agent, e.id, _in(e.namespace))", "False", f"{IMPOSTOR}[that hides its list]"),
+    "row 2: a newer successor": Guard("newer.created > entry.modified", "True", TWIN),
+    "row 2: no pod of its own": Guard(
+        code="self._may_run_by_id(entry, newer)",
+        without="False",
+        test="test_an_entry_with_a_pod_of_its_own_is_not_superseded",
+    ),
+    "row 5: a check that passes": Guard(
+        code='heard.append(alive("its agent runs its check, which passes"))',
+        without="None",
+        test="test_row_5_a_force_deleted_pod_that_still_passes_its_agents_check_stays",
+    ),
+    "row 7: only without Kubernetes": Guard(
+        code="pods is None",
+        without="True",
+        test="test_row_7_is_not_used_once_kubernetes_is_configured",
+        within="Witnesses",
+    ),
+    "row 8: proof only if once listed": Guard(
+        code="not claim.critical and not self._once_listed(claim)",
+        without="False",
+        test="test_it_is_weak_if_there_is_no_other_cluster",
+    ),
+    "id: one node": Guard(
+        code="len({entry.node for entry in found}) > 1",
+        without="False",
+        test="test_an_id_that_several_nodes_have_is_refused_without_a_node",
+    ),
+    "a node of Consul Enterprise": Guard(
+        code='enterprise or node.get("Partition")',
+        without="False",
+        test="test_an_emptied_synthetic_node_goes_unless_it_may_have_other_namespaces",
+    ),
+    "a transaction is read back": Guard(
+        code="self._took_effect(believed)",
+        without="True",
+        test="test_a_write_that_only_a_gateway_has_answered_is_not_done[body1]",
+    ),
+}
