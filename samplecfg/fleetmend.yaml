@@ -7,6 +7,8 @@ accounts:
 
 grace: 10m
 limits: {count: 5, share: 20%, window: 1h}
+fixes:
+  nomad-servers: {limits: {count: 2}}
 
 consul:
   - name: prod

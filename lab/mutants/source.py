@@ -52,13 +52,13 @@ def _only(paths, what, remedy):
 
 def file_of_guard(guard, package=PACKAGE):
     paths = [path for path, tree in trees(package).items() for _ in _occurrences(tree, guard)]
-    return _only(paths, f"`{guard.code}`", "Correct `code` or `within` in lab/mutants/guards.py.")
+    return _only(paths, f"`{guard.code}`", "Correct `code` or `within` in lab/mutants.")
 
 
 def file_of_test(test, tests=TESTS):
     name = test.partition("[")[0]
     paths = [path for path, tree in trees(tests).items() for _ in _definitions(tree, name)]
-    return _only(paths, name, "Correct `test` in lab/mutants/guards.py.")
+    return _only(paths, name, "Correct `test` in lab/mutants.")
 
 
 def compiled_without(guard, path):

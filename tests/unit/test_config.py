@@ -54,6 +54,7 @@ def test_the_sample_reads_the_same_however_it_is_saved(tmp_path, saved):
         ("consul: [{address: a}, {address: b}]", "same name"),
         ("consul: [{name: a, address: a}, {name: b, address: a}]", "same address"),
         ("nomad: [{address: a, client_key: hunter2}]", "client_cert and client_key go together"),
+        ("fixes: {ledger: {limit: {}}}", "fixes.ledger: unknown key 'limit'; did you mean 'limits'?"),
         ("grace: soon", "grace: expected a duration"),
         ("grace: -5", "grace: expected a duration"),
         ("grace: 010", "line 1"),
@@ -132,3 +133,9 @@ def test_text_that_a_shell_would_read_is_refused(cli, field):
 )
 def test_when_a_window_opens(window, now, start):
     assert opens(window, datetime.fromisoformat(now).timestamp()) == datetime.fromisoformat(start).timestamp()
+
+
+def test_limits_for_a_fix_that_does_not_exist_are_refused(cli):
+    ran = cli.text("plan", fixes={"consul-zombie": {"limits": {"count": 50}}})
+    assert ran.code == 2
+    assert "fixes: unknown fix 'consul-zombie'; did you mean 'consul-zombies'?" in ran.err

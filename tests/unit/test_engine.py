@@ -1,16 +1,19 @@
 """The guards, shown with a fix that only keeps a list."""
 
+import hashlib
 import time
 
 import pytest
 
-from fleetmend.core.config import Config
+from fleetmend.core.config import Config, Limits
 from fleetmend.core.engine import RESERVE, Engine
 from fleetmend.core.errors import RemoteError, StoreError
+from fleetmend.core.guards import Cap
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import DONE, Action, Fix, Plan, Quorum, Request, new_run
 from fleetmend.core.state import Lease, Pause
 from fleetmend.store.sqlite import SqliteStore
+from lab.simulation.run import MemoryStore
 
 
 class Listed(Fix):
@@ -68,6 +71,22 @@ def test_the_cap_counts_across_invocations_until_its_window_has_passed(bench):
 @pytest.mark.parametrize(("count", "status"), [(20, "done"), (21, "refused")])
 def test_the_larger_of_count_and_share_applies(bench, count, status):
     assert bench.run(Listed(map(str, range(count)), weak=True, population=100)).status == status
+
+
+def test_a_fixs_own_limits_replace_only_the_keys_that_they_name(bench):
+    config = {"limits": {"count": 1, "window": "1m"}, "fixes": {"listed": {"limits": {"count": 3}}}}
+    assert bench.run(Listed("abc", weak=True), **config).status == "done"
+    assert bench.run(Listed("d", weak=True), **config).status == "refused"
+    bench.now += 61
+    assert bench.run(Listed("d", weak=True), **config).status == "done"
+
+
+def test_22000_weak_removals_are_all_counted_and_no_item_outgrows_the_store():
+    store, limits = MemoryStore(), Limits(count=22_000, share=0)
+    removals = [Action("remove", hashlib.sha512(b"%d" % number).hexdigest(), "dead") for number in range(22_001)]
+    Cap(store, "listed/prod", limits, now=1).spend(removals[1:])
+    assert max(len(item) for space in store.spaces.values() for item in space.values()) < 350_000
+    assert "after 22000" in Cap(store, "listed/prod", limits, now=2).objection(removals[:1], population=0)
 
 
 def test_proof_is_not_capped(bench):

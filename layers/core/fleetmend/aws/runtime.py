@@ -1,5 +1,6 @@
 """The Lambda handler that every fix shares."""
 
+import gc
 import json
 import os
 import time
@@ -29,6 +30,8 @@ class EventFailed(FleetmendError):
 
 def handler_for(fix: str) -> Callable[[Any, LambdaContext], Json]:
     module(fix)  # Loaded while the function starts, and not inside its first invocation.
+    # A sweep makes many objects and few cycles. By default, the collector would walk them all again and again.
+    gc.set_threshold(50_000)
 
     def handler(event: Any, lambda_context: LambdaContext) -> Json:
         invocation, keys = _Invocation(fix, lambda_context), event.keys() if isinstance(event, dict) else set()

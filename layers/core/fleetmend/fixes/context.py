@@ -44,8 +44,8 @@ class Context:
         if source and not text.strip():
             raise UsageError(f"{source}: the config is empty")
         config = read_config(text, environ, source or "environment")
-        for name in sorted(config.fixes.keys() - FIXES.keys()):
-            raise UsageError(f"{source}: fixes: unknown fix {name!r}; {nearest(name, list(FIXES))}")
+        if unknown := sorted(config.fixes.keys() - FIXES.keys()):
+            raise UsageError(f"{source}: fixes: unknown fix {unknown[0]!r}; {nearest(unknown[0], list(FIXES))}")
         return cls(config, open_store(environ, aws.client), aws, Ec2(config.accounts, aws), references, time.time)
 
     def configured(self, name: str) -> bool:

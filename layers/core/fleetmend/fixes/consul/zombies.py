@@ -29,11 +29,14 @@ class ConsulZombies(Fix[Catalog | None]):
 
     name = "consul-zombies"
     batch = 1000
+    batch_without_agents = 5000
+    """Transactions alone take about a second for this many."""
 
     def __init__(self, consul: Consul, context: Context, request: Request) -> None:
         super().__init__("consul", consul.config.name)
         self.consul, self.context, self.request = consul, context, request
         self.config, self.deregister = consul.config.zombies, Deregister(consul)
+        self._calls_agents = True
         self.planner = ZombiePlanner(
             consul.config,
             request,
@@ -41,6 +44,9 @@ class ConsulZombies(Fix[Catalog | None]):
             several_clusters=len(context.config.consul) > 1,
             waits_until=run_time(context.run_id) + PATIENCE,
         )
+
+    def batch_size(self, action: str) -> int:
+        return self.batch if self._calls_agents or action != "remove-service" else self.batch_without_agents
 
     def observe(self) -> Catalog | None:
         if not self.consul.leader():
@@ -95,7 +101,9 @@ class ConsulZombies(Fix[Catalog | None]):
             on_a_server = entry.node_address in self.deregister.agents.servers
             return self.planner.in_scope(entry) and (on_a_server or self.planner.is_suspect(seen, entry))
 
-        if asked := {node: entries for node, entries in owned.items() if any(map(worth_asking, entries))}:
+        asked = {node: entries for node, entries in owned.items() if any(map(worth_asking, entries))}
+        self._calls_agents = bool(asked)
+        if asked:
             seen.agents = self.deregister.agents.ask(asked)
             seen.workloads.forgotten = seen.agents.forgotten
 

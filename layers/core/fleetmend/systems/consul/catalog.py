@@ -108,38 +108,52 @@ def parsed(texts: Sequence[str]) -> list[Json]:
 
 
 def _entry(item: Json, raw: str) -> Entry:
-    node, service, checks = item["Node"], item["Service"], item["Checks"] or ()
-    own = [check for check in checks if owns(service["ID"], check)]
-    node_meta, spared = node.get("Meta") or {}, ""
+    """It runs for every instance of every sweep, so it goes over the checks once."""
+    node, service = item["Node"], item["Service"]
+    instance, node_meta = service["ID"], node.get("Meta") or {}
+    agent, changed = "", 0
+    passing, failing, checked, in_maintenance, vault = True, False, False, False, False
+    for check in item["Checks"] or ():
+        name, status = check["CheckID"], check["Status"]
+        passing &= status == "passing"
+        in_maintenance |= name.startswith(MAINTENANCE)
+        if name == "serfHealth":
+            agent = intern(status)
+        elif owns(instance, check):
+            checked, changed = True, max(changed, check["ModifyIndex"])
+            failing |= status == "critical"
+            vault |= name.endswith("vault-sealed-check")
+
+    spared = ""
     if service["Service"] == "consul":
         spared = "the consul service is never removed"
-    elif any(check["CheckID"].startswith(MAINTENANCE) for check in checks):
+    elif in_maintenance:
         spared = "in maintenance"
     elif service_exempt(service) or exempt(node_meta):
         spared = "exempt by fleetmend=ignore"
-    allocation = _ALLOCATION.match(service["ID"])
+    allocation, tags = _ALLOCATION.match(instance), service.get("Tags")
     return Entry(
         namespace=intern(service.get("Namespace", "")),
         service=intern(service["Service"]),
-        id=service["ID"],
+        id=instance,
         node=intern(node["Node"]),
         node_address=intern(node["Address"]),
         address=service["Address"] or node["Address"],
         created=service["CreateIndex"],
-        changed=max((check["ModifyIndex"] for check in own), default=0),
-        failing=any(check["Status"] == "critical" for check in own),
-        passing=all(check["Status"] == "passing" for check in checks),
-        agent=next((intern(check["Status"]) for check in checks if check["CheckID"] == "serfHealth"), ""),
+        changed=changed,
+        failing=failing,
+        passing=passing,
+        agent=agent,
         spared=spared,
         pod=pod_in(service.get("Meta")),
         allocation=allocation[1] if allocation else "",
         parent=(service.get("Proxy") or {}).get("DestinationServiceID", ""),
         raw=raw,
         port=service.get("Port", 0),
-        tags=tuple(map(intern, sorted(service.get("Tags") or ()))),
+        tags=tuple(map(intern, sorted(tags))) if tags else (),
         modified=service.get("ModifyIndex", service["CreateIndex"]),
-        checked=bool(own),
+        checked=checked,
         synthetic=node_meta.get("synthetic-node") == "true",
         external=node_meta.get("external-node") == "true",
-        vault=any(check["CheckID"].endswith("vault-sealed-check") for check in own),
+        vault=vault,
     )
