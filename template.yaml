@@ -1281,16 +1281,55 @@ Resources:
                     [ -x "$python" ] || python=$(sed -n '1s/^#! *//p' "$command")
                     cd /
                     $python - '{{Operation}}' '{{Directory}}' "$result" '{{Argument}}' >&2 <<'PYTHON'
-                  import base64, json, os, socket, sys, time, zlib
-                  import salt.client, salt.config, salt.exceptions, salt.key, salt.version
+                  import base64, hashlib, json, os, re, socket, sys, time, zlib
+                  import salt.client, salt.config, salt.exceptions, salt.key, salt.utils, salt.version
+                  try:
+                      from salt.utils.crypt import pem_finger
+                  except ImportError:
+                      from salt.utils import pem_finger
 
                   operation, directory, result, argument = sys.argv[1:]
                   opts = salt.config.master_config(os.path.join(directory, "master"))
                   given = json.loads(zlib.decompress(base64.b64decode(argument)))
 
+                  FOLDERS = [("accepted", "minions"), ("pending", "minions_pre"), ("rejected", "minions_rejected"), ("denied", "minions_denied")]
+                  CACHED = "keys.cache_driver" in opts  # From Salt 3008 on, a key need not be a file.
+
+                  def read_key(manager, folder, name):
+                      if CACHED:
+                          denied = folder == "minions_denied"
+                          found = manager.cache.fetch("denied_keys" if denied else "keys", name)
+                          text = (found[0] if denied else found["pub"]).encode("utf-8")
+                          return text, text and pem_finger(key=text, sum_type=opts["hash_type"])
+                      path = os.path.join(getattr(manager, "pki_dir", opts["pki_dir"]), folder, name)
+                      with open(path, "rb") as file:
+                          return file.read(), pem_finger(path, sum_type=opts["hash_type"])
+
+                  def read_keys():
+                      # One by one: Salt's own listing of fingerprints stops at the first bad file.
+                      manager, fingers, digests, bad = salt.key.Key(opts), {}, {}, []
+                      listed = manager.list_keys()
+                      for state, folder in FOLDERS:
+                          for name in listed.get(folder, []):
+                              try:
+                                  text, finger = read_key(manager, folder, name)
+                              except Exception as error:
+                                  bad.append([name, state, "it cannot be read (%s)" % type(error).__name__])
+                                  if CACHED and fingers.pop(name, None):  # Salt would fail every ping that names it.
+                                      bad.append([name, "accepted", "Salt cannot read the %s key of that name" % state])
+                                  continue
+                              pem = re.search(br"-----BEGIN [A-Z ]*PUBLIC KEY-----([A-Za-z0-9+/=\s]{64,})-----END ", text)
+                              if not pem:
+                                  bad.append([name, state, "it is not a public key" if text.strip() else "it is empty"])
+                              elif state == "accepted":
+                                  fingers[name] = finger.replace(":", "")[:8]
+                                  digests[name] = hashlib.sha256(b"".join(pem.group(1).split())).hexdigest()[:8]
+                      return fingers, digests, bad
+
                   def accepted():
-                      found = salt.key.Key(opts).finger_all().get("minions", {})
-                      return {name: finger.replace(":", "")[:8] for name, finger in found.items()}
+                      fingers, _, bad = read_keys()
+                      fingers.update((name, "unusable") for name, state, _ in bad if state == "accepted")
+                      return fingers
 
                   def running():
                       host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(opts["interface"], opts["interface"])
@@ -1302,7 +1341,11 @@ Resources:
 
                   def keys():
                       rotating = os.path.exists(os.path.join(opts["cachedir"], ".dfn"))
-                      return {"keys": accepted(), "rotating": rotating, "running": running(), "version": salt.version.__version__}
+                      fingers, digests, bad = read_keys()
+                      listing = {"keys": fingers, "rotating": rotating, "running": running(), "version": salt.version.__version__}
+                      if given:
+                          listing.update(bad_keys=bad, digests=[digests[name] for name in sorted(fingers)])
+                      return listing
 
                   def ping():
                       # A real list: Salt's command line would split an id at a comma, or read it as a glob.

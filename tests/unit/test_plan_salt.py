@@ -50,3 +50,22 @@ def test_the_end_sorts_every_minion_and_changes_nothing_by_default():
 )
 def test_what_the_opt_ins_do_about_a_silent_minion(minion, expected):
     assert steps(plan(minion, after=DEADLINE, **OPT_INS)) == expected
+
+
+@pytest.mark.parametrize("state", ["terminated", "running"])
+@pytest.mark.parametrize(
+    ("missed", "pinged", "after"),
+    [
+        pytest.param(9, DEADLINE - 1, DEADLINE, id="the last was before the deadline"),
+        pytest.param(2, DEADLINE, DEADLINE, id="too few"),
+        pytest.param(9, DEADLINE, DEADLINE + 3600, id="the last was long ago"),
+    ],
+)
+def test_past_the_deadline_the_opt_ins_wait_for_enough_pings(state, missed, pinged, after):
+    made = plan(silent("db", state, missed=missed), pinged=pinged, after=after, **OPT_INS)
+    assert steps(made) == []
+    assert made.state["round"] == 2
+
+
+def test_with_no_deadline_one_missed_ping_is_enough():
+    assert steps(plan(silent("db", "terminated", missed=1), deadline=0, **OPT_INS)) == ["delete-key db"]

@@ -217,4 +217,8 @@ def _salt(fix: Any) -> Finding:
     listing = fix.master.keys()
     if not listing.running:
         return "failed", "the master is not running", "start salt-master"
-    return "ok", f"Salt {listing.version}, {len(listing.keys)} accepted keys", ""
+    found = f"Salt {listing.version}, {len(listing.keys)} accepted keys"
+    if listing.bad_keys:
+        named = "; ".join(map(str, listing.bad_keys[:5]))
+        return "warning", f"{found}, {len(listing.bad_keys)} bad key files: {named}", "restore or remove those files"
+    return "ok", found, ""

@@ -10,6 +10,7 @@ import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import yaml
@@ -19,27 +20,62 @@ from fleetmend.systems.http import each
 from fleetmend.systems.ssm import DELIVERY, PATIENCE, inflated, script_failed
 
 Run = Callable[[Mapping[str, object]], str]
+UNUSABLE = "unusable"
+"""What `Master.delete` gives as the fingerprint of a key whose file is bad."""
+
+
+class BadKey(NamedTuple):
+    """A key file that is empty, unreadable or not a key."""
+
+    name: str
+    state: str
+    """`accepted`, `pending`, `rejected` or `denied`."""
+    why: str
+
+    def __str__(self) -> str:
+        return f"the {self.state} key {self.name!r} cannot be used: {self.why}"
 
 
 class Listing(NamedTuple):
+    """A master's keys and state."""
+
     keys: dict[str, str]
-    """The accepted keys' fingerprints."""
+    """The fingerprints of the accepted keys that can be used."""
     rotating: bool
     """A rotation has been asked for and not yet made."""
     running: bool
     version: str
+    bad_keys: tuple[BadKey, ...] = ()
+    digests: Mapping[str, str] = MappingProxyType({})
+    """Like `keys`, but the same on every master: a fingerprint depends on Salt's version and its `hash_type`."""
+
+    def unusable(self) -> dict[str, BadKey]:
+        """The accepted keys that are missing from `keys`."""
+        return {bad.name: bad for bad in self.bad_keys if bad.state == "accepted"}
 
 
 class Master:
+    """One master. Each call runs the script once, and reads its result in pages."""
+
     def __init__(self, run: Run, directory: str) -> None:
         self._run, self._directory = run, directory
 
     def keys(self) -> Listing:
-        return Listing(**self._call("keys", None))
+        """The details are asked for, since an earlier client fails on them. An earlier document leaves them out."""
+        found = self._call("keys", {"details": True})
+        return Listing(
+            keys=found["keys"],
+            rotating=found["rotating"],
+            running=found["running"],
+            version=found["version"],
+            bad_keys=tuple(BadKey(*bad) for bad in found.get("bad_keys", ())),
+            digests=dict(zip(sorted(found["keys"]), found.get("digests", ()), strict=False)),
+        )
 
     def ping(self, ids: Sequence[str], timeout: float) -> dict[str, list[str]]:
-        """The addresses of each minion that answered."""
-        return dict(self._call("ping", {"ids": ids, "timeout": timeout}))
+        """The addresses of each minion that answered. A minion can report anything, so the rest is dropped."""
+        answers = self._call("ping", {"ids": ids, "timeout": timeout})
+        return {name: list(filter(_is_address, answers[name])) for name in ids if name in answers}
 
     def delete(self, keys: Mapping[str, str]) -> dict[str, str]:
         """Deletes those that still have the given fingerprint, with one rotation. Returns those that remain."""
@@ -57,6 +93,10 @@ class Master:
         size, first = page(0)
         rest = each(page, range(1, -(-size // len(first))))
         return json.loads(inflated(first + "".join(text for _, text in rest)))
+
+
+def _is_address(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[0-9.]{7,15}", value))
 
 
 def run_here(parameters: Mapping[str, object]) -> str:

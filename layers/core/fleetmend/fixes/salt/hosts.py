@@ -1,21 +1,31 @@
-"""Which instance each Salt minion runs on, and whether a silent one's host is gone."""
+"""Which instance each Salt minion runs on, and what EC2 says about a silent one's host."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleetmend.core.hosts import Instance, Node, instance_in
-from fleetmend.core.ledger import Ledger
-from fleetmend.core.testimony import Verdict
-from fleetmend.core.witness import judge, look_for_absence
+from fleetmend.core.ledger import Binding, Ledger, Survey
+from fleetmend.core.testimony import Testimony, Verdict, alive, unheard, weigh
+from fleetmend.core.values import stamp
+from fleetmend.core.witness import exempted, look_for_absence, testimony_about
 from fleetmend.fixes.context import Context
+from fleetmend.fixes.salt.answers import Answer
+
+EXEMPT = alive("exempt by fleetmend=ignore")
 
 
 class Host(NamedTuple):
+    """A silent minion's host."""
+
     verdict: Verdict
+    """Whether it is gone, by `testimony` and `doubt`. The masters' pings have yet to be weighed."""
     instance: Instance | None
     """The instance that exists now, if the minion is known to run on it."""
     id: str
+    testimony: tuple[Testimony, ...] = ()
+    doubt: Testimony | None = None
+    """The minion's last answer may have come from another host. Only an approval sets this aside."""
 
 
 def addresses_of(answers: Mapping[str, Sequence[str]], context: Context) -> dict[str, str]:
@@ -27,28 +37,78 @@ def addresses_of(answers: Mapping[str, Sequence[str]], context: Context) -> dict
     return {name: found[0] for name, found in own.items() if len(found) == 1}
 
 
+def bindings_of(keys: Mapping[str, str], ledger: Ledger) -> dict[str, Binding]:
+    return {name: was for name, finger in keys.items() if (was := ledger.known.get(f"{name} {finger}"))}
+
+
 def silent_hosts(
-    keys: Mapping[str, str], answers: Mapping[str, Sequence[str]], ledger: Ledger, context: Context
+    keys: Mapping[str, str],
+    answers: Mapping[str, Sequence[str]],
+    ledger: Ledger,
+    context: Context,
+    last: Mapping[str, Answer] | None = None,
 ) -> dict[str, Host]:
-    """Also brings the ledger up to date. A minion's identity is its key, since a replacement can take its name."""
+    """Also brings the ledger up to date. A minion's identity is its key, since a replacement can take its name.
+
+    Where a minion's `last` answer is on record, that says which host it has, whatever its name says.
+    """
+    last, known = last or {}, bindings_of(keys, ledger)
+    unrecorded = {name: found for name, found in answers.items() if name not in last}
+    usual = {name: was.address for name, was in known.items() if was.address in unrecorded.get(name, ())}
+    addresses = usual | addresses_of({name: found for name, found in unrecorded.items() if name not in usual}, context)
     nodes = []
-    known = {name: ledger.known.get(f"{name} {finger}") for name, finger in keys.items()}
-    usual = {name: was.address for name, was in known.items() if was and was.address in answers.get(name, ())}
-    addresses = usual | addresses_of({name: found for name, found in answers.items() if name not in usual}, context)
     for name, finger in keys.items():
-        alive, was = name in answers, known[name]
-        address = addresses.get(name, "") if alive else (was and was.address) or _address_in(name)
-        nodes.append(
-            Node(f"{name} {finger}", name, address, alive, "answering" if alive else "silent", instance_in(name))
+        answering, was = name in answers, known.get(name)
+        node = Node(
+            f"{name} {finger}", name, address="", alive=answering, status="answering" if answering else "silent"
         )
+        if name in last:
+            ledger.known[node.id] = _binding_after(last[name], was, answering=answering)
+            node.address = ledger.known[node.id].address
+        else:
+            node.address = addresses.get(name, "") if answering else (was and was.address) or _address_in(name)
+            node.instance = instance_in(name)
+        nodes.append(node)
     survey = ledger.survey(nodes, (), context.ec2, context.clock())
     look_for_absence(survey, context.ec2, context.config.grace)
-    hosts = {}
-    for node in (node for node in nodes if not node.alive):
-        bound, holders = survey.bindings[node.id].instance, survey.holders.get(node.address, [])
-        instance = survey.instances.get(bound) if bound else holders[0] if len(holders) == 1 else None
-        hosts[node.name] = Host(judge(survey, node, context.config.grace), instance, instance.id if instance else bound)
-    return hosts
+    silent = [node for node in nodes if not node.alive]
+    return {node.name: _host(survey, node, last.get(node.name), context.config.grace) for node in silent}
+
+
+def displaced(hosts: Mapping[str, Host], last: Mapping[str, Answer], everyone: Mapping[str, Answer]) -> dict[str, str]:
+    """The silent minions whose host has since answered with another key, each with the name that it answered to."""
+    by_time = sorted(everyone.items(), key=lambda item: item[1].at)
+    latest = {address: (answer.at, key) for key, answer in by_time for address in answer.addresses}
+    found = {}
+    for name, host in hosts.items():
+        if host.instance and host.instance.address in latest:
+            at, key = latest[host.instance.address]
+            if at >= host.instance.since and (name not in last or at > last[name].at):
+                found[name] = key.rpartition(" ")[0]
+    return found
+
+
+def _binding_after(answer: Answer, was: Binding | None, *, answering: bool) -> Binding:
+    """What the ledger has learnt about a silence stands only if no answer has come since."""
+    address = answer.address(was)
+    same_host = was and (was.address, was.instance) == (address, answer.instance)
+    if was and same_host and not answering and (was.dead_since or 0) >= answer.at:
+        return was
+    exempt = answer.exempt if answer.instance else bool(was and was.tagged)
+    return Binding(address, answer.instance, tagged=exempt)
+
+
+def _host(survey: Survey, node: Node, answer: Answer | None, grace: float) -> Host:
+    bound, holders = survey.bindings[node.id].instance, survey.holders.get(node.address, [])
+    instance = survey.instances.get(bound)
+    if not bound and not answer and len(holders) == 1:
+        instance = holders[0]
+    testimony = (EXEMPT,) if exempted(survey, node) else tuple(testimony_about(survey, node, grace))
+    verdict, doubt = weigh(testimony), None
+    if verdict.removes and answer and not answer.instance:
+        doubt = unheard(f"{verdict.why}, but it answered at {stamp(answer.at)} from a host that EC2 did not show")
+        verdict = weigh([*testimony, doubt])
+    return Host(verdict, instance, id=instance.id if instance else bound, testimony=testimony, doubt=doubt)
 
 
 def _address_in(name: str) -> str:

@@ -1,65 +1,68 @@
 """salt-wake: pings the accepted minions until they have re-authenticated after a key rotation."""
 
 import math
-import time
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 from fleetmend.core.config import SaltMaster
 from fleetmend.core.errors import FleetmendError, RemoteError
 from fleetmend.core.ledger import Ledger
-from fleetmend.core.model import DONE, Action, Json, Outcome, Plan, Request, Skip
+from fleetmend.core.model import DONE, Action, Json, Outcome, Plan, Request
 from fleetmend.core.state import Sheet
 from fleetmend.core.values import chunks
 from fleetmend.core.workflow import Workflow
 from fleetmend.fixes.context import Context
-from fleetmend.fixes.salt.hosts import Host, silent_hosts
+from fleetmend.fixes.salt.answers import Answer, AnswerBook, label, newest, placed
+from fleetmend.fixes.salt.conclusion import Conclusion, name_bad_keys
+from fleetmend.fixes.salt.hosts import Host, bindings_of, displaced, silent_hosts
+from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters
+from fleetmend.fixes.salt.pings import Pinger
+from fleetmend.fixes.salt.seen import Seen
+from fleetmend.fixes.salt.verdicts import deadline_of
 from fleetmend.systems.http import each
-from fleetmend.systems.salt import Master, run_here
+from fleetmend.systems.salt import UNUSABLE
 from fleetmend.systems.ssm import Ssm
 
 ROTATION_TIME = 180
 """A master rotates in its next maintenance loop, which comes every 60 s by default."""
-GROUPS = ("answered_at_once", "woke_after_retry", "host_terminated", "running_but_silent", "silent_otherwise")
-
-
-@dataclass
-class Seen:
-    now: float
-    state: Json
-    """`began` names the wake-up, `round` is the one in hand, and it may start at `due`."""
-    keys: dict[str, str] = field(default_factory=dict)
-    rotating: bool = False
-    marks: dict[str, Json] = field(default_factory=dict)
-    """For each minion that this wake-up has pinged: the last `round`, and `addresses` if it answered."""
-    hosts: dict[str, Host] = field(default_factory=dict)
-    problem: str = ""
-    restarted: Json = field(default_factory=dict)
-
-    def answered(self, name: str) -> bool:
-        return "addresses" in self.marks.get(name, ())
+KEPT_WARNINGS = 100
+"""How many of its warnings an ended wake-up repeats while its run goes on with other masters."""
 
 
 class SaltWake(Workflow[Seen]):
+    """One master's wake-up. It asks the other masters, its siblings, about the minions that do not answer this one."""
+
     name = "salt-wake"
 
-    def __init__(self, config: SaltMaster, cluster: str, instance: str, context: Context, request: Request) -> None:
+    def __init__(
+        self,
+        config: SaltMaster,
+        cluster: str,
+        instance: str,
+        context: Context,
+        request: Request,
+        masters: Sequence[Location] | None = None,
+    ) -> None:
+        """`masters` are all the configured ones, if the caller has looked them up."""
         super().__init__("salt", cluster, context.store, context.run_id)
         self.config, self.instance, self.context, self.request = config, instance, context, request
-        self.ssm = Ssm(context.aws, f"{context.config.stack}-salt")
-        self.master = Master(run_here if config.local else partial(self.ssm.run, instance), config.config_dir)
         self.pings, self.restarts = (Sheet(context.store, f"{kind}/{cluster}") for kind in ("pings", "restarts"))
-        self.stored: Json = {}
         self.limits = context.config.limits_for(self.name)
+        self._own = Pinger(Location(config, cluster, instance), self.pings, context)
+        self.ssm, self.master = self._own.connection.ssm, self._own.connection.master
+        self._masters = masters
+        self._siblings: dict[str, Pinger] = {}
+        self._failed: set[str] = set()
 
     def batch_size(self, action: str) -> int:
-        return {"ping": 1, "restart-minion": 8, "delete-key": 1000}[action]
+        return {"list-keys": 1, "ping": 1, "restart-minion": 8, "delete-key": 1000}[action]
 
     def announce(self) -> None:
         # Run ids go by whole seconds, and a rotation must count as later than a sweep of the same second.
         self.touch(self.asked + 0.5 * (self.request.trigger == "event"))
+
+    def located(self) -> str:
+        """The master's instance. If `build` could not find it, this says why."""
+        return self._own.connection.instance()
 
     def observe(self) -> Seen:
         seen = Seen(self.context.clock(), self.recall())
@@ -73,107 +76,127 @@ class SaltWake(Workflow[Seen]):
             seen.state["due"] = seen.state["began"]
         if "ended" in seen.state or (seen.now < seen.state["due"] - 1 and self.request.mode == "apply"):
             return seen
-        if not self.config.local and self.ssm.offline([self.located()]):
-            raise RemoteError(f"the SSM agent of the master {self.instance} is not online")
-        seen.keys, seen.rotating, running, _ = self.master.keys()
-        if not running:
-            raise RemoteError("the Salt master is not answering: nothing listens on its port")
-        self.stored = self.pings.read()
-        seen.marks = {n: m for n, m in self.stored.items() if m["began"] == seen.state["began"] and n in seen.keys}
+        listing = self._own.list_keys()
+        seen.keys, seen.rotating, seen.bad_keys = listing.keys, listing.rotating, listing.bad_keys
+        seen.marks = self._own.marks(seen.state["began"], seen.keys)
         if seen.marks and all(name in seen.marks for name in seen.keys):
-            answers = {name: mark["addresses"] for name, mark in seen.marks.items() if seen.answered(name)}
+            others = self._other_masters()
+            books = self._observe_siblings(seen, others)
             try:
-                ledger = Ledger(self.context.store, f"{self.name}/{self.cluster}")
-                seen.hosts, seen.restarted = (
-                    silent_hosts(seen.keys, answers, ledger, self.context),
-                    self.restarts.read(),
-                )
+                absent = absent_masters(self.cluster, others, self.context)
+                for master in absent.missing:
+                    seen.unheard.setdefault(master, "EC2 no longer lists it, and has not shown that it is retired")
+                books += [AnswerBook(self.context.store, master).read() for master in absent.missing + absent.retired]
+                self._observe_hosts(seen, books)
             except FleetmendError as error:  # The pings do not need EC2.
                 seen.problem = f"the silent minions' hosts are unknown: {error}"
         return seen
 
-    def located(self) -> str:
-        """The master's instance. If `build` could not find it, this says why."""
-        if not self.instance:
-            self.context.ec2.select((), _tags(self.config))
-            raise RemoteError("the master could not be looked up a moment ago")
-        return self.instance
+    def _other_masters(self) -> list[Location]:
+        """Any master may accept this one's keys. Those of other entries matter only where something is at stake."""
+        masters = find_masters(self.context) if self._masters is None else self._masters
+        at_stake = self.config.delete_keys or self.config.restart_minions
+        others = [master for master in masters if master.cluster != self.cluster]
+        return [master for master in others if at_stake or master.config.name == self.config.name]
+
+    def _observe_siblings(self, seen: Seen, others: Sequence[Location]) -> list[dict[str, Answer]]:
+        """Reads only the store. Returns the answers that each sibling has on record."""
+        store, began, books = self.context.store, seen.state["began"], []
+        seen.unheard, seen.restarted = dict(seen.state.get("unheard", {})), self.restarts.read()
+        restarts = list(seen.restarted.values())
+        labels = {name: label(name, self._own.listing) for name in seen.keys if not seen.answered(name)}
+        for other in others if labels else ():
+            sibling = Pinger(other, Sheet(store, f"pings/{self.cluster}/{other.cluster}"), self.context)
+            self._siblings[other.cluster] = sibling
+            marks, book = sibling.marks(began, seen.keys), sibling.answers.read()
+            if other.cluster not in seen.unheard:
+                seen.siblings[other.cluster] = marks
+            for name, key in labels.items():
+                if "addresses" in marks.get(name, ()) or (key in book and book[key].at > began):
+                    seen.elsewhere[name] = other.cluster
+            books.append(book)
+            restarts += Sheet(store, f"restarts/{other.cluster}").read().values()
+        seen.restarted_hosts = {was.get("host", "") for was in restarts if seen.now - was["at"] < self.limits.window}
+        return books
+
+    def _observe_hosts(self, seen: Seen, books: Sequence[Mapping[str, Answer]]) -> None:
+        listing, ledger = self._own.listing, Ledger(self.context.store, f"{self.name}/{self.cluster}")
+        pooled = newest([self._own.answers.read(), *books])
+        last = {name: pooled[key] for name in seen.keys if (key := label(name, listing)) in pooled}
+        last = placed(last, bindings_of(seen.keys, ledger), self.context.ec2)
+        self._own.answers.keep_only(last, listing)
+        answers = {name: last[name].addresses if name in last else [] for name in seen.elsewhere}
+        answers |= {name: mark["addresses"] for name, mark in seen.marks.items() if seen.answered(name)}
+        seen.hosts = silent_hosts(seen.keys, answers, ledger, self.context, last=last)
+        seen.displaced = displaced(seen.hosts, last, pooled)
 
     def plan(self, seen: Seen) -> Plan:
         state = seen.state
         if "ended" in state:
-            return Plan().end(state["status"], state["message"])
+            return Plan(warnings=state.get("warnings", [])).end(state["status"], state["message"])
         if self.request.mode == "plan":
-            return Plan(self._pings(list(seen.keys), state))
+            return name_bad_keys(Plan(self._pings(list(seen.keys), state)), seen)
         if seen.now < state["due"] - 1:
             return Plan(state=state).wait(math.ceil(state["due"] - seen.now), f"round {state['round']} is not due yet")
-        left = (state.get("since") or state["began"]) + self.config.deadline - seen.now
-        late = left <= 0
         if seen.rotating and seen.now < state["began"] + ROTATION_TIME:
             return Plan(state=state | {"since": seen.now}).wait(2, "the master is about to rotate its key")
-        silent = [name for name in seen.keys if not seen.answered(name) and _may_answer(seen.hosts.get(name))]
-        due = [name for name in silent if seen.marks.get(name, {}).get("round", 0) < state["round"]]
+        silent = [name for name in seen.keys if not seen.answered(name) and self._worth_waiting(seen.hosts.get(name))]
+        due = [name for name in silent if _round_of(name, seen.marks) < state["round"]]
         if due:  # Past the deadline too: a minion may have returned during the last wait.
             return Plan(self._pings(due, state), state=state).wait(1, f"pinged {len(due)} minions")
-        if silent and not late:
-            pause = min(2 ** state["round"], 60, math.ceil(left))
-            following = state | {"round": state["round"] + 1, "due": seen.now + pause}
-            return Plan(state=following).wait(pause, f"{len(silent)} minions are silent")
+        if questions := self._questions_for_siblings(seen):
+            return Plan(questions, state=state).wait(1, "asked the other masters about the silent minions")
+        left = deadline_of(state, self.config) - seen.now
+        if silent and left > 0:
+            return _next_round(seen, silent, pause=min(2 ** state["round"], 60, math.ceil(left)))
         return self._conclude(seen)
 
-    def _pings(self, names: Sequence[str], state: Json) -> list[Action]:
+    def _worth_waiting(self, host: Host | None) -> bool:
+        """A host that is known to be stopped or gone is not, unless its key is at stake: that may have moved."""
+        if host and host.verdict.kind == "proven":
+            return self.config.delete_keys
+        return not (host and host.instance and host.instance.state == "stopped")
+
+    def _pings(self, names: Sequence[str], state: Json, sibling: str = "") -> list[Action]:
         why = "their keys are accepted" if state["round"] == 1 else f"silent so far; round {state['round']}"
         data = {"began": state["began"], "round": state["round"]}
+        if sibling:
+            why, data = f"silent here, so asked through the master {sibling}", data | {"master": sibling}
         batches = chunks(sorted(names), self.config.batch)
         return [Action("ping", _span(batch), why, quiet=True, data=data | {"ids": batch}) for batch in batches]
 
+    def _questions_for_siblings(self, seen: Seen) -> list[Action]:
+        """Each call is an action of its own, so that the engine checks the lease's time between any two."""
+        actions = []
+        silent = [name for name in seen.keys if not seen.answered(name) and name not in seen.elsewhere]
+        for sibling, marks in seen.siblings.items():
+            if due := [name for name in silent if _round_of(name, marks) < _round_of(name, seen.marks)]:
+                why = "it may accept the keys of silent minions"
+                actions.append(Action("list-keys", sibling, why, quiet=True, data={"master": sibling}))
+                actions += self._pings(due, seen.state, sibling)
+        return actions
+
     def _conclude(self, seen: Seen) -> Plan:
-        plan = Plan(population=len(seen.keys), groups={group: [] for group in GROUPS})
-        restarts, deletions = list[Action](), list[Action]()
-        for name, finger in sorted(seen.keys.items()):
-            host = seen.hosts.get(name)
-            if seen.answered(name):
-                plan.groups[GROUPS[seen.marks[name]["round"] > 1]].append(name)
-            elif host and host.verdict.removes:
-                plan.groups["host_terminated"].append(name)
-                why, weak = host.verdict.why, host.verdict.kind == "weak"
-                if self.config.delete_keys:
-                    data = {"fingerprint": finger}
-                    deletions.append(Action("delete-key", name, why, f"{name} {finger}", weak, host=host.id, data=data))
-                else:
-                    plan.skipped.append(Skip(name, why, host.id))
-            elif host and host.instance and host.instance.state == "running":
-                plan.groups["running_but_silent"].append(name)
-                attempt = seen.restarted.get(name, {"at": 0})
-                recent = seen.now - attempt["at"] < self.limits.window
-                if attempt.get("error") and attempt["run"] == self.run:
-                    plan.end("failed", f"restart-minion {name}: {attempt['error']}")
-                if self.config.restart_minions and not recent and not host.instance.ignored:
-                    why = f"silent, and {host.id} is running"
-                    restarts.append(Action("restart-minion", name, why, weak=True, host=host.id))
-                else:
-                    plan.skipped.append(Skip(name, host.verdict.why + "; it was restarted lately" * recent, host.id))
-            else:
-                plan.groups["silent_otherwise"].append(name)
-                plan.skipped.append(Skip(name, host.verdict.why if host else "silent", host.id if host else ""))
-        counts = [f"{len(names)} {group.replace('_', ' ')}" for group, names in plan.groups.items() if names]
-        plan.end("done", ", ".join(counts))
-        if seen.problem and (self.config.delete_keys or self.config.restart_minions):
-            plan.end("failed", seen.problem)
-        elif seen.problem and plan.skipped:
-            plan.warnings.append(seen.problem)
-        plan.actions = restarts + deletions
-        self.finish(plan, seen.now, asked=seen.state["asked"])
-        return plan.wait(1, "a wake-up follows") if plan.actions else plan
+        approved = bool(self.request.approve)
+        conclusion = Conclusion(seen, self.config, run=self.run, window=self.limits.window, approved=approved)
+        if conclusion.undecided:
+            return _next_round(seen, conclusion.undecided, pause=2)
+        plan = conclusion.plan
+        self.finish(plan, seen.now, asked=seen.state["asked"], warnings=plan.warnings[:KEPT_WARNINGS])
+        if any(action.outcome == "planned" for action in plan.actions):
+            plan.wait(1, "a wake-up follows")
+        return plan
 
     def apply(self, actions: Sequence[Action]) -> list[Outcome]:
+        if "master" in actions[0].data:
+            return [self._ask_sibling(actions[0])]
         if actions[0].action == "ping":
-            return [self._ping(actions[0].data)]
+            return [self._ping(self._own, actions[0].data)]
         if actions[0].action == "restart-minion":
             outcomes, before, now = each(self._restart, actions), self.restarts.read(), self.context.clock()
             after = {name: was for name, was in before.items() if now - was["at"] < self.limits.window}
             for action, outcome in zip(actions, outcomes, strict=True):
-                after[action.target] = {"at": now, "run": self.run, "error": outcome.detail}
+                after[action.target] = {"at": now, "run": self.run, "error": outcome.detail, "host": action.host}
             self.restarts.save(before, after)
         else:
             left = self.master.delete({action.target: action.data["fingerprint"] for action in actions})
@@ -184,17 +207,22 @@ class SaltWake(Workflow[Seen]):
         self.touch(max(self.context.clock(), self.dirty.read() + 0.001))
         return outcomes
 
-    def _ping(self, data: Json) -> Outcome:
-        started = time.monotonic()
-        answers = self.master.ping(data["ids"], self.config.timeout)
-        marks = {name: {"began": data["began"], "round": data["round"]} for name in data["ids"]}
-        for name in answers.keys() & marks.keys():
-            marks[name]["addresses"] = answers[name]
-        current = {name: mark for name, mark in self.stored.items() if mark["began"] == data["began"]} | marks
-        self.pings.save(self.stored, current)
-        self.stored = current
-        time.sleep(max(0, len(marks) / self.config.rate - (time.monotonic() - started)))
-        return Outcome("done", f"{len(answers)} of {len(marks)} answered")
+    def _ping(self, through: Pinger, data: Json) -> Outcome:
+        return through.ping(data["ids"], self._own.listing, began=data["began"], round=data["round"])
+
+    def _ask_sibling(self, action: Action) -> Outcome:
+        """One failure counts for the whole wake-up: the ping that it cost might have been the one to be answered."""
+        name = action.data["master"]
+        if name in self._failed:
+            return Outcome("unknown", f"the master {name} could not be asked")
+        try:
+            if action.action == "ping":
+                return self._ping(self._siblings[name], action.data)
+            return Outcome("done", f"{len(self._siblings[name].list_keys().keys)} accepted keys")
+        except RemoteError as error:
+            self._failed.add(name)
+            self.remember(unheard=self.recall().get("unheard", {}) | {name: str(error)})
+            return Outcome("unknown", str(error))
 
     def _restart(self, action: Action) -> Outcome:
         """Through SSM, because Salt is what does not work."""
@@ -208,14 +236,20 @@ class SaltWake(Workflow[Seen]):
         return DONE
 
 
-def _may_answer(host: Host | None) -> bool:
-    """A host that is known to be gone or stopped is not worth the wait."""
-    return not host or not (host.verdict.kind == "proven" or (host.instance and host.instance.state == "stopped"))
+def _round_of(name: str, marks: Mapping[str, Json]) -> int:
+    return int(marks.get(name, {}).get("round", 0))
+
+
+def _next_round(seen: Seen, silent: Sequence[str], *, pause: int) -> Plan:
+    following = seen.state | {"round": seen.state["round"] + 1, "due": seen.now + pause}
+    return Plan(state=following).wait(pause, f"{len(silent)} minions are silent")
 
 
 def _after_deletion(fingerprint: str | None, action: Action) -> Outcome:
     if fingerprint == action.data["fingerprint"]:
         return Outcome("failed", "the master still has the key")
+    if fingerprint == UNUSABLE:
+        return Outcome("kept", "its key file has gone bad")
     return Outcome("kept", "another key has taken its name") if fingerprint else DONE
 
 
@@ -223,21 +257,10 @@ def _span(names: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"{len(names)} minions, {names[0]} to {names[-1]}"
 
 
-def _tags(config: SaltMaster) -> dict[str, str]:
-    return config.tags or {"fleetmend:salt": "master"}
-
-
 def build(context: Context, request: Request) -> list[SaltWake]:
     """One fix for each master. Masters that go by tags are looked up here; if that fails, their fix says why."""
-    fixes = []
-    for config in context.config.salt:
-        instances = list(config.instances)
-        if not config.local and not instances:
-            with suppress(RemoteError):
-                instances = [found.id for found in context.ec2.select((), _tags(config))]
-        for instance in instances or [""]:
-            cluster = f"{config.name}.{instance}" if instance and len(config.instances) != 1 else config.name
-            fixes.append(SaltWake(config, cluster, instance, context, request))
+    masters = find_masters(context)
+    fixes = [SaltWake(config, cluster, instance, context, request, masters) for config, cluster, instance in masters]
     # A master that cannot say which it is, or that is not known by that id, wakes them all.
     named = [fix for fix in fixes if fix.instance in request.instance_ids]
     return named or (fixes if request.trigger == "event" or not request.instance_ids else [])

@@ -1,0 +1,66 @@
+"""Whether a silent minion's key may go, and whether it may be restarted: the testimony for each, weighed."""
+
+import math
+from collections.abc import Iterator
+
+from fleetmend.core.config import SaltMaster
+from fleetmend.core.model import Json
+from fleetmend.core.testimony import Testimony, Verdict, alive, gone, unheard, unknown, weigh
+from fleetmend.fixes.salt.hosts import EXEMPT, Host
+from fleetmend.fixes.salt.seen import Seen
+
+LEAST_PINGS = 3
+"""How many pings a minion must miss on each master, if the deadline has room for them."""
+FRESH = 300
+"""Seconds for which a missed ping counts, besides the time that its round may take."""
+BATCH_TIME = 30
+
+
+def deadline_of(state: Json, config: SaltMaster) -> float:
+    return float(state.get("since") or state["began"]) + config.deadline
+
+
+def about_deletion(name: str, host: Host, seen: Seen, config: SaltMaster, *, approved: bool = False) -> Verdict:
+    """Only EC2 can say `gone`. The masters can only object."""
+    doubts = [host.doubt] if host.doubt and not approved else []
+    return weigh([*host.testimony, *doubts, *_from_the_masters(name, seen, config)])
+
+
+def about_restart(name: str, host: Host, seen: Seen, config: SaltMaster) -> Verdict:
+    """What a restart removes is the minion's process, so silence is the evidence, and it is never proof."""
+    return weigh([*_from_its_host(name, host, seen), *_from_the_masters(name, seen, config)])
+
+
+def _from_its_host(name: str, host: Host, seen: Seen) -> Iterator[Testimony]:
+    if host.instance is None or host.instance.state != "running":
+        yield unknown("its host is not known to be running")
+        return
+    yield gone(f"silent, and {host.id} is running", weak=True)
+    if host.instance.ignored:
+        yield EXEMPT
+    if name in seen.displaced:
+        yield alive(f"silent, but {seen.displaced[name]!r} has answered from {host.id} since, with another key")
+
+
+def _from_the_masters(name: str, seen: Seen, config: SaltMaster) -> Iterator[Testimony]:
+    if name in seen.elsewhere:
+        yield alive(f"it answers the master {seen.elsewhere[name]}")
+    for master, why in seen.unheard.items():
+        yield unheard(f"it may be connected to the master {master}, which could not be asked: {why}")
+    for master, marks in {"this master": seen.marks, **seen.siblings}.items():
+        yield _from_pings(master, marks.get(name, {}), seen, config)
+
+
+def _from_pings(master: str, mark: Json, seen: Seen, config: SaltMaster) -> Testimony:
+    if "addresses" in mark:
+        return alive(f"it answers {master}")
+    if "unusable" in mark:
+        return unheard(f"it may be connected to the master {master}, whose key for it is bad: {mark['unusable']}")
+    # A pause or a failure can hold a wake-up up, so that the deadline passes with few pings, or long after the last.
+    batches = math.ceil(len(seen.keys) / config.batch) * (1 + len(seen.siblings))
+    before_the_deadline = mark.get("at", 0) < deadline_of(seen.state, config)
+    too_few = mark.get("missed", 0) < min(LEAST_PINGS, 1 + config.deadline // config.timeout)
+    stale = seen.now - mark.get("at", 0) > FRESH + BATCH_TIME * batches
+    if before_the_deadline or too_few or stale:
+        return alive(f"it may yet answer {master}", provisional=True)
+    return unknown(f"it does not answer {master}")
