@@ -16,12 +16,18 @@ _QUIET = {"enable_fqdns_grains": False, "enable_gpu_grains": False, "metadata_se
 
 
 class Salt:
-    def __init__(self, lab):
+    """One master. With `twin`, it has that master's own key, as failover needs."""
+
+    def __init__(self, lab, twin=None):
         self.lab, self.bin = lab, program("salt").parent
         self.host = host = lab.launch(tags={"fleetmend:salt": "master"})
         host.environment = {"PATH": f"{lab.ssm.bin}:{self.bin}:{PATH}"}
         self.folder = folder = host.folder("salt-master")
         self.keys = folder / "etc/salt/pki/master/minions"
+        if twin:
+            self.keys.mkdir(parents=True)
+            for name in ("master.pem", "master.pub"):
+                shutil.copy(twin.keys.parent / name, self.keys.parent)
         shutil.copytree(ROOT / "samplecfg/salt", folder / "engines")
         (folder / "instance-id").write_text(f"{host.id}\n")
         config = yaml.safe_load((ROOT / "samplecfg/salt/master.conf").read_text())
@@ -53,11 +59,24 @@ class Salt:
         return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, **UNPRIVILEGED).stdout
 
     def add(self, *names, **settings):
+        """`{id}` in a name stands for the minion's instance."""
         hosts = [self.lab.launch(tags={"fleetmend:salt": "minion"}) for _ in names]
         for host, name in zip(hosts, names, strict=True):
-            host.minion, folder = name, host.folder("salt-minion")
+            host.minion = name.replace("{id}", host.id)
+        return self._start(hosts, settings)
+
+    def move(self, old, new, **settings):
+        """Starts the minion of the host `old`, with its name and key, on the host `new`."""
+        new.minion = old.minion
+        shutil.copytree(old.folder("salt-minion") / "etc", new.folder("salt-minion") / "etc")
+        self._start([new], settings)
+        return new
+
+    def _start(self, hosts, settings):
+        for host in hosts:
+            folder = host.folder("salt-minion")
             config = {
-                "id": name,
+                "id": host.minion,
                 "master": self.host.address,
                 "root_dir": str(folder),
                 "grains": {"ipv4": [host.address]},
@@ -97,6 +116,11 @@ class Salt:
         for name in names:
             shutil.copy(self.keys / like.minion, self.keys / name)
         hand_over(self.keys)
+
+    def share(self, host, other):
+        """Lets the master `other` accept this minion's key too."""
+        shutil.copy(self.keys / host.minion, other.keys)
+        hand_over(other.keys)
 
     def authentications(self):
         """The ids that the master has let in, in order."""

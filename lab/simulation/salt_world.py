@@ -102,7 +102,7 @@ class Ec2:
             if machine.state != "terminated" or machine.ended > then:
                 state = "stopped" if machine.state == "stopped" else "running"
                 yield Instance(machine.id, state, machine.address, machine.since, machine.tags)
-            elif then - machine.ended < 3600:
+            elif self.world.now - machine.ended < 3600:
                 yield Instance(machine.id, "terminated")
 
     def by_id(self, ids):
@@ -161,7 +161,7 @@ class Ssm:
             return self.world.ping(master, argument["ids"], argument["timeout"])
         keys = master.readable()
         if operation == "delete":
-            for name in argument.keys() & keys.keys():
+            for name in sorted(argument.keys() & keys.keys()):
                 if argument[name] == master.fingerprint(keys[name]):
                     self.world.delete(master, name)
             return {name: master.fingerprint(key) for name, key in master.keys.items() if name in argument}

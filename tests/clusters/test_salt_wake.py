@@ -13,7 +13,7 @@ from fleetmend.systems.aws import Aws
 from fleetmend.systems.salt import Master
 from fleetmend.systems.ssm import Ssm
 from lab.events import sample
-from lab.process import UNPRIVILEGED
+from lab.process import UNPRIVILEGED, hand_over
 from lab.salt import Salt
 from lab.stack import Stack
 
@@ -152,6 +152,95 @@ def test_the_opt_ins_restart_the_silent_and_delete_exactly_the_dead_keys_with_on
     lab.ssm.execute(host, script)
     assert lab.ssm.restarts == [(salt.minions["web"], "salt-minion")]
     assert not list(lab.directory.rglob("pwned")) and not os.path.exists("/pwned")
+
+
+def test_a_key_that_moved_stays_through_a_missed_ping_and_through_a_later_silence(salt, lab, cli, monkeypatch):
+    (old,) = salt.add("app-{id}")
+    patient, hasty = (salt.settings(delete_keys=True, deadline=deadline) for deadline in (60, 0))
+    cli("apply", salt=[patient])
+    old.terminate()
+    new, ping = lab.launch(), Master.ping
+
+    def starting_after_the_first_ping(master, ids, timeout):
+        answers = ping(master, ids, timeout)
+        if not new.processes:
+            salt.move(old, new, grains={"ipv4": [lab.address(block=2)]})
+        return answers
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Master, "ping", starting_after_the_first_ping)
+        (result,) = cli("apply", salt=[patient]).report["results"]
+    assert new.minion in salt.accepted()
+    assert new.minion in result["groups"]["woke_after_retry"]
+
+    new.kill()
+    (result,) = cli("apply", salt=[hasty]).report["results"]
+    assert new.minion in salt.accepted()
+    assert new.minion in result["groups"]["silent_otherwise"]
+
+
+def test_a_minion_that_is_connected_to_its_other_master_is_not_restarted(salt, lab, cli):
+    other = Salt(lab, twin=salt)
+    failover = {"master": [other.host.address, salt.host.address], "master_type": "failover", "retry_dns": 0}
+    (app,) = other.add("app-{id}", **failover)
+    other.share(app, salt)
+    cli.config = {"salt": [salt.settings(name=name, restart_minions=True, deadline=0) for name in ("idle", "busy")]}
+    cli.config["salt"][1] |= {"instances": other.host.id, "config_dir": str(other.folder)}
+
+    (result,) = cli("apply", "salt-wake", "--cluster", "idle").report["results"]
+    assert lab.ssm.restarts == []
+    assert result["groups"]["answered_elsewhere"] == [app.minion]
+
+    lab.ssm.offline.add(other.host.id)
+    ran = cli("apply", "salt-wake", "--cluster", "idle")
+    assert lab.ssm.restarts == []
+    assert "the master busy, which could not be asked" in ran.skipped[app.minion]
+
+
+@pytest.fixture
+def bad_files(salt):
+    """One of each kind in each state. Returns the words that must name each."""
+    folders = {"accepted": "minions", "pending": "minions_pre", "rejected": "minions_rejected"}
+    kinds = {"empty": b"", "garbage": b"no key", "binary": b"\xff\xfe\x00", "unreadable": b"secret"}
+    paths = {}
+    for state, folder in (folders | {"denied": "minions_denied"}).items():
+        for kind, content in kinds.items():
+            path = paths[f"the {state} key '{state}-{kind}'"] = salt.keys.parent / folder / f"{state}-{kind}"
+            path.write_bytes(content)
+            path.chmod(0 if kind == "unreadable" else 0o644)
+    hand_over(salt.keys.parent)
+    yield sorted(paths)
+    for path in paths.values():
+        path.unlink(missing_ok=True)
+
+
+def test_bad_key_files_are_named_and_the_rest_goes_on(salt, cli, bad_files):
+    salt.accept(["spare"], salt.minions["web"])
+    assert master(salt).delete({"spare": master(salt).keys().keys["spare"]}) == {}
+    salt.announced("Salt Key Rotated")
+
+    ran = cli("apply", salt=[salt.settings()])
+    (result,) = ran.report["results"]
+    assert ran.code == 0
+    assert woken(result["groups"]) == LIVE
+    assert sorted(warning.partition(" cannot be used")[0] for warning in result["warnings"]) == bad_files
+    assert ran.skipped["accepted-empty"].endswith("it is empty")
+    assert "16 bad key files" in cli("doctor", salt=[salt.settings()]).out
+
+
+def test_a_denied_key_that_salt_cannot_read_does_not_fail_the_pings_of_the_rest(salt, cli):
+    denied = salt.keys.parent / "minions_denied/web"
+    denied.write_bytes(b"\xff")
+    try:
+        ran = cli("apply", salt=[salt.settings()])
+    finally:
+        denied.unlink()
+    assert woken(ran.report["results"][0]["groups"]) == LIVE - {"web"}
+    assert "cannot read the denied key" in ran.skipped["web"]
+
+
+def test_a_released_client_gets_only_the_fields_that_it_knows(salt):
+    assert master(salt)._call("keys", None).keys() == {"keys", "rotating", "running", "version"}
 
 
 def master(salt):

@@ -1,11 +1,13 @@
 """What salt-wake makes of its witnesses over whole wake-ups: EC2, earlier answers, and the other masters."""
 
+import copy
 import random
 
 import pytest
 
 from fleetmend.core.config import Config
 from fleetmend.core.model import Request
+from fleetmend.fixes.salt.answers import AnswerBook
 from lab.simulation.salt_world import LAG, World
 
 DEADLINE = 300
@@ -182,6 +184,16 @@ def test_an_answer_is_not_put_down_to_an_instance_that_took_the_address_later():
     assert world.restarted == []
 
 
+def test_an_answer_from_an_address_with_two_holders_is_put_down_to_neither():
+    world = World()
+    in_another_network = world.launch()
+    minion = world.add("web", world.launch(in_another_network.address))
+    world.wake(config())
+    minion.master = None
+    world.wake(config())
+    assert world.restarted == []
+
+
 def test_a_key_whose_last_answer_ec2_could_not_place_goes_only_with_an_approval():
     world, minion = known()
     listed = {"instances": world.masters[0].machine.id}
@@ -196,6 +208,27 @@ def test_a_key_whose_last_answer_ec2_could_not_place_goes_only_with_an_approval(
     assert f"--approve {last.run}" in last.why
 
     world.wake(config(listed), approve=last.run)
+    assert [name for _, name in world.deleted] == ["web"]
+
+
+@pytest.mark.parametrize(("before", "fault"), [("", "wrong account"), ("part by address", "part by address")])
+def test_a_key_that_may_be_on_the_new_holder_of_its_address_stays_when_ec2_leaves_that_out(before, fault):
+    world, minion = known()
+    listed = config({"instances": world.masters[0].machine.id, "name": f"default.{world.masters[0].machine.id}"})
+    world.move(minion, minion.machine.address)
+    minion.master, world.ec2.fault = None, before
+    world.wake(listed)
+    world.ec2.fault = fault
+    world.wake(listed)
+    assert world.deleted == []
+
+
+def test_a_dead_key_goes_once_the_new_holder_of_its_address_answers_with_another_key():
+    world, minion = known()
+    world.terminate(minion.machine)
+    world.now += 1
+    world.add("successor", world.launch(minion.machine.address)).misses = 1
+    world.wake(config())
     assert [name for _, name in world.deleted] == ["web"]
 
 
@@ -250,6 +283,7 @@ def test_a_moved_key_that_is_on_the_other_master_stays():
 @pytest.mark.parametrize("retired", [False, True])
 def test_an_answer_that_only_the_other_masters_wake_up_heard_counts(retired):
     world, minion = known("web-{id}", masters=2)
+    wake_the_first(world, config())
     world.move(minion, ON_PREMISES)
     minion.master = world.masters[1]
     world.wake(config(), trigger="event", instance_ids=[world.masters[1].machine.id])
@@ -264,6 +298,17 @@ def test_a_dead_key_also_goes_from_the_master_that_it_never_answered():
     world.terminate(minion.machine)
     world.wake(config())
     assert sorted(world.deleted) == [(master.machine.id, "web") for master in world.masters]
+
+
+def test_a_dead_key_goes_from_a_master_whose_wake_up_comes_after_the_other_has_deleted_it():
+    world = World(masters=2)
+    world.add("steady")
+    minion = world.add("web")
+    wake_the_first(world, config())
+    world.terminate(minion.machine)
+    wake_the_first(world, config())
+    world.wake(config())
+    assert world.deleted == [(master.machine.id, "web") for master in world.masters]
 
 
 def test_another_key_under_the_same_name_does_not_keep_a_dead_one():
@@ -334,14 +379,17 @@ def test_the_report_of_a_later_pass_still_names_the_master_that_could_not_be_ask
 def test_a_master_that_has_only_just_accepted_a_key_pings_it_more_than_once():
     world = World(masters=2)
     minion = world.add("web-{id}", accepted_by=world.masters[:1])
-    minion.master, began = None, world.now
+    minion.master = None
+    rehearsal = copy.deepcopy(world)
+    wake_the_first(rehearsal, config(restart_minions=False))
 
-    def fail_over_in_the_last_wait(report):
-        if world.now - began > DEADLINE and not minion.master:
+    def fail_over_in_the_last_round(report):
+        if len(world.pings) == len(rehearsal.pings) and not minion.master:
             world.masters[1].keys[minion.name] = minion.key
             minion.master, minion.misses = world.masters[1], 1
 
-    wake_the_first(world, config(), fail_over_in_the_last_wait)
+    wake_the_first(world, config(), fail_over_in_the_last_round)
+    assert minion.misses == 0
     assert world.restarted == []
 
 
@@ -402,16 +450,27 @@ def test_a_bad_key_file_on_the_other_master_keeps_only_that_minion():
 
 def test_a_minions_answers_outlast_a_bad_key_file():
     world, minion = known("web-{id}")
-    world.move(minion)
+    old, minion.machine = minion.machine, world.launch()
     world.wake(config())
     world.masters[0].empty_files.add(minion.name)
+    world.now += 2 * 86400
     world.wake(config())
     world.masters[0].empty_files.clear()
+    world.terminate(old)
     silent_for_long(world, minion)
     assert world.deleted == []
 
 
 # ---- Size
+
+
+def test_the_answers_of_deleted_keys_are_forgotten():
+    world, minion = known()
+    world.delete(world.masters[0], minion.name)
+    world.now += 2 * 86400
+    world.wake(config())
+    book = AnswerBook(world.store, f"default.{world.masters[0].machine.id}").read()
+    assert [key.split()[0] for key in book] == ["steady"]
 
 
 def test_no_stored_item_outgrows_its_limit_with_ten_thousand_minions():

@@ -14,6 +14,8 @@ from fleetmend.core.state import Sheet, Store
 from fleetmend.systems.salt import Listing
 
 LOOPBACK = "127.0.0.1"
+KEPT_FOR = 86400
+"""Seconds for which an answer is kept for the other masters' sake, though this one no longer accepts the key."""
 
 
 class Answer(NamedTuple):
@@ -25,6 +27,9 @@ class Answer(NamedTuple):
     instance: str = ""
     """Empty until it is placed: until EC2 has shown which instance it came from."""
     exempt: bool = False
+    contested: bool = False
+    """Its instance is terminated, and another one that may have the key was seen at its address. That ends the proof,
+    also for a later pass in which EC2 leaves the other one out, unless that one's own minion answers."""
 
     def address(self, usual: Binding | None) -> str:
         """The one that is likely its host's own, if any is."""
@@ -55,10 +60,14 @@ class AnswerBook:
             heard = {label(name, listing): Answer(now, addresses) for name, addresses in answers.items()}
             self._save(self.read() | heard)
 
-    def keep_only(self, last: Mapping[str, Answer], listing: Listing) -> None:
+    def update(self, last: Mapping[str, Answer], listing: Listing, now: float) -> None:
         """Call it after `read`. A key whose file is bad is not forgotten, because the file may be restored."""
         bad = listing.unusable()
-        spared = {key: answer for key, answer in (self._stored or {}).items() if key.rpartition(" ")[0] in bad}
+        spared = {
+            key: answer
+            for key, answer in (self._stored or {}).items()
+            if now - answer.at < KEPT_FOR or key.rpartition(" ")[0] in bad
+        }
         self._save(spared | {label(name, listing): answer for name, answer in last.items()})
 
     def _save(self, answers: dict[str, Answer]) -> None:
@@ -67,13 +76,13 @@ class AnswerBook:
         self._stored = answers
 
 
-def newest(books: Iterable[Mapping[str, Answer]]) -> dict[str, Answer]:
-    """Of two copies of one answer, the placed one wins."""
-    last: dict[str, Answer] = {}
-    for book in books:
+def newest(own: Mapping[str, Answer], others: Iterable[Mapping[str, Answer]]) -> dict[str, Answer]:
+    """Of two copies of one answer, the placed one wins. What is contested, each master finds out for itself."""
+    last = dict(own)
+    for book in others:
         for key, answer in book.items():
-            if key not in last or (answer.at, answer.instance) > (last[key].at, last[key].instance):
-                last[key] = answer
+            if key not in last or (answer.at, bool(answer.instance)) > (last[key].at, bool(last[key].instance)):
+                last[key] = answer._replace(contested=False)
     return last
 
 

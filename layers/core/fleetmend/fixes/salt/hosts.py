@@ -1,7 +1,7 @@
 """Which instance each Salt minion runs on, and what EC2 says about a silent one's host."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fleetmend.core.hosts import Instance, Node, instance_in
@@ -26,6 +26,8 @@ class Host(NamedTuple):
     testimony: tuple[Testimony, ...] = ()
     doubt: Testimony | None = None
     """The minion's last answer may have come from another host. Only an approval sets this aside."""
+    contested: bool = False
+    """Its instance is terminated, but another one that may have its key holds its address."""
 
 
 def addresses_of(answers: Mapping[str, Sequence[str]], context: Context) -> dict[str, str]:
@@ -47,23 +49,25 @@ def silent_hosts(
     ledger: Ledger,
     context: Context,
     last: Mapping[str, Answer] | None = None,
+    deleting: bool = False,
 ) -> dict[str, Host]:
     """Also brings the ledger up to date. A minion's identity is its key, since a replacement can take its name.
 
-    Where a minion's `last` answer is on record, that says which host it has, whatever its name says.
+    Where a minion's `last` answer is on record, that says which host it has, whatever its name says. If the
+    caller is about to be `deleting` keys, proof is also checked against the costly listing of network interfaces.
     """
     last, known = last or {}, bindings_of(keys, ledger)
     unrecorded = {name: found for name, found in answers.items() if name not in last}
     usual = {name: was.address for name, was in known.items() if was.address in unrecorded.get(name, ())}
     addresses = usual | addresses_of({name: found for name, found in unrecorded.items() if name not in usual}, context)
-    nodes = []
+    nodes, live = [], {address for found in answers.values() for address in found}
     for name, finger in keys.items():
         answering, was = name in answers, known.get(name)
         node = Node(
             f"{name} {finger}", name, address="", alive=answering, status="answering" if answering else "silent"
         )
         if name in last:
-            ledger.known[node.id] = _binding_after(last[name], was, answering=answering)
+            ledger.known[node.id] = _binding_after(last[name], was, live, answering=answering)
             node.address = ledger.known[node.id].address
         else:
             node.address = addresses.get(name, "") if answering else (was and was.address) or _address_in(name)
@@ -72,6 +76,9 @@ def silent_hosts(
     survey = ledger.survey(nodes, (), context.ec2, context.clock())
     look_for_absence(survey, context.ec2, context.config.grace)
     silent = [node for node in nodes if not node.alive]
+    proven = any(survey.bindings[node.id].terminated for node in silent if node.name in last)
+    if deleting and proven and not survey.interfaces:
+        survey.interfaces = context.ec2.interfaces()
     return {node.name: _host(survey, node, last.get(node.name), context.config.grace) for node in silent}
 
 
@@ -88,14 +95,15 @@ def displaced(hosts: Mapping[str, Host], last: Mapping[str, Answer], everyone: M
     return found
 
 
-def _binding_after(answer: Answer, was: Binding | None, *, answering: bool) -> Binding:
+def _binding_after(answer: Answer, was: Binding | None, live: Collection[str], *, answering: bool) -> Binding:
     """What the ledger has learnt about a silence stands only if no answer has come since."""
     address = answer.address(was)
-    same_host = was and (was.address, was.instance) == (address, answer.instance)
+    instance = "" if answer.contested and address not in live else answer.instance
+    same_host = was and (was.address, was.instance) == (address, instance)
     if was and same_host and not answering and (was.dead_since or 0) >= answer.at:
         return was
-    exempt = answer.exempt if answer.instance else bool(was and was.tagged)
-    return Binding(address, answer.instance, tagged=exempt)
+    exempt = answer.exempt if instance else answer.exempt or bool(was and was.tagged)
+    return Binding(address, instance, tagged=exempt)
 
 
 def _host(survey: Survey, node: Node, answer: Answer | None, grace: float) -> Host:
@@ -104,11 +112,25 @@ def _host(survey: Survey, node: Node, answer: Answer | None, grace: float) -> Ho
     if not bound and not answer and len(holders) == 1:
         instance = holders[0]
     testimony = (EXEMPT,) if exempted(survey, node) else tuple(testimony_about(survey, node, grace))
+    if answer and bound and node.address not in survey.live:
+        testimony += tuple(
+            unheard(f"silent, but {interface.id} has taken {node.address} since its last answer")
+            for interface in survey.interfaces.get(node.address, ())
+            if answer.at < interface.since <= survey.died(node)
+        )
     verdict, doubt = weigh(testimony), None
     if verdict.removes and answer and not answer.instance:
         doubt = unheard(f"{verdict.why}, but it answered at {stamp(answer.at)} from a host that EC2 did not show")
         verdict = weigh([*testimony, doubt])
-    return Host(verdict, instance, id=instance.id if instance else bound, testimony=testimony, doubt=doubt)
+    objections = [said for said in testimony if said.word == "alive" and said is not EXEMPT]
+    return Host(
+        verdict,
+        instance,
+        id=instance.id if instance else bound,
+        testimony=testimony,
+        doubt=doubt,
+        contested=bool(survey.bindings[node.id].terminated and objections),
+    )
 
 
 def _address_in(name: str) -> str:

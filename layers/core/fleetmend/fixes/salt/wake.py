@@ -121,13 +121,17 @@ class SaltWake(Workflow[Seen]):
 
     def _observe_hosts(self, seen: Seen, books: Sequence[Mapping[str, Answer]]) -> None:
         listing, ledger = self._own.listing, Ledger(self.context.store, f"{self.name}/{self.cluster}")
-        pooled = newest([self._own.answers.read(), *books])
+        pooled = newest(self._own.answers.read(), books)
         last = {name: pooled[key] for name in seen.keys if (key := label(name, listing)) in pooled}
         last = placed(last, bindings_of(seen.keys, ledger), self.context.ec2)
-        self._own.answers.keep_only(last, listing)
+        self._own.answers.update(last, listing, seen.now)
         answers = {name: last[name].addresses if name in last else [] for name in seen.elsewhere}
         answers |= {name: mark["addresses"] for name, mark in seen.marks.items() if seen.answered(name)}
-        seen.hosts = silent_hosts(seen.keys, answers, ledger, self.context, last=last)
+        deleting = self.config.delete_keys and seen.now >= deadline_of(seen.state, self.config)
+        seen.hosts = silent_hosts(seen.keys, answers, ledger, self.context, last=last, deleting=deleting)
+        if contested := [name for name, host in seen.hosts.items() if host.contested and name in last]:
+            last |= {name: last[name]._replace(contested=True) for name in contested}
+            self._own.answers.update(last, listing, seen.now)
         seen.displaced = displaced(seen.hosts, last, pooled)
 
     def plan(self, seen: Seen) -> Plan:

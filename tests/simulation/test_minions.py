@@ -1,0 +1,28 @@
+from lab.simulation.minions import MASTER_FAULTS, harm_by_fault, simulate
+from lab.simulation.salt_world import Ec2
+
+
+def test_no_live_key_goes_no_connected_minion_is_restarted_and_every_dead_key_goes():
+    tally = simulate(range(16), runs=8)
+    exercised = [f"fault: {fault}" for fault in (*Ec2.FAULTS, *MASTER_FAULTS, "empty key files", "store", "crash")]
+    exercised += ["a moved key", "a reused name", "a reused address", "a missed ping", "kept for a master's sake"]
+    exercised += ["woke_after_retry", "answered_elsewhere", "restart-minion (weak): done"]
+    exercised += ["delete-key: done", "delete-key (weak): done", "delete-key (weak): refused"]
+    assert [what for what in exercised if not tally[what]] == []
+
+
+def test_a_seed_decides_what_happens_to_the_minions():
+    assert simulate([5], runs=3) == simulate([5], runs=3)
+    assert simulate([5], runs=3) != simulate([9], runs=3)
+
+
+def test_a_failing_witness_never_adds_a_deletion_or_a_restart():
+    added, spared = {}, set()
+    for seed in range(8):
+        harms = harm_by_fault(seed, runs=3)
+        usual = harms.pop(None)
+        added |= {(seed, fault): harm - usual for fault, harm in harms.items() if harm - usual}
+        spared |= {(fault[0] == "EC2", kind) for fault, harm in harms.items() for kind, *_ in usual - harm}
+    assert added == {}
+    # Faults of EC2 and of masters have each spared both kinds, so there was something to add to.
+    assert spared == {(of_ec2, kind) for of_ec2 in (True, False) for kind in ("delete", "restart")}
