@@ -311,7 +311,7 @@ def simulate(seeds, runs):
 
 
 def harm_by_fault(seed, runs):
-    """From one world and store: the deletions and restarts of a sweep with no fault (under None), and with each.
+    """From one world and store: the deletions and restarts with no fault (under None), and with each.
 
     The cap is lifted, because it refuses a long list whole and lets a part of it pass.
     """
@@ -333,6 +333,8 @@ def harm_by_fault(seed, runs):
         first_pass, passes = start.random.choice((0, 0, 1, 4, 8)), start.random.choice((1, 4, 1000, 1000))
         try:
             world.sweep_with_fault(fault, first_pass, passes)
+            if not fault:  # A fault can change which master restarts a minion, and so which has a second wake-up.
+                world.sweep()
         except Violation as violation:
             raise AssertionError(f"seed {seed}, with {fault}: {violation}") from violation
         harm[fault] = {("delete", *deleted) for deleted in world.deleted} | {("restart", i) for i in world.restarted}

@@ -170,7 +170,8 @@ def test_a_key_that_moved_stays_through_a_missed_ping_and_through_a_later_silenc
     with monkeypatch.context() as patch:
         patch.setattr(Master, "ping", starting_after_the_first_ping)
         (result,) = cli("apply", salt=[patient]).report["results"]
-    assert new.minion in salt.accepted()
+    # The lab's master would accept a deleted key again, so only the report shows that it stayed.
+    assert {action["action"] for action in result["actions"]} == {"ping"}
     assert new.minion in result["groups"]["woke_after_retry"]
 
     new.kill()
