@@ -1,6 +1,6 @@
 """The guards of salt-wake, each with the in-memory test that must fail without it."""
 
-from lab.mutants.guards import Guard
+from lab.mutants.guard import Guard
 
 ENOUGH_PINGS = "test_past_the_deadline_the_opt_ins_wait_for_enough_pings"
 ANSWERED_SINCE = "test_a_key_that_has_answered_since_the_termination_stays"
