@@ -31,3 +31,22 @@ def test_a_zombie_that_recovers_between_the_plan_and_the_transaction_stays():
     outcomes = {action.target: action.outcome for action in simulation.sweep().actions}
     assert outcomes[pod.entries[0].target] == "kept"
     assert simulation.removed == []
+
+
+def test_exclusive_does_not_vouch_for_a_switched_context_that_explains_an_entry_by_chance():
+    simulation, world = _quiet(("east",), exclusive=True)
+    world.start("east", APP["mail"], address="10.1.0.7")
+    world.start("staging", APP["mail"], address="10.1.0.7")
+    world.elapse(60)
+    simulation.sweep()
+    world.start("east", APP["web"])
+    simulation.witnesses.faults = {("the context is switched", "east"): "staging"}
+    _sweep_twice(simulation)
+    assert simulation.removed == []
+
+
+def test_exclusive_does_not_vouch_when_two_clusters_of_the_config_are_one():
+    simulation, _ = _quiet(("east", "west"), exclusive=True)
+    simulation.witnesses.faults = {("the context is switched", "east"): "west"}
+    _sweep_twice(simulation)
+    assert simulation.removed == []

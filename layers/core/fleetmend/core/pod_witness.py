@@ -197,6 +197,9 @@ class PodWitness:
             explained = any(match.exact or not match.pod.addresses for match in matches)
             if not explained and not self._once_listed(claim):
                 self._unexplained.append(claim)
+        # `exclusive` was promised of other clusters, if one is listed twice or a passing entry's is listed no longer.
+        displaced = any(claim.key in self.known.sightings for claim in self._unexplained)
+        self._switched = displaced or len(self._sources) < len(self.listings)
         self._mixed_services = {claim.service for claim in self._unexplained if self._is_host_name(claim)}
 
     def _once_listed(self, claim: Claim) -> bool:
@@ -220,7 +223,7 @@ class PodWitness:
             return EXPLAINS_NOTHING
         if not speaking:
             return ANOTHER_SOURCE
-        if all(listing.exclusive for listing in self.listings):
+        if all(listing.exclusive for listing in self.listings) and not self._switched:
             return ""
         if any(claim.node in listing.nodes for listing in speaking):
             return ""
