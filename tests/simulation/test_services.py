@@ -50,3 +50,12 @@ def test_exclusive_does_not_vouch_when_two_clusters_of_the_config_are_one():
     simulation.witnesses.faults = {("the context is switched", "east"): "west"}
     _sweep_twice(simulation)
     assert simulation.removed == []
+
+
+def test_a_sick_pod_is_not_superseded_by_its_namesake_in_another_cluster():
+    simulation, world = _quiet(("east", "west"))
+    world.start("east", APP["queue"], healthy=False)
+    world.start("west", APP["queue"])
+    world.elapse(60)
+    _sweep_twice(simulation)
+    assert simulation.removed == []

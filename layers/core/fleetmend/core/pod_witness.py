@@ -125,9 +125,14 @@ class PodWitness:
     def changed_hands(self, key: str) -> bool:
         """Whether the pod that was first seen behind a claim has gone, and left its address to another."""
         was, matches = self.known.sightings.get(key), self._matches.get(key)
-        if self.failure or not was or not matches:
+        if self.failure or self._unexplained or not was or not matches:
             return False
         return all(match.listing.source == was.source and _short(match.pod.uid) != was.pod for match in matches)
+
+    def may_be_its_own(self, key: str, node_address: str) -> bool:
+        """Whether a pod at a claim's address runs on the claim's own node, or several pods have that address."""
+        matches = self._matches.get(key, ())
+        return len(matches) > 1 or any(match.pod.node_address == node_address for match in matches)
 
     # Which pod is a claim's
 

@@ -87,9 +87,13 @@ class Witnesses:
         if newer is None or self._may_run_by_id(entry, newer):
             return None
         why = f"critical, and the newer {newer.target} passes at the same address and port"
+        if newer.node == entry.node:
+            return gone(why)
         # Behind another Consul node, the same address may be one of another network.
+        if self.pods is not None and self.pods.may_be_its_own(claim_key(entry), entry.node_address):
+            return None
         replaced = self.pods is not None and self.pods.changed_hands(claim_key(entry))
-        return gone(why, weak=newer.node != entry.node and not replaced)
+        return gone(why, weak=not replaced)
 
     def _succeeds(self, newer: Entry, entry: Entry) -> bool:
         leaves_too = newer.node == entry.node and newer.target in self.forgotten
