@@ -59,3 +59,16 @@ def test_a_sick_pod_is_not_superseded_by_its_namesake_in_another_cluster():
     world.elapse(60)
     _sweep_twice(simulation)
     assert simulation.removed == []
+
+
+def test_a_pod_is_not_mistaken_for_the_holder_of_its_address_in_another_cluster():
+    simulation, world = _quiet(("east", "west"), overlapping=True)
+    world.start("east", APP["billing"], address="10.1.0.7", address_listed_at=0)
+    pod = world.start("west", APP["mail"], address="10.1.0.7", address_listed_at=world.now + 9)
+    world.run_checks(share=1)
+    simulation.sweep()
+    world.stop(world.running("east")[-1])
+    pod.healthy = False
+    world.elapse(60)
+    _sweep_twice(simulation)
+    assert pod.entries[0].target in world.catalog.entries

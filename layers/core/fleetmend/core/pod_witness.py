@@ -147,7 +147,7 @@ class PodWitness:
         found = [Match(listing, pod, True) for listing in self.listings for pod in listing.holders.get(held, ())]
         was = self.known.sightings.get(claim.key)
         if was and was.workload and not claim.passing and self._counts(claim.address):
-            return [match for match in found if _short(match.pod.workload) == was.workload]
+            return [m for m in found if m.listing.source != was.source or _short(m.pod.workload) == was.workload]
         return found
 
     def _find_by_name(self, claim: Claim, named: Pod) -> list[Match]:
