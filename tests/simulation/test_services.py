@@ -72,3 +72,12 @@ def test_a_pod_is_not_mistaken_for_the_holder_of_its_address_in_another_cluster(
     world.elapse(60)
     _sweep_twice(simulation)
     assert pod.entries[0].target in world.catalog.entries
+
+
+def test_critical_for_does_not_take_a_new_pod_whose_address_is_listed_late():
+    simulation, world = _quiet(("east",), pod_networks=False, critical_for=0)
+    world.start("east", APP["mail"], address="10.1.0.6")
+    world.elapse(60)
+    world.start("east", APP["mail"], address="10.1.0.7", address_listed_at=world.now + 9)
+    _sweep_twice(simulation)
+    assert simulation.removed == []

@@ -142,7 +142,9 @@ class ZombiePlanner:
             return unknown(f"{why}, which a sick service is too")
         if seen.now - since < limit:
             return unknown(f"{why}; it goes if that lasts until {stamp(since + limit)}")
-        return gone(f"{why}, which is at least {limit:g} s", weak=True)
+        pods = seen.workloads.pods
+        too_soon = pods is not None and pods.asked - since < SECOND_LOOK  # Its pod's address may not be listed yet.
+        return gone(f"{why}, which is at least {limit:g} s", weak=True, provisional=too_soon)
 
     def _wait(self, plan: Plan, seen: Catalog, removal: Action) -> None:
         removal.outcome, removal.detail = "waiting", f"it goes if a second look after {SECOND_LOOK} s agrees"
