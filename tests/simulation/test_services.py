@@ -81,3 +81,15 @@ def test_critical_for_does_not_take_a_new_pod_whose_address_is_listed_late():
     world.start("east", APP["mail"], address="10.1.0.7", address_listed_at=world.now + 9)
     _sweep_twice(simulation)
     assert simulation.removed == []
+
+
+def test_a_silent_agent_does_not_let_other_weak_removals_under_the_cap():
+    simulation, world = _quiet(("east",), kubernetes=(), critical_for=0)
+    world.start("east", APP["orders"])
+    for host in world.hosts["east"] * 3:
+        world.start("east", APP["orders"], host=host, running=False, listed="")
+    world.elapse(60)
+    assert "past the cap" in simulation.sweep().message
+    simulation.witnesses.faults = {("an agent is silent", world.hosts["east"][0].address): True}
+    simulation.sweep()
+    assert simulation.removed == []

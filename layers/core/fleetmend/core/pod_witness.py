@@ -122,6 +122,12 @@ class PodWitness:
             if sighting := self._sighting(claim):
                 self.learnt.sightings[claim.key] = sighting
 
+    @property
+    def may_be_wrong(self) -> bool:
+        """Whether a listing may be another cluster's than the one that was meant."""
+        unheard_of = any(said and said.failed for said in self.testimony.values())
+        return self._switched or (unheard_of and self._explaining != self._sources)
+
     def changed_hands(self, key: str) -> bool:
         """Whether the pod that was first seen behind a claim has gone, and left its address to another."""
         was, matches = self.known.sightings.get(key), self._matches.get(key)

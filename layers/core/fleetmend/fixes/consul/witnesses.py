@@ -58,6 +58,11 @@ class Witnesses:
             return self.allocations is not None and self.allocations.accuses(entry)
         return self.pods is not None and claim_key(entry) in self.pods.lacking
 
+    def in_doubt(self, entries: Sequence[Entry]) -> bool:
+        """Whether a witness that answered may be the wrong one, or may have hidden something."""
+        from_nomad = (self.second_witness(entry) for entry in entries if entry.allocation)
+        return any(said and said.failed for said in from_nomad) or (self.pods is not None and self.pods.may_be_wrong)
+
     def duplicate_of(self, entry: Entry) -> Entry | None:
         """Another entry at the same address and port. A critical one casts no suspicion on its successor."""
         sharing = self._in_service.get(_endpoint(entry), ()) if entry.port else ()

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from fleetmend.core.config import ConsulCluster
 from fleetmend.core.hosts import exempt
@@ -42,6 +43,14 @@ class Catalog:
     since: dict[str, float] = field(default_factory=dict)
     """Since when each entry has been critical, by `clock_key`."""
     agents: AgentAnswers = field(default_factory=AgentAnswers)
+
+    @cached_property
+    def partial(self) -> bool:
+        """Whether some entry may stay only because a witness, or its agent, was not heard."""
+        silent = (entry for entry in self.entries if entry.node in self.agents.out_of_reach)
+        return self.workloads.in_doubt(self.entries) or any(
+            entry.failing or self.workloads.accuse(entry) for entry in silent
+        )
 
 
 def clock_key(entry: Entry) -> str:
@@ -124,7 +133,7 @@ class ZombiePlanner:
         if verdict.kind == "weak" and seen.hidden:
             return Verdict("keep", f"{verdict.why}; but the token hides entries that may speak against it")
         # With fewer removals to count, the cap could let through what it would have stopped.
-        if verdict.kind == "weak" and seen.problems:
+        if verdict.kind == "weak" and (seen.problems or seen.partial):
             return Verdict("keep", f"{verdict.why}; but only proof counts while a witness fails")
         return verdict
 
