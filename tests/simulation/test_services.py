@@ -1,9 +1,48 @@
-from lab.simulation.services.registrars import POD_APPS
-from lab.simulation.services.run import Simulation
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from lab.simulation.services.apis import LATE_ADDRESS, WITNESS_FAULTS, draw_fault
+from lab.simulation.services.registrars import APPS, POD_APPS
+from lab.simulation.services.run import CALL_FAULTS, Simulation, simulate
 from lab.simulation.services.setup import Setup
-from lab.simulation.services.world import World
+from lab.simulation.services.world import EVENTS, World
 
 APP = {app.name: app for app in POD_APPS}
+
+
+def test_nothing_alive_goes_every_proven_zombie_does_and_knowing_less_removes_no_more():
+    tally = simulate(range(60), 120) + simulate(range(60, 100), 60, Setup(kubernetes=()))
+    registrars = {app.registrar for app in APPS}
+    exercised = [f"fault: {fault}" for fault in (*CALL_FAULTS, *WITNESS_FAULTS, LATE_ADDRESS)]
+    exercised += [f"event: {event.__name__}" for event in EVENTS]
+    exercised += [f"kept alive: {registrar}" for registrar in registrars]
+    exercised += [f"removed: {registrar}" for registrar in registrars - {"Vault", "consul-esm"}]
+    exercised += [f"row {row}: keep" for row in (3, 5)]
+    exercised += [f"row {row}: proof" for row in (1, 2, 4, 6, 7, 8)]
+    exercised += [f"row {row}: weak" for row in (2, 7, 8, 9)]
+    exercised += [f"due by row {row}" for row in (1, 2, 4, 6, 7, 8)]
+    exercised += ["remove-node: done", "remove-service: kept", "knowing less removed less"]
+    assert [what for what in exercised if not tally[what]] == []
+
+
+@pytest.mark.parametrize("fault", WITNESS_FAULTS)
+@seed(0)
+@settings(max_examples=8, deadline=None)
+@given(world_seed=st.integers(0, 10**6), history=st.integers(0, 40), unswept=st.integers(5, 30))
+def test_making_a_witness_fail_never_adds_a_removal(fault, world_seed, history, unswept):
+    simulation = Simulation(world_seed)
+    simulation.play(history)
+    simulation.move(unswept)
+    simulation.know_less(draw_fault(fault, simulation.random, simulation.world))
+
+
+def test_a_seed_decides_a_run():
+    assert simulate([7], 100) == simulate([7], 100)
+
+
+def test_another_seed_gives_another_run():
+    assert simulate([7], 100) != simulate([8], 100)
 
 
 def _quiet(clusters, *, overlapping=False, **setup):
