@@ -144,7 +144,7 @@ class _Pass:
 
     def _guard_cap(self, actions: Sequence[Action], plan: Plan, cap: Cap) -> None:
         weak = [action for action in actions if action.weak and action.outcome == "planned"]
-        objection = cap.objection(weak, plan.population) if weak and not self.request.approve else None
+        objection = cap.objection(weak, plan.population, plan.withheld) if weak and not self.request.approve else None
         if objection:
             _mark(weak, "refused", "past the cap")
             self.result.end("refused", f"{objection}; review them, then: fleetmend apply --approve {self.run_id}")

@@ -31,13 +31,15 @@ class Cap:
         self._single_item = Cell(store, "cap", name)
         """Where the first release counted, by whole keys. It is only read."""
 
-    def objection(self, weak: Sequence[Action], population: int) -> str | None:
+    def objection(self, weak: Sequence[Action], population: int, withheld: int = 0) -> str | None:
+        """The `withheld` count, or a silent witness could bring under the cap what it would have stopped."""
         earlier = {digest(key) for key in self._recent(self._single_item.read() or {})}
         spent = (earlier | self._recent(self._sheet.read()).keys()) - {digest(action.key) for action in weak}
         allowed = max(self._limits.count, int(self._limits.share * (population + len(spent)) + 1e-9))
-        if len(spent) + len(weak) <= allowed:
+        if len(spent) + len(weak) + withheld <= allowed:
             return None
-        return f"{len(weak)} on weak evidence, after {len(spent)} in this window, is past the cap of {allowed}"
+        more = f" and {withheld} on which a witness was silent" if withheld else ""
+        return f"{len(weak)} on weak evidence{more}, after {len(spent)} in this window, is past the cap of {allowed}"
 
     def spend(self, weak: Sequence[Action]) -> None:
         if weak:

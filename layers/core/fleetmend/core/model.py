@@ -133,6 +133,8 @@ class Plan(Ending):
     quorum: Quorum | None = None
     state: Json | None = None
     """A workflow's next state. It is stored before the actions are taken, and not at all if one is held back."""
+    withheld: int = 0
+    """How many more weak actions there might be, had every witness answered. The cap counts them too."""
 
     def wait(self, seconds: int, why: str) -> Self:
         return self.end("waiting", why, seconds)

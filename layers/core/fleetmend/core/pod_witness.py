@@ -25,6 +25,10 @@ LEAVES_SOME = (
     "Add it to `kubernetes`, or set `exclusive: true` if there is none"
 )
 ANOTHER_SOURCE = "its pod was last seen in another Kubernetes cluster than any that the config names now"
+SWITCHED = (
+    "some passing entries were last seen in another Kubernetes cluster, or the config names one cluster twice. "
+    "Check its contexts"
+)
 HIDES_ENTRIES = "the Consul token hides entries, which may belong to another Kubernetes cluster"
 
 
@@ -153,7 +157,9 @@ class PodWitness:
         found = [Match(listing, pod, True) for listing in self.listings for pod in listing.holders.get(held, ())]
         was = self.known.sightings.get(claim.key)
         if was and was.workload and not claim.passing and self._counts(claim.address):
-            return [m for m in found if m.listing.source != was.source or _short(m.pod.workload) == was.workload]
+            elsewhere = [match for match in found if match.listing.source != was.source]
+            at_home = [match for match in found if match.listing.source == was.source]
+            return elsewhere + [match for match in at_home if _short(match.pod.workload) == was.workload]
         return found
 
     def _find_by_name(self, claim: Claim, named: Pod) -> list[Match]:
@@ -208,7 +214,7 @@ class PodWitness:
             explained = any(match.exact or not match.pod.addresses for match in matches)
             if not explained and not self._once_listed(claim):
                 self._unexplained.append(claim)
-        # `exclusive` was promised of other clusters, if one is listed twice or a passing entry's is listed no longer.
+        # Two signs that the config now leads to other clusters than those of which `exclusive` was promised.
         displaced = any(claim.key in self.known.sightings for claim in self._unexplained)
         self._switched = displaced or len(self._sources) < len(self.listings)
         self._mixed_services = {claim.service for claim in self._unexplained if self._is_host_name(claim)}
@@ -239,7 +245,7 @@ class PodWitness:
         if any(claim.node in listing.nodes for listing in speaking):
             return ""
         if self._unexplained:
-            return LEAVES_SOME
+            return SWITCHED if self._switched else LEAVES_SOME
         return HIDES_ENTRIES if self.hidden else ""
 
     # The testimony, and what to remember

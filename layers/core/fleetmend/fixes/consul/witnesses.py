@@ -24,6 +24,7 @@ class Witnesses:
         configured = [witness for witness in (pods, allocations) if witness]
         self.failures = [witness.failure for witness in configured if witness.failure]
         self.doubts = sorted(doubt for witness in configured for doubt in witness.doubts)
+        self.may_be_wrong = pods is not None and pods.may_be_wrong
         self.forgotten: Collection[str] = ()
         """The targets that their own agent does not know."""
         self.passing_services = {(entry.namespace, entry.service) for entry in entries if entry.passing}
@@ -57,11 +58,6 @@ class Witnesses:
         if entry.allocation:
             return self.allocations is not None and self.allocations.accuses(entry)
         return self.pods is not None and claim_key(entry) in self.pods.lacking
-
-    def in_doubt(self, entries: Sequence[Entry]) -> bool:
-        """Whether a witness that answered may be the wrong one, or may have hidden something."""
-        from_nomad = (self.second_witness(entry) for entry in entries if entry.allocation)
-        return any(said and said.failed for said in from_nomad) or (self.pods is not None and self.pods.may_be_wrong)
 
     def duplicate_of(self, entry: Entry) -> Entry | None:
         """Another entry at the same address and port. A critical one casts no suspicion on its successor."""

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
 
 from fleetmend.core.config import ConsulCluster
 from fleetmend.core.hosts import exempt
@@ -43,14 +42,6 @@ class Catalog:
     since: dict[str, float] = field(default_factory=dict)
     """Since when each entry has been critical, by `clock_key`."""
     agents: AgentAnswers = field(default_factory=AgentAnswers)
-
-    @cached_property
-    def partial(self) -> bool:
-        """Whether some entry may stay only because a witness, or its agent, was not heard."""
-        silent = (entry for entry in self.entries if entry.node in self.agents.out_of_reach)
-        return self.workloads.in_doubt(self.entries) or any(
-            entry.failing or self.workloads.accuse(entry) for entry in silent
-        )
 
 
 def clock_key(entry: Entry) -> str:
@@ -104,6 +95,8 @@ class ZombiePlanner:
                 plan.skipped.append(Skip(entry.target, spared))
                 continue
             verdict = self._verdict(seen, entry)
+            if _withheld(seen, entry, verdict):
+                plan.withheld += 1
             if verdict.kind == "keep":
                 plan.skipped.append(Skip(entry.target, self._why_it_stays(seen, entry, verdict)))
             elif verdict.kind == "wait":
@@ -133,8 +126,8 @@ class ZombiePlanner:
         if verdict.kind == "weak" and seen.hidden:
             return Verdict("keep", f"{verdict.why}; but the token hides entries that may speak against it")
         # With fewer removals to count, the cap could let through what it would have stopped.
-        if verdict.kind == "weak" and (seen.problems or seen.partial):
-            return Verdict("keep", f"{verdict.why}; but only proof counts while a witness fails")
+        if verdict.kind == "weak" and (seen.problems or seen.workloads.may_be_wrong):
+            return Verdict("keep", f"{verdict.why}; but only proof counts while a witness fails or may be wrong")
         return verdict
 
     def _from_the_clock(self, seen: Catalog, entry: Entry) -> Testimony:
@@ -271,6 +264,14 @@ class ZombiePlanner:
         if self.several_clusters:
             options["--cluster"] = self.cluster.name
         return " ".join(["fleetmend apply consul-zombies", *(_option(*option) for option in options.items())])
+
+
+def _withheld(seen: Catalog, entry: Entry, verdict: Verdict) -> bool:
+    """Whether an entry might go on weak evidence, if its agent or Nomad had been heard."""
+    if verdict.kind == "weak":
+        return entry.node in seen.agents.out_of_reach
+    said = seen.workloads.second_witness(entry)
+    return bool(entry.allocation) and said is not None and said.failed
 
 
 def _option(flag: str, value: str) -> str:
