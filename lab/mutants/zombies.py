@@ -17,9 +17,49 @@ GUARDS = {
         test="test_a_witness_that_fails_never_adds_a_removal_whatever_it_would_have_said",
     ),
     "testimony: only proof while a witness fails": Guard(
-        code='verdict.kind == "weak" and seen.problems',
-        without="False",
+        code="seen.problems or seen.workloads.may_be_wrong",
+        without="seen.workloads.may_be_wrong",
         test="test_only_proof_counts_while_a_witness_fails",
+    ),
+    "testimony: only proof while a listing may be the wrong one": Guard(
+        code="seen.problems or seen.workloads.may_be_wrong",
+        without="seen.problems",
+        test="test_only_proof_counts_while_a_listing_may_be_the_wrong_one",
+    ),
+    "the cap: what a silent agent holds back": Guard(
+        code="len(spent) + len(weak) + withheld",
+        without="len(spent) + len(weak)",
+        test="test_a_silent_agent_does_not_let_other_weak_removals_under_the_cap",
+    ),
+    "the cap: what Nomad holds back": Guard(
+        code="bool(entry.allocation) and said is not None and said.failed",
+        without="False",
+        test="test_what_an_unvouched_nomad_holds_back_counts_against_the_cap",
+    ),
+    "exclusive: not for a switched context": Guard(
+        code="displaced or len(self._sources) < len(self.listings)",
+        without="len(self._sources) < len(self.listings)",
+        test="test_exclusive_does_not_vouch_for_a_switched_context_that_explains_an_entry_by_chance",
+    ),
+    "exclusive: not for one cluster twice": Guard(
+        code="len(self._sources) < len(self.listings)",
+        without="False",
+        test="test_exclusive_does_not_vouch_when_two_clusters_of_the_config_are_one",
+    ),
+    "row 2: a namesake in another cluster": Guard(
+        code="self.pods.may_be_its_own(claim_key(entry), entry.node_address)",
+        without="False",
+        test="test_a_sick_pod_is_not_superseded_by_its_namesake_in_another_cluster",
+    ),
+    "row 3: a workload is remembered for one cluster": Guard(
+        code="[match for match in found if match.listing.source != was.source]",
+        without="[]",
+        test="test_a_pod_is_not_mistaken_for_the_holder_of_its_address_in_another_cluster",
+    ),
+    "row 9: a second look": Guard(
+        code="pods.asked - since < SECOND_LOOK",
+        without="False",
+        test="test_critical_for_does_not_take_a_new_pod_whose_address_is_listed_late",
     ),
     "pods: a cluster that fails": Guard(
         code="return unheard(self.failure)",

@@ -100,6 +100,16 @@ def test_only_proof_counts_while_a_witness_fails():
     assert fates(plan(*twins, critical(TASK), pods=[FAILS], nomad=nomad("complete"))) == {TASK: "proof"}
 
 
+def test_only_proof_counts_while_a_listing_may_be_the_wrong_one():
+    twins = critical("old", Port=80), passing("new", Port=80, node="host-2", index=2)
+    assert fates(plan(*twins, UP, pods=[cluster(pod("stranger", "10.9.0.77"))])) == {}
+
+
+def test_what_an_unvouched_nomad_holds_back_counts_against_the_cap():
+    made = plan(UP, critical(TASK), nomad=nomad(others=[OTHER]), critical_for=0)
+    assert made.withheld == 1
+
+
 class TestTheSecondLook:
     PODS = (cluster(UP_POD),)
 
