@@ -68,14 +68,6 @@ def deletions(count, status):
     ]
 
 
-def on_one_agent(catalog, count):
-    """What a crash loop leaves: critical ids at the address and port of a newer one that passes."""
-    for n in range(count + 1):
-        check = {"TTL": "1h", "Status": "passing" if n == count else "critical"}
-        service = {"ID": f"owned-{count}-{n}", "Name": f"owned-{count}", "Address": "10.9.0.2", "Port": 80}
-        catalog.put("agent/service/register", service | {"Check": check})
-
-
 def cli_loop(consul, catalog, zombies):
     """The command reaches only services that an agent owns, so a sample of those is timed and scaled."""
     for n in range(CLI_SAMPLE):
@@ -87,29 +79,21 @@ def cli_loop(consul, catalog, zombies):
     return (time.perf_counter() - started) * zombies / CLI_SAMPLE
 
 
+def passes(built, stack, lifetime=None):
+    runs = [built.invoke(stack, "consul-zombies", {}, lifetime)]
+    while runs[-1]["reply"]["status"] == "waiting":
+        runs.append(built.invoke(stack, "consul-zombies", {}, lifetime))
+    assert runs[-1]["reply"]["status"] == "done", runs[-1]["reply"]
+    return runs
+
+
 def measure(lab, built):
     consul = ConsulCluster(lab)
     catalog, stack = Catalog(consul), Stack(lab, {"consul": [consul.settings()]})
 
-    def passes(lifetime=None):
-        runs = [built.invoke(stack, "consul-zombies", {}, lifetime)]
-        while runs[-1]["reply"]["status"] == "waiting":
-            runs.append(built.invoke(stack, "consul-zombies", {}, lifetime))
-        assert runs[-1]["reply"]["status"] == "done", runs[-1]["reply"]
-        return runs
-
     def cost(lifetime=None):
-        runs = passes(lifetime)
+        runs = passes(built, stack, lifetime)
         return sum(ran["seconds"] for ran in runs), max(ran["megabytes"] for ran in runs), len(runs)
-
-    for owned in (1250, 5000):
-        on_one_agent(catalog, owned)
-        runs = passes()
-        assert catalog.count("critical") == 0
-        seconds, read = (sum(ran[key] for ran in runs) for key in ("seconds", "tls_bytes"))
-        each = f"{seconds / owned * 1000:.1f} ms and {read / owned:,.0f} bytes each"
-        figure(f"{owned:,} on one agent", f"{seconds:.1f} s, {read / 1e6:.1f} MB read; {each}")
-        catalog.put(f"agent/service/deregister/owned-{owned}-{owned}", None)
 
     size = 5000
     targets = [(f"n{n % NODES}", f"critical-{n}") for n in range(size)]

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from importlib.machinery import SourceFileLoader
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -25,7 +26,8 @@ class Trial(NamedTuple):
 
 
 def trial(test, guard=None):
-    command = [sys.executable, "-m", "lab.mutants.trial", json.dumps([test, guard])]
+    files = [str(file_of_test(test)), guard and str(file_of_guard(guard))]  # Here, the syntax trees are cached.
+    command = [sys.executable, "-m", "lab.mutants.trial", json.dumps([test, guard, *files])]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=ROOT, start_new_session=True, **pipes) as child:
         try:
@@ -71,9 +73,9 @@ class _Judge(logging.Handler):
         return next((outcome for outcome in ("broken", "failed", "passed") if outcome in self.outcomes), "broken")
 
 
-def _take_out(guard):
+def _take_out(guard, path):
     """Returns a list that stays empty until the guard's module is imported."""
-    path, usual, imported = file_of_guard(guard), SourceFileLoader.get_code, []
+    usual, imported = SourceFileLoader.get_code, []
     code = compiled_without(guard, path)
 
     def get_code(loader, name):
@@ -86,10 +88,10 @@ def _take_out(guard):
     return imported
 
 
-def _main(test, guard):
-    imported, judge = _take_out(Guard(*guard)) if guard else None, _Judge(test)
+def _main(test, guard, test_file, guard_file):
+    imported, judge = _take_out(Guard(*guard), Path(guard_file)) if guard else None, _Judge(test)
     logging.getLogger("fleetmend").addHandler(judge)
-    pytest.main(["-x", "-q", "--tb=short", "-p", "no:cacheprovider", str(file_of_test(test))], plugins=[judge])
+    pytest.main(["-x", "-q", "--tb=short", "-p", "no:cacheprovider", test_file], plugins=[judge])
     if guard and not imported:
         sys.exit("the test never imported the module that has the guard")
     print(f"\n{judge.outcome}")

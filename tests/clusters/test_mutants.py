@@ -1,21 +1,31 @@
-"""Each guard is taken out in turn, and its test must notice. Two of those tests start a real Consul."""
+"""Each guard is taken out in turn, and its test must notice. A few of those tests start a real cluster."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
 
 from lab.mutants.guards import GUARDS, Guard
+from lab.mutants.source import file_of_test
 from lab.mutants.trial import trial
 
 control = cache(trial)
 
 
+def with_and_without(guard):
+    """Side by side, unless the test starts a cluster."""
+    if file_of_test(guard.test).parent.name not in ("unit", "simulation"):
+        return control(guard.test), trial(guard.test, guard)
+    with ThreadPoolExecutor() as pool:
+        with_it = pool.submit(control, guard.test)
+        without_it = trial(guard.test, guard)
+    return with_it.result(), without_it
+
+
 @pytest.mark.parametrize("name", GUARDS)
 def test_a_guards_test_passes_with_it_and_fails_without_it(name):
-    guard = GUARDS[name]
-    with_it = control(guard.test)
+    with_it, without_it = with_and_without(GUARDS[name])
     assert with_it.outcome == "passed", f"the control did not pass, so a failure would prove nothing:\n{with_it.log}"
-    without_it = trial(guard.test, guard)
     assert without_it.outcome == "failed", without_it.log
 
 
