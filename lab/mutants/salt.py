@@ -7,6 +7,7 @@ ANSWERED_SINCE = "test_a_key_that_has_answered_since_the_termination_stays"
 NEW_HOLDER = "test_a_key_that_may_be_on_the_new_holder_of_its_address_stays_when_ec2_leaves_that_out"
 FAILOVER = "test_a_minion_on_the_other_master_is_not_restarted_even_in_the_first_run"
 OTHER_MASTERS_ANSWER = "test_an_answer_that_only_the_other_masters_wake_up_heard_counts"
+DEAF = "test_a_master_whose_pings_reach_nobody_is_not_believed"
 
 GUARDS = {
     "salt: a key at stake is worth the wait": Guard(
@@ -50,7 +51,18 @@ GUARDS = {
         within="_by_address",
     ),
     "salt: a new holder is remembered": Guard("last[name]._replace(contested=True)", "last[name]", NEW_HOLDER),
-    "salt: a new holder's interface": Guard("answer.at < interface.since <= survey.died(node)", "False", NEW_HOLDER),
+    "salt: a new holder's interface": Guard("answer.at < interface.since", "False", NEW_HOLDER),
+    "salt: a master that hears nobody": Guard("name in seen.deaf", "False", DEAF),
+    "salt: so does one of several": Guard(
+        code="its_master in masters and its_master not in hearing",
+        without="False",
+        test="test_a_master_that_hears_nobody_keeps_its_minions_while_another_hears_some",
+    ),
+    "salt: an answer with no address": Guard(
+        code="earlier and set(addresses) <= {LOOPBACK}",
+        without="False",
+        test="test_an_answer_with_no_address_does_not_send_a_moved_key_back_to_the_host_in_its_name",
+    ),
     "salt: the other masters are asked": Guard("self._questions_for_siblings(seen)", "[]", FAILOVER),
     "salt: so are those of other entries": Guard(
         code="at_stake or master.config.name == self.config.name",

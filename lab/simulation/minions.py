@@ -272,8 +272,8 @@ class Simulation(World):
     def calm(self):
         """With no more faults, sweeps and approvals must clear every dead key.
 
-        A dead key whose address went to another instance before its silence was seen is kept while that instance
-        lives, so such instances are replaced first. EC2 cannot speak for a key that last answered from premises, or
+        A dead key whose address went to another instance is kept while that lives and is silent, so such instances
+        are replaced first. EC2 cannot speak for a key that last answered from premises, or
         that never answered and has a plain name.
         """
         self.mend_witnesses()
@@ -281,7 +281,7 @@ class Simulation(World):
             address = minion.machine.address
             if minion.machine.on_ec2 and any(m.address == address for m in self.machines if m.state == "terminated"):
                 self.terminate(minion.machine)
-        vouching = self.add("vouches-for-ec2")
+        vouching = [self.add(f"vouches-for-{master.machine.id[-4:]}", master=master) for master in self.masters]
         for _ in range(2):
             self.now += GRACE
             reports = self.sweep()
@@ -293,7 +293,7 @@ class Simulation(World):
             left = [master for master in self.masters if master.keys.get(minion.name) == minion.key]
             if minion.machine.state == "terminated" and on_ec2 and left:
                 raise Violation(f"the dead key of {minion.name} is still accepted")
-        if not vouching.connected:
+        if not all(minion.connected for minion in vouching):
             raise Violation("a live key went")
 
 

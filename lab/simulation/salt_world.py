@@ -49,7 +49,7 @@ class Master:
     keys: dict = field(default_factory=dict)
     empty_files: set = field(default_factory=set)
     fault: str = ""
-    """`offline` for its SSM agent, `down` for Salt, `hangs` for every command, or `refuses pings`."""
+    """`offline` for its SSM agent, `down` for Salt, `hangs` for every command, `refuses pings`, or `deaf`."""
 
     def fingerprint(self, key):
         """It differs between masters, as it does between versions of Salt."""
@@ -155,7 +155,7 @@ class Ssm:
     def _script(self, instance, operation, argument):
         master = next(master for master in self.world.masters if master.machine.id == instance)
         self.world.now += SSM_PATIENCE if master.fault == "hangs" else 0.5
-        if master.fault in ("offline", "hangs") or (master.fault and operation == "ping"):
+        if master.fault in ("offline", "hangs") or (master.fault in ("down", "refuses pings") and operation == "ping"):
             raise RemoteError(f"{instance}: {master.fault}")
         if operation == "ping":
             return self.world.ping(master, argument["ids"], argument["timeout"])
@@ -217,7 +217,7 @@ class World:
         minion.machine, minion.connected_at = self.launch(address), self.now
 
     def ping(self, master, names, timeout):
-        answers, wanted = {}, set(names)
+        answers, wanted = {}, set() if master.fault == "deaf" else set(names)
         for minion in self.minions:
             if minion.name in wanted and minion.master is master and minion.connected:
                 if minion.misses:

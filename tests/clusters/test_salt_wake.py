@@ -240,6 +240,17 @@ def test_a_denied_key_that_salt_cannot_read_does_not_fail_the_pings_of_the_rest(
     assert "cannot read the denied key" in ran.skipped["web"]
 
 
+def test_a_key_whose_name_is_not_utf_8_does_not_fail_the_pings_of_the_rest(salt, cli):
+    odd = salt.keys / os.fsdecode(b"caf\xe9")
+    odd.write_bytes((salt.keys / "web").read_bytes())
+    try:
+        (result,) = cli("apply", salt=[salt.settings()]).report["results"]
+    finally:
+        odd.unlink()
+    assert woken(result["groups"]) == LIVE
+    assert "its name is not UTF-8" in result["warnings"][0]
+
+
 def test_a_released_client_gets_only_the_fields_that_it_knows(salt):
     assert master(salt)._call("keys", None).keys() == {"keys", "rotating", "running", "version"}
 

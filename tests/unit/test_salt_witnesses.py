@@ -2,10 +2,12 @@
 
 import copy
 import random
+from unittest.mock import Mock
 
 import pytest
 
 from fleetmend.core.config import Config
+from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import Request
 from fleetmend.fixes.salt.answers import AnswerBook
 from lab.simulation.salt_world import LAG, World
@@ -223,6 +225,27 @@ def test_a_key_that_may_be_on_the_new_holder_of_its_address_stays_when_ec2_leave
     assert world.deleted == []
 
 
+def test_a_key_stays_if_its_address_is_taken_after_its_silence_was_seen():
+    world, minion = known()
+    minion.machine.state = "stopped"
+    world.wake(config())
+    world.move(minion, minion.machine.address)
+    minion.master = None
+    world.wake(config())
+    assert world.deleted == []
+
+
+def test_an_answer_with_no_address_does_not_send_a_moved_key_back_to_the_host_in_its_name():
+    world, minion = known("web-{id}")
+    old, minion.machine = minion.machine, world.launch()
+    world.wake(config())
+    minion.grain = []
+    world.wake(config())
+    world.terminate(old)
+    silent_for_long(world, minion)
+    assert world.deleted == []
+
+
 def test_a_dead_key_goes_once_the_new_holder_of_its_address_answers_with_another_key():
     world, minion = known()
     world.terminate(minion.machine)
@@ -239,6 +262,42 @@ def test_an_exempt_hosts_key_stays_after_ec2_has_dropped_its_tags():
     world.terminate(minion.machine)
     assert "exempt" in reasons(ending(world.wake(config())))["web"]
     assert world.deleted == []
+
+
+@pytest.mark.parametrize("ever_answered", [True, False])
+def test_a_master_whose_pings_reach_nobody_is_not_believed(ever_answered):
+    world = World()
+    world.add("steady-{id}")
+    moved = world.add("web-{id}")
+    if ever_answered:
+        world.wake(config())
+    world.move(moved)
+    world.masters[0].fault = "deaf"
+    result = ending(world.wake(config()))
+    assert world.deleted == []
+    assert world.restarted == []
+    assert "no minion has answered" in result.warnings[0]
+
+
+# ---- What a later pass reports
+
+
+def test_a_refusal_by_the_cap_is_still_reported_by_a_later_pass():
+    world, minion = known()
+    minion.master = None
+    settings = Config(salt=[{"rate": 1e9} | OPT_INS], limits={"count": 0, "share": "0%"})
+    run = world.wake(settings)[-1].run
+    later = world.one_pass(settings, Request(mode="apply"), run)
+    assert later.status == "refused"
+    assert f"--approve {run}" in later.why
+
+
+def test_a_restart_that_failed_is_not_reported_as_done():
+    world, minion = known()
+    minion.master = None
+    world.restart = Mock(side_effect=RemoteError("AccessDenied"))
+    world.wake(config())
+    assert "a restart failed lately: AccessDenied" in reasons(ending(world.wake(config())))["web"]
 
 
 # ---- Several masters
@@ -314,6 +373,7 @@ def test_a_dead_key_goes_from_a_master_whose_wake_up_comes_after_the_other_has_d
 def test_another_key_under_the_same_name_does_not_keep_a_dead_one():
     world = World(masters=2)
     first, second = world.masters
+    world.add("steady")
     dead = world.add("web", accepted_by=[first])
     world.add("web", master=second, accepted_by=[second])
     world.wake(config())
@@ -335,6 +395,7 @@ def test_a_host_whose_minion_answers_with_another_key_is_not_restarted(name, mas
 def with_a_dead_and_a_crashed_minion(layout="by tags", masters=2):
     world = World(masters)
     dead, crashed = world.add("dead"), world.add("crashed")
+    world.add("steady")
     settings = config(*entries(world, layout))
     world.wake(settings)
     world.terminate(dead.machine)
@@ -358,6 +419,15 @@ def test_a_master_that_cannot_be_asked_keeps_every_silent_minion_and_is_named(la
     assert sibling.machine.id in reasons(result)["dead"]
     assert sibling.machine.id in reasons(result)["crashed"]
     assert sibling.machine.id in result.warnings[0]
+
+
+def test_a_master_that_hears_nobody_keeps_its_minions_while_another_hears_some():
+    world, minion = known(masters=2)
+    minion.master = world.masters[1]
+    world.wake(config())
+    world.masters[1].fault = "deaf"
+    world.wake(config())
+    assert world.restarted == []
 
 
 def test_a_master_that_is_down_is_not_believed_about_its_keys():

@@ -63,12 +63,16 @@ class Master:
     def keys(self) -> Listing:
         """The details are asked for, since an earlier client fails on them. An earlier document leaves them out."""
         found = self._call("keys", {"details": True})
+        bad_keys = [BadKey(_printable(name), state, why) for name, state, why in found.get("bad_keys", ())]
+        keys = {name: finger for name, finger in found["keys"].items() if name == _printable(name)}
+        # Salt fails every ping that names one of these.
+        bad_keys += [BadKey(_printable(n), "accepted", "its name is not UTF-8") for n in found["keys"] if n not in keys]
         return Listing(
-            keys=found["keys"],
+            keys=keys,
             rotating=found["rotating"],
             running=found["running"],
             version=found["version"],
-            bad_keys=tuple(BadKey(*bad) for bad in found.get("bad_keys", ())),
+            bad_keys=tuple(bad_keys),
             digests=dict(zip(sorted(found["keys"]), found.get("digests", ()), strict=False)),
         )
 
@@ -93,6 +97,10 @@ class Master:
         size, first = page(0)
         rest = each(page, range(1, -(-size // len(first))))
         return json.loads(inflated(first + "".join(text for _, text in rest)))
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _is_address(value: object) -> bool:

@@ -30,6 +30,8 @@ class Answer(NamedTuple):
     contested: bool = False
     """Its instance is terminated, and another one that may have the key was seen at its address. That ends the proof,
     also for a later pass in which EC2 leaves the other one out, unless that one's own minion answers."""
+    master: str = ""
+    """The master that it came through."""
 
     def address(self, usual: Binding | None) -> str:
         """The one that is likely its host's own, if any is."""
@@ -48,7 +50,7 @@ class AnswerBook:
     """The last answer that is known of each key that one master accepts."""
 
     def __init__(self, store: Store, cluster: str) -> None:
-        self._sheet = Sheet(store, f"answers/{cluster}")
+        self._sheet, self._master = Sheet(store, f"answers/{cluster}"), cluster
         self._stored: dict[str, Answer] | None = None
 
     def read(self) -> dict[str, Answer]:
@@ -56,9 +58,15 @@ class AnswerBook:
         return self._stored
 
     def note(self, answers: Mapping[str, list[str]], listing: Listing, now: float) -> None:
-        if answers:
-            heard = {label(name, listing): Answer(now, addresses) for name, addresses in answers.items()}
-            self._save(self.read() | heard)
+        if not answers:
+            return
+        book = dict(self.read())
+        for name, addresses in answers.items():
+            earlier = book.get(key := label(name, listing))
+            # An answer with no address, as in a blackout, does not undo what an earlier one showed.
+            best = earlier.addresses if earlier and set(addresses) <= {LOOPBACK} else addresses
+            book[key] = Answer(now, best, master=self._master)
+        self._save(book)
 
     def update(self, last: Mapping[str, Answer], listing: Listing, now: float) -> None:
         """Call it after `read`. A key whose file is bad is not forgotten, because the file may be restored."""
@@ -96,7 +104,7 @@ def placed(last: Mapping[str, Answer], bindings: Mapping[str, Binding], ec2: Pro
     hosts |= _by_address({name: found for name, found in others.items() if found != {*likely[name]}}, unplaced, ec2)
     hosts |= _by_name([name for name, addresses in others.items() if not addresses], ec2)
     return dict(last) | {
-        name: Answer(at=last[name].at, addresses=[host.address], instance=host.id, exempt=host.ignored)
+        name: last[name]._replace(addresses=[host.address], instance=host.id, exempt=host.ignored, contested=False)
         for name, host in hosts.items()
     }
 

@@ -48,6 +48,11 @@ class Conclusion:
                 f"the master {master} could not be asked, so no silent minion is restarted or loses its key: {why}"
                 for master, why in seen.unheard.items()
             ]
+        if self.config.delete_keys or self.config.restart_minions:
+            plan.warnings += [
+                f"no minion has answered the master {master}, so none of its minions is restarted or loses its key"
+                for master in sorted(set(seen.deaf.values()) - seen.unheard.keys())
+            ]
         name_bad_keys(plan, seen)
 
     def _sort(self, name: str) -> str:
@@ -101,7 +106,10 @@ class Conclusion:
         if attempt.get("error") and attempt["run"] == self.run:
             self.plan.end("failed", f"restart-minion {name}: {attempt['error']}")
         if self.seen.now - attempt["at"] < self.window or host.id in self.seen.restarted_hosts:
-            self.plan.skipped.append(Skip(name, f"{host.verdict.why}; it was restarted lately", host.id))
+            lately = (
+                f"a restart failed lately: {error}" if (error := attempt.get("error")) else "it was restarted lately"
+            )
+            self.plan.skipped.append(Skip(name, f"{host.verdict.why}; {lately}", host.id))
         elif not self.config.restart_minions:
             self._keep(name, host, host.verdict)
         elif (verdict := about_restart(name, host, self.seen, self.config)).removes:

@@ -1,7 +1,7 @@
 """Which instance each Salt minion runs on, and what EC2 says about a silent one's host."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fleetmend.core.hosts import Instance, Node, instance_in
@@ -112,12 +112,8 @@ def _host(survey: Survey, node: Node, answer: Answer | None, grace: float) -> Ho
     if not bound and not answer and len(holders) == 1:
         instance = holders[0]
     testimony = (EXEMPT,) if exempted(survey, node) else tuple(testimony_about(survey, node, grace))
-    if answer and bound and node.address not in survey.live:
-        testimony += tuple(
-            unheard(f"silent, but {interface.id} has taken {node.address} since its last answer")
-            for interface in survey.interfaces.get(node.address, ())
-            if answer.at < interface.since <= survey.died(node)
-        )
+    if answer and survey.bindings[node.id].terminated and node.address not in survey.live:
+        testimony += tuple(_from_new_holders(survey, node, answer))
     verdict, doubt = weigh(testimony), None
     if verdict.removes and answer and not answer.instance:
         doubt = unheard(f"{verdict.why}, but it answered at {stamp(answer.at)} from a host that EC2 did not show")
@@ -131,6 +127,16 @@ def _host(survey: Survey, node: Node, answer: Answer | None, grace: float) -> Ho
         doubt=doubt,
         contested=bool(survey.bindings[node.id].terminated and objections),
     )
+
+
+def _from_new_holders(survey: Survey, node: Node, answer: Answer) -> Iterator[Testimony]:
+    """A replacement can get the address and the key, and start its minion much later."""
+    for holder in survey.holders.get(node.address, ()):
+        if holder.id != answer.instance:
+            yield alive(f"{answer.instance} is terminated, but {holder.id} now holds {node.address}")
+    for interface in survey.interfaces.get(node.address, ()):
+        if answer.at < interface.since:
+            yield unheard(f"silent, but {interface.id} has taken {node.address} since its last answer")
 
 
 def _address_in(name: str) -> str:

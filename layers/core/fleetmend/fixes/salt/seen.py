@@ -30,6 +30,8 @@ class Seen:
     """The other master that a minion has answered since this wake-up began."""
     displaced: dict[str, str] = field(default_factory=dict)
     """For a silent minion, another one that has answered from its host since."""
+    deaf: dict[str, str] = field(default_factory=dict)
+    """For a silent minion, its master, if that has heard no minion at all in this run."""
     restarted_hosts: set[str] = field(default_factory=set)
     """The instances whose minion was restarted lately, by any master's wake-up."""
 

@@ -47,6 +47,8 @@ def _from_the_masters(name: str, seen: Seen, config: SaltMaster) -> Iterator[Tes
         yield alive(f"it answers the master {seen.elsewhere[name]}")
     for master, why in seen.unheard.items():
         yield unheard(f"it may be connected to the master {master}, which could not be asked: {why}")
+    if name in seen.deaf:
+        yield unheard(f"no minion at all has answered the master {seen.deaf[name]}, so its pings may reach nobody")
     for master, marks in {"this master": seen.marks, **seen.siblings}.items():
         yield _from_pings(master, marks.get(name, {}), seen, config)
 

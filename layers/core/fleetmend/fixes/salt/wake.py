@@ -133,6 +133,22 @@ class SaltWake(Workflow[Seen]):
             last |= {name: last[name]._replace(contested=True) for name in contested}
             self._own.answers.update(last, listing, seen.now)
         seen.displaced = displaced(seen.hosts, last, pooled)
+        seen.deaf = self._behind_deaf_masters(seen, last, pooled)
+
+    def _behind_deaf_masters(self, seen: Seen, last: Mapping[str, Answer], pooled: Mapping[str, Answer]) -> Json:
+        """A master whose publisher hangs takes every ping and hears nothing. One answer vouches for it."""
+        run_began = seen.state["asked"] - 2
+        hearing = {answer.master for answer in pooled.values() if answer.at >= run_began}
+        if any(map(seen.answered, seen.keys)):
+            hearing.add(self.cluster)
+        masters, deaf = {self.cluster, *self._siblings}, {}
+        for name in seen.hosts:
+            its_master = last[name].master if name in last else ""
+            if its_master in masters and its_master not in hearing:
+                deaf[name] = its_master
+            elif not hearing:
+                deaf[name] = self.cluster
+        return deaf
 
     def plan(self, seen: Seen) -> Plan:
         state = seen.state
