@@ -35,14 +35,18 @@ GUARDS = {
         test="test_a_nomad_that_cannot_list_all_namespaces_at_once_is_asked_for_each",
     ),
     "claims: unread, with a plugin": Guard(
-        code="bool(_plugins(node))",
-        without="False",
+        code="_plugins(node) or not nomad.reads_every_namespace()",
+        without="not nomad.reads_every_namespace()",
         test="test_a_token_that_cannot_see_claims_keeps_the_client_and_names_the_right",
     ),
     "claims: unread, with an allocation": Guard(
         code='any(map(asks_for_a_volume, nomad.allocations_on(node["ID"])))', without="False", test=BLIND
     ),
-    "claims: nothing can be read": Guard(code="could_hold_one = True", without="could_hold_one = False", test=BLIND),
+    "claims: allocations that the token hides": Guard(
+        code="not nomad.reads_every_namespace()",
+        without="False",
+        test="test_a_claimant_stays_if_the_token_hides_its_allocation_too",
+    ),
     "claims: the last look": Guard(
         code="action.key in claims",
         without="False",

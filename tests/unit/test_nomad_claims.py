@@ -78,6 +78,14 @@ def test_a_token_that_cannot_see_claims_keeps_the_client_and_names_the_right(mon
     assert right in kept(cluster.run("nomad-clients"))["dead"]
 
 
+@pytest.mark.parametrize("denied", [["volume/csi/data"], ["volumes", "allocations"]], ids=str)
+def test_a_claimant_stays_if_the_token_hides_its_allocation_too(monkeypatch, denied):
+    cluster = with_a_terminated_client(monkeypatch)
+    claim(cluster)
+    cluster.hidden, cluster.errors = {"db"}, {f"get {call}": 403 for call in denied}
+    assert "may hold a CSI claim" in kept(cluster.run("nomad-clients"))["dead"]
+
+
 def test_a_client_that_cannot_hold_a_claim_goes_whatever_the_token_may_see(monkeypatch):
     cluster = with_a_terminated_client(monkeypatch)
     cluster.allocation("web", "dead", "lost", volumes={"logs": {"Type": "host"}})

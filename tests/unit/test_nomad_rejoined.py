@@ -45,6 +45,8 @@ def test_an_old_record_stays_for_the_grace_time(cluster):
     [
         ("new", {"HTTPAddr": "10.0.0.2:5646"}),
         ("new", {"Name": "other"}),
+        ("new", {"Datacenter": "elsewhere"}),
+        ("new", {"NodePool": "elsewhere"}),
         ("new", {"Address": "10.0.0.99"}),
         ("new", {"CreateIndex": 0}),
         ("new", {"Status": "initializing"}),

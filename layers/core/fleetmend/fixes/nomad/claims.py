@@ -25,15 +25,21 @@ def claims_on(nomad: Nomad, nodes: Sequence[Json]) -> dict[str, Testimony]:
     """What the volumes say about each client, by its id. They are read once for all."""
     if not nodes:
         return {}
-    right = "csi-list-volume"
     try:
         stubs = claimed_volumes(nomad)
-        right = "csi-read-volume"
+    except RemoteError as error:
+        unlisted = _unread(error, "csi-list-volume")
+        return dict(each(lambda node: (node["ID"], _without_the_volumes(nomad, node, unlisted)), nodes))
+    try:
         volumes = [volume for volume in each(lambda stub: read_volume(nomad, stub), stubs) if volume]
     except RemoteError as error:
-        problem = f"the token lacks {right}" if error.status == 403 else str(error)
-        return dict(each(lambda node: (node["ID"], _without_the_volumes(nomad, node, problem)), nodes))
+        return {node["ID"]: _unread(error, "csi-read-volume") for node in nodes}
     return {node["ID"]: _from_the_volumes(volumes, node) for node in nodes}
+
+
+def _unread(error: RemoteError, right: str) -> Testimony:
+    problem = f"the token lacks {right}" if error.status == 403 else str(error)
+    return unheard(f"it may hold a CSI claim, and the volumes cannot be read: {problem}")
 
 
 def _from_the_volumes(volumes: Sequence[Volume], node: Json) -> Testimony:
@@ -45,14 +51,16 @@ def _from_the_volumes(volumes: Sequence[Volume], node: Json) -> Testimony:
     return unknown("it holds no CSI claim")
 
 
-def _without_the_volumes(nomad: Nomad, node: Json, problem: str) -> Testimony:
+def _without_the_volumes(nomad: Nomad, node: Json, unlisted: Testimony) -> Testimony:
     """A drain stops the plugin, so a client that has none may still hold the claim of one of its allocations."""
     try:
-        could_hold_one = bool(_plugins(node)) or any(map(asks_for_a_volume, nomad.allocations_on(node["ID"])))
+        # Nomad leaves out, in silence, the allocations that the token may not read.
+        if _plugins(node) or not nomad.reads_every_namespace():
+            return unlisted
+        if any(map(asks_for_a_volume, nomad.allocations_on(node["ID"]))):
+            return unlisted
     except RemoteError:
-        could_hold_one = True
-    if could_hold_one:
-        return unheard(f"it may hold a CSI claim, and the volumes cannot be read: {problem}")
+        return unlisted
     return unknown("it cannot hold a CSI claim")
 
 

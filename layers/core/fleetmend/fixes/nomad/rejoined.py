@@ -28,7 +28,9 @@ def successors(nomad: Nomad, down: Sequence[Json], listed: Sequence[Json]) -> di
 
 
 def replaces(new: Json, old: Json) -> bool:
-    """Two agents cannot listen at one `HTTPAddr`, so the newer one's being ready says that the older one is not."""
+    """In one network, two agents cannot listen at one `HTTPAddr`. Another datacenter or pool may be another network."""
+    if any(new.get(key) != old.get(key) for key in ("Datacenter", "NodePool")):
+        return False
     same_agent = _place(new) == _place(old) and bool(old.get("HTTPAddr")) and new["HTTPAddr"] == old["HTTPAddr"]
     in_order = (old["Status"], new["Status"]) == ("down", "ready")
     return same_agent and in_order and new["CreateIndex"] > old["CreateIndex"]
