@@ -100,9 +100,9 @@ class Kubernetes:
         space = f"/namespaces/{manifest['metadata']['namespace']}" if "namespace" in manifest["metadata"] else ""
         return self.api("POST", f"{group}{space}/{manifest['kind'].lower()}s?fieldValidation=Strict", manifest)
 
-    def pod(self, name, address, node="k8s-1", phase="Running", replica_set=None):
+    def pod(self, name, address, node="k8s-1", phase="Running", replica_set=None, host_network=False):
         """Returns the meta that consul-k8s would give its entries."""
-        spec = {"nodeName": node, "containers": [{"name": "app", "image": "app"}]}
+        spec = {"nodeName": node, "hostNetwork": host_network, "containers": [{"name": "app", "image": "app"}]}
         metadata = {"name": name, "namespace": "default"}
         if replica_set:
             owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": replica_set, "uid": str(uuid.uuid4())}

@@ -22,9 +22,7 @@ GUARDS = {
         within="NomadClients",
     ),
     "2: proof needs a termination": Guard("binding.terminated is None", "False", SIMULATION),
-    "2: a node that moved": Guard(
-        "may_run_it and holder.id != binding.instance and not node.instance", "False", VERDICT
-    ),
+    "2: a node that moved": Guard("may_run_it or node.agentless", "node.agentless", VERDICT),
     "2: an address with two holders": Guard(
         code="len(found := holders[node.address]) == 1",
         without="len(found := holders[node.address]) >= 1",

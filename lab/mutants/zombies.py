@@ -8,6 +8,7 @@ NOMADS_LISTING = "test_an_allocation_stays_unless_nomads_listing_is_whole_and_vo
 OUT_OF_SIGHT = "test_the_absence_of_what_nomad_had_lost_sight_of_says_nothing"
 IMPOSTOR = "test_only_the_nodes_own_agent_can_disown_an_entry"
 NO_PODS_ADDRESS = "test_an_address_that_is_no_pods_says_nothing"
+SAME_POD = "test_the_pod_that_was_seen_behind_an_entry_keeps_it_while_it_is_listed"
 
 GUARDS = {
     "testimony: any alive keeps": Guard('said.word == "alive"', "False", RUNS, within="weigh"),
@@ -52,9 +53,22 @@ GUARDS = {
         test="test_a_sick_pod_is_not_superseded_by_its_namesake_in_another_cluster",
     ),
     "row 3: a workload is remembered for one cluster": Guard(
-        code="[match for match in found if match.listing.source != was.source]",
-        without="[]",
+        code="match.listing.source == was.source",
+        without="True",
         test="test_a_pod_is_not_mistaken_for_the_holder_of_its_address_in_another_cluster",
+        within="_is_another_workload",
+    ),
+    "row 3: a pod with new labels": Guard("not same_pod", "True", SAME_POD),
+    "row 3: a pod with no address": Guard("self._without_an_address.get((was.source, was.pod))", "None", SAME_POD),
+    "pods: a namesake is not remembered": Guard(
+        code='"." not in name or f".{pod.namespace}.svc." in f"{name}."',
+        without="True",
+        test="test_a_pod_that_shares_the_first_label_of_an_outside_host_is_not_its_pod",
+    ),
+    "strangers: it has passed for long": Guard(
+        code="self._known.get(key) == CONFIRMED",
+        without="False",
+        test="test_what_kept_passing_unlisted_stays_when_it_falls_sick",
     ),
     "row 9: a second look": Guard(
         code="pods.asked - since < SECOND_LOOK",

@@ -308,6 +308,32 @@ def test_an_agentless_node_goes_only_with_the_termination_of_the_instance_that_i
     assert consul.catalog() & set(nodes.values()) == {nodes["running"], nodes["forgotten"]}
 
 
+def test_an_agentless_node_that_points_at_a_running_instance_stays(consul, cli, lab):
+    old, new = lab.launch(), lab.launch()
+    consul.api("PUT", "catalog/register", {"Node": f"db-{old.id}", "Address": new.address})
+    cli("plan")
+    old.terminate()
+    assert new.id in cli("apply").skipped[f"db-{old.id}"]
+    consul.api("PUT", "catalog/deregister", {"Node": f"db-{old.id}"})
+
+
+@pytest.mark.parametrize("meta", [{"instance-id": "i-0123456789abcdef0"}, {"fleetmend": "ignore"}], ids=str)
+def test_an_agentless_node_that_is_registered_anew_after_the_plan_stays(consul, cli, lab, monkeypatch, meta):
+    host = lab.launch()
+    node = {"Node": "db", "Address": host.address, "NodeMeta": {"instance-id": host.id}}
+    consul.api("PUT", "catalog/register", node)
+    host.terminate()
+    apply = ConsulHosts.apply
+
+    def late(fix, actions):
+        consul.api("PUT", "catalog/register", node | {"NodeMeta": node["NodeMeta"] | meta})
+        return apply(fix, actions)
+
+    monkeypatch.setattr(ConsulHosts, "apply", late)
+    assert cli("apply", "consul-hosts").targets("kept") == {"db"}
+    consul.api("PUT", "catalog/deregister", {"Node": "db"})
+
+
 def test_a_member_that_has_left_is_not_alive_for_an_entry_with_no_serf_health(consul, cli):
     (host,) = alive(consul, 1)
     assert cli("plan", "consul-hosts").code == 0

@@ -3,6 +3,7 @@
 import pytest
 
 from fleetmend.core.pod_witness import SECOND_LOOK
+from fleetmend.core.strangers import PASSES_FOR
 from fleetmend.fixes.consul.zombies import PATIENCE
 from tests.unit.builders.services import (
     FAILS,
@@ -18,6 +19,7 @@ from tests.unit.builders.services import (
     plan,
     pod,
     reasons,
+    unchecked,
 )
 
 UP, UP_POD = passing("up", "10.9.0.1", meta=by_uid("up")), pod("up", "10.9.0.1")
@@ -108,6 +110,71 @@ def test_only_proof_counts_while_a_listing_may_be_the_wrong_one():
 def test_what_an_unvouched_nomad_holds_back_counts_against_the_cap():
     made = plan(UP, critical(TASK), nomad=nomad(others=[OTHER]), critical_for=0)
     assert made.withheld == 1
+
+
+class TestAStranger:
+    """An entry that passes, and whose workload no listing has."""
+
+    KINDS = pytest.mark.parametrize(
+        "fields",
+        [{"meta": by_uid("theirs")}, {"address": "10.9.0.7"}, {"address": "vm01"}, {"instance": TASK}],
+        ids=["by uid", "by address", "a VM among pods", "an allocation"],
+    )
+
+    def fate(self, fields, passes_for, *, exclusive=False, between=None):
+        fields, sweeps = {"instance": "x"} | fields, Sweeps()
+        others = UP, UP_TASK, passing("by-host-name", "up")
+        witnesses = {"pods": [cluster(UP_POD, exclusive=exclusive)], "nomad": nomad(others=[OTHER])}
+        sweeps.twice(*others, passing(**fields), after=passes_for, **witnesses)
+        if between:
+            sweeps.once(*others, critical(**fields), **witnesses | between)
+        return fates(sweeps.twice(*others, critical(**fields), **witnesses)).get(fields["instance"])
+
+    @KINDS
+    @pytest.mark.parametrize("between", [None, {"pods": [FAILS], "nomad": nomad(absent=(), failure="down")}])
+    def test_what_kept_passing_unlisted_stays_when_it_falls_sick(self, fields, between):
+        assert self.fate(fields, PASSES_FOR, between=between) is None
+
+    @KINDS
+    def test_a_zombie_whose_check_took_a_while_to_fail_goes(self, fields):
+        assert self.fate(fields, PASSES_FOR - 1) == "proof"
+
+    @pytest.mark.parametrize(("address", "fate"), [("10.9.0.7", "proof"), ("vm01", None)])
+    def test_exclusive_rules_out_other_clusters_but_no_vm(self, address, fate):
+        assert self.fate({"address": address}, PASSES_FOR, exclusive=True) == fate
+
+
+@pytest.mark.parametrize(
+    ("host", "fate"), [("redis.cache.example.com", {}), ("redis.cache.default.svc", {"x": "proof"})]
+)
+def test_a_pod_that_shares_the_first_label_of_an_outside_host_is_not_its_pod(host, fate):
+    sweeps, entries = Sweeps(), (UP, unchecked("x", host, service="redis"))
+    sweeps.once(*entries, pods=[cluster(UP_POD, pod("redis", "10.9.0.7"))])
+    assert fates(sweeps.twice(*entries, pods=[cluster(UP_POD)])) == fate
+
+
+@pytest.mark.parametrize("now", [pod("x", "10.9.0.2", "debug"), pod("x")], ids=["relabelled", "with no address"])
+def test_the_pod_that_was_seen_behind_an_entry_keeps_it_while_it_is_listed(now):
+    sweeps = Sweeps()
+    sweeps.once(UP, passing("x"), pods=[cluster(UP_POD, pod("x", "10.9.0.2"))])
+    assert fates(sweeps.twice(UP, critical("x"), pods=[cluster(UP_POD, now)])) == {}
+
+
+@pytest.mark.parametrize("spelling", ["fd00:9:0:0:0:0:0:5", "FD00:9::5", "[fd00:9::5]", "fd00:9:0:0:0:0:0:5%eth0"])
+def test_an_ipv6_address_is_its_pods_in_any_spelling(spelling):
+    pods = [cluster(UP_POD, pod("sick", "fd00:9::5"), networks="fd00:9::/64")]
+    assert fates(plan(UP, critical("sick", spelling), critical("x", "fd00:9::6"), pods=pods)) == {"x": "proof"}
+
+
+@pytest.mark.parametrize(("tags", "ignore"), [(["fleetmend=ignore"], []), ([], ["balancer"])])
+def test_an_exempt_entry_that_names_no_pod_is_no_sign_of_another_cluster(tags, ignore):
+    balancer = passing("lb", "10.9.0.200", service="balancer", Tags=tags)
+    assert fates(plan(UP, balancer, ZOMBIE, pods=[cluster(UP_POD)], zombies={"ignore": ignore})) == {"x": "proof"}
+
+
+@pytest.mark.parametrize("address", ["127.0.1.1", "0.0.0.0", "169.254.1.1", "172.17.0.2"])
+def test_an_address_that_each_host_has_for_itself_supersedes_nothing_elsewhere(address):
+    assert fates(plan(critical("a", address, Port=80), passing("b", address, Port=80, node="host-2", index=2))) == {}
 
 
 class TestTheSecondLook:

@@ -88,6 +88,12 @@ def test_a_sweep_plans_the_dead_and_says_why_it_keeps_the_stopped(fix, action):
     assert kept(made) == {"stopped": "failed, but EC2 says that i-2 is stopped"}
 
 
+def test_nodes_without_an_agent_do_not_raise_the_cap():
+    agentless = dead("rds")
+    agentless.node.agentless = True
+    assert plan("consul-hosts", TERMINATED, agentless).population == 1
+
+
 def test_an_event_plans_only_the_instance_that_it_names():
     made = plan("consul-hosts", TERMINATED, dead("other", instance="i-2", terminated=DIED), named=[ID])
     assert steps(made) == ["remove-host web-1"]

@@ -3,9 +3,12 @@
 import shlex
 
 import pytest
+from rich.console import Console
 
 from fleetmend.aws.events import request_for
+from fleetmend.cli import render
 from fleetmend.cli.arguments import parser
+from fleetmend.core.model import Report, Result
 from tests.unit.builders import steps
 from tests.unit.builders.services import (
     FAILS,
@@ -136,3 +139,12 @@ def test_a_service_whose_name_no_url_takes_is_named_and_the_rest_goes_on():
     made = plan(UP, critical("odd", service="web\n"), critical("x"), pods=[cluster(UP_POD)])
     assert fates(made) == {"x": "proof"}
     assert "cannot be part of a URL" in reasons(made)["web\n"]
+
+
+def test_a_narrow_terminal_gets_each_command_whole_with_the_config_that_led_to_it():
+    made = plan(critical("orders-10-9-0-2-8080-7f3a91c2"))
+    result = Result("consul-zombies", "prod", skipped=made.skipped, commands=made.commands)
+    out = Console(width=40, record=True)
+    render.report(Report("run", "plan", [result]).public(), out, "--config prod.yaml")
+    (line,) = [line.strip() for line in out.export_text().splitlines() if "fleetmend apply" in line]
+    assert line == f"fleetmend apply consul-zombies --id orders-10-9-0-2-8080-7f3a91c2 --node {NODE} --config prod.yaml"

@@ -47,6 +47,8 @@ class Entry:
     check_modified: int = 0
     witnessed: bool = False
     """An undisturbed sweep has run while Kubernetes listed its pod."""
+    passed_unlisted: bool = False
+    """A sweep has run while it passed and its scheduler denied its workload. fleetmend may take it for a stranger."""
     misread: bool = False
     """A sweep has run while a switched context listed another pod with its pod's name or address."""
 

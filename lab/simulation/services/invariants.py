@@ -39,6 +39,7 @@ class Removal(NamedTuple):
     """What its workload's scheduler said."""
     just_changed: bool
     """It was registered, or its check changed, between fleetmend's previous call and the one that removed it."""
+    registered_in_this_pass: bool
 
 
 # Nothing alive goes
@@ -69,6 +70,9 @@ def accepted_risk(removal, row, setup, world, blind_spots):
     if removal.just_changed and removal.how != "from the catalog":
         # An agent has no check-and-set, and a node's index does not move when a service is registered on it.
         return "a change after the last look, which Consul cannot guard"
+    if row == 1 and removal.registered_in_this_pass and removal.how == "from the catalog":
+        # The same registration again moves no index. Its agent has it, and puts it back.
+        return "a forgotten entry that is registered again, unchanged, after its agent's last answer"
     return None
 
 
@@ -126,6 +130,9 @@ def rests_on_more_knowledge(entry, row, faults, setup):
 
 
 def mark_misread(world, faults):
+    for entry in world.catalog.entries.values():
+        serving = entry.passing and entry.workload.listed != "running"
+        entry.passed_unlisted |= serving and not entry.witnessed
     if STAGING in faults.values():
         answering = {part for pod in world.listed(STAGING) for part in (pod.name, pod.address)}
         for entry in world.catalog.entries.values():
@@ -162,11 +169,12 @@ def _proof(entry, entries, vouched, world, setup):
     if workload.cluster == NOMAD:
         if setup.nomad and workload.listed in ("complete", "failed"):
             return 4
-        return 6 if critical and NOMAD in vouched and workload.host not in world.ever_cut_off else None
+        in_sight = workload.host not in world.ever_cut_off and not entry.passed_unlisted
+        return 6 if critical and NOMAD in vouched and in_sight else None
     # A pod that was once seen in a cluster which the config does not name is kept, even if it was the wrong pod.
     if workload.cluster in vouched and not entry.misread and _plainly_absent(entry, entries, world, setup):
         if critical:
-            return 6
+            return None if entry.passed_unlisted else 6
         return 8 if entry.witnessed and entry.check in ("written", "") else None
     named = entry.meta.get("pod-name")
     moved = any(e.meta.get("pod-name") == named and e.address != entry.address for e in newer)
@@ -180,7 +188,8 @@ def _vouched_clusters(entries, world, setup):
     if setup.nomad and not any(e.workload.cluster == NOMAD and not e.workload.listed for e in strays):
         vouched.add(NOMAD)
     explained = all(entry.witnessed and not entry.misread for entry in strays if entry.workload.is_pod)
-    if set(setup.kubernetes) == set(world.clusters) and (setup.exclusive or explained):
+    exclusive = setup.exclusive and not any(entry.misread for entry in strays)
+    if set(setup.kubernetes) == set(world.clusters) and (exclusive or explained):
         vouched.update(world.clusters)
     return vouched
 

@@ -54,6 +54,7 @@ class Simulation:
         self.between = lambda path: None
         """Called before each call to Consul, for a test that needs one exact interleaving."""
         self._crashed, self._disturbed, self._blind_spots, self._just_changed = False, False, {}, ()
+        self._registered_in_this_pass = []
 
     # The product's only contacts with the world
 
@@ -129,6 +130,7 @@ class Simulation:
         raise error("injected")
 
     def _move_in_mid_pass(self):
+        mark_misread(self.world, self.witnesses.faults)
         before = {entry: entry.status for entry in self.world.catalog.entries.values()}
         for _ in range(3):
             if (event := self._draw_event()) is World.elapse:
@@ -136,6 +138,7 @@ class Simulation:
             else:
                 event(self.world)
         self._just_changed = [e for e in self.world.catalog.entries.values() if before.get(e) != e.status]
+        self._registered_in_this_pass += [e for e in self._just_changed if e not in before]
         self._blind_spots |= blind_spots_now(self.world, self.setup, self.witnesses.faults)
 
     def _removing(self, entry, how):
@@ -148,6 +151,7 @@ class Simulation:
             seen_to_pass=entry.check in ("ttl", "http") and entry.passing,
             listed=entry.workload.listed,
             just_changed=entry in self._just_changed,
+            registered_in_this_pass=entry in self._registered_in_this_pass,
         )
         self.removed.append(removal)
 
@@ -156,7 +160,7 @@ class Simulation:
     def sweep(self, mode="apply"):
         """The result, or None after a crash. Raises if something alive went."""
         now, earlier, result = self.world.now, len(self.removed), None
-        self._crashed, self._disturbed = False, bool(self.witnesses.faults)
+        self._crashed, self._disturbed, self._registered_in_this_pass = False, bool(self.witnesses.faults), []
         self._blind_spots = blind_spots_now(self.world, self.setup, self.witnesses.faults)
         run, references = new_run(now), SimpleNamespace(secret=lambda *_: "")
         context = Context(self.config, self._faulty_store(), None, None, references, lambda: self.world.now)

@@ -118,7 +118,7 @@ def test_the_pods_of_an_unlisted_cluster_stay_beside_a_listed_one_on_the_same_ag
     assert ids(sweep()) == {"theirs-sick"}
 
 
-@pytest.mark.parametrize("fault", ["token", "second cluster", "second page", "sign-in page"])
+@pytest.mark.parametrize("fault", ["token", "second cluster", "second page", "sign-in page", "endless pages"])
 def test_a_failing_or_partial_answer_is_no_evidence(consul, k8s, sweep, monkeypatch, lab, fault):
     consul.register("gone", "critical", meta=pod("gone"))
     broken = {"kubeconfig": k8s.kubeconfig(token="hunter2")}
@@ -131,8 +131,9 @@ def test_a_failing_or_partial_answer_is_no_evidence(consul, k8s, sweep, monkeypa
             return get(session, url, params=params, **options)
 
         monkeypatch.setattr(kubernetes.requests.Session, "get", spoil)
-    elif fault == "sign-in page":
-        page = Relay(lab, lambda call: Answer(200, "<html>Sign in</html>"))
+    elif fault in ("sign-in page", "endless pages"):
+        endless = {"kind": "PodList", "items": [], "metadata": {"continue": "again"}}
+        page = Relay(lab, lambda call: Answer(200, "<html>Sign in</html>" if fault == "sign-in page" else endless))
         consul.configure(kubernetes={"kubeconfig": k8s.kubeconfig({"server": f"http://{page.address}"})})
     else:
         consul.configure(kubernetes=[broken] if fault == "token" else [k8s.settings, broken])
@@ -212,6 +213,20 @@ def test_consul_hosts_removes_dead_agent_pods(consul, k8s, cli, lab):
     assert cli("apply", "consul-hosts", grace=0).targets() == {"nameless"}
     assert {"frozen", "live"} <= consul.members().keys()
     consul.reset(list(hosts.values()))
+
+
+@pytest.mark.parametrize("host_name", ["ip-10-0-1-5", "unlike-its-node"])
+def test_an_agent_on_its_hosts_network_stays_while_that_host_runs_pods(consul, k8s, cli, lab, host_name):
+    live, frozen = lab.on_premises(), lab.on_premises()
+    k8s.pod("live", live.address)
+    k8s.pod("agent", frozen.address, node="ip-10-0-1-5.ec2.internal", host_network=True)
+    consul.add(live, meta={"pod-name": "live"}, wait=False)
+    consul.add(frozen, meta={"pod-name": host_name}, wait=False)
+    consul.joined(live, frozen)
+    frozen.freeze()
+    consul.noticed(frozen)
+    assert cli("apply", "consul-hosts").targets() == set()
+    consul.reset([live, frozen])
 
 
 def test_a_switched_context_removes_nothing(consul, k8s, cli, sweep, lab):

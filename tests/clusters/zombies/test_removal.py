@@ -135,6 +135,20 @@ def test_what_changes_after_the_plan_is_kept(consul, sweep, monkeypatch, owned, 
     assert (ran.code, ids(ran, "kept"), consul.services()) == (0, {"changes"}, {"new", "changes"})
 
 
+def test_an_entry_whose_node_is_exempted_after_the_plan_is_kept(consul, sweep, monkeypatch):
+    superseded(consul, "old", node="plain")
+    node = {"Node": "plain", "Address": "10.0.0.9", "NodeMeta": {"fleetmend": "ignore"}}
+    meanwhile(monkeypatch, lambda: consul.api("PUT", "catalog/register", node))
+    assert ids(sweep(), "kept") == {"old"}
+
+
+def test_services_whose_names_differ_only_in_case_are_read_once(consul, sweep):
+    consul.register("upper", "critical", service="Orders")
+    consul.register("lower", "critical", service="orders")
+    (result,) = sweep().report["results"]
+    assert len(result["skipped"]) == 2
+
+
 @pytest.mark.quick("consul-zombies")
 def test_the_schedule_runs_the_function(consul, lab):
     superseded(consul, "old")

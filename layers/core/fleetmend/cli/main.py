@@ -1,6 +1,7 @@
 """The commands."""
 
 import os
+import shlex
 import sys
 import time
 import uuid
@@ -60,9 +61,14 @@ def main(argv: list[str] | None = None) -> int:
 def _show(args: Namespace, report: Json) -> int:
     if args.json:
         render.as_json(report)
+    elif "checks" in report:
+        render.checks(report, render.console())
+    elif "history" in report:
+        render.history(report, render.console())
     else:
-        show = render.checks if "checks" in report else render.history if "history" in report else render.report
-        show(report, render.console())
+        given = {"--config": args.config, "--stack": args.stack}
+        flags = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in given.items() if value)
+        render.report(report, render.console(), flags)
     return EXIT[report["status"]]
 
 

@@ -50,7 +50,8 @@ def as_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def report(answer: Json, out: Console) -> None:
+def report(answer: Json, out: Console, flags: str = "") -> None:
+    """`flags` are those that led to this config or stack, for the commands that it suggests."""
     for result in answer["results"]:
         actions, skipped, totals = result["actions"][:ROWS], result["skipped"][:ROWS], result["totals"]
         counts = [f"{count} {outcome}" for outcome, count in totals["outcomes"].items()]
@@ -62,11 +63,16 @@ def report(answer: Json, out: Console) -> None:
             (state(a["outcome"]), a["action"], a["target"], _why(a["evidence"], a["weak"], a["detail"]))
             for a in actions
         ]
-        rows += [(state("left alone"), "", skip["target"], skip["reason"]) for skip in skipped]
+        rows += [(state("left alone"), "", skip["target"], _reason(skip)) for skip in skipped]
         if rows:
             out.print(table(("outcome", "action", "target", "why"), rows))
         if hidden := totals["actions"] + totals["skipped"] - len(rows):
             out.print(f"  and {hidden} more; --json lists more")
+        # A table would wrap them, and the first line of one can be a command of its own.
+        if commands := [skip["command"] for skip in skipped if "command" in skip]:
+            out.print("  To remove an entry that you know is dead:")
+            for command in commands:
+                out.print(plain(f"    {command} {flags}".rstrip()), soft_wrap=True)
         for warning in result["warnings"]:
             out.print(plain(f"  warning: {warning}", "yellow"), soft_wrap=True)
         if result["message"]:
@@ -103,6 +109,11 @@ def history(answer: Json, out: Console) -> None:
     )
     if answer["more"]:
         out.print("there are older rows; --limit 0 shows all")
+
+
+def _reason(skip: Json) -> str:
+    reason: str = skip["reason"]
+    return reason.removesuffix(skip["command"]) + "see below" if "command" in skip else reason
 
 
 def _why(evidence: str, weak: bool, detail: str) -> str:

@@ -81,6 +81,7 @@ class _Pass:
                 plan = self.fix.plan(self.fix.observe())
             cap = Cap(self.store, self.name, self.engine.config.limits_for(self.fix.name), self.engine.clock())
             self.result.skipped, self.result.warnings, self.result.groups = plan.skipped, plan.warnings, plan.groups
+            self.result.commands = plan.commands
             self.result.end(plan.status, plan.message, plan.retry_after)
             actions = self._approved(plan)
             self.result.actions += actions
@@ -107,6 +108,8 @@ class _Pass:
         if (cleared and self._out_of_time()) or any(a.voter and a.outcome == "refused" for a in plan.actions):
             return False
         if plan.state is not None:
+            if "ended" in plan.state and self.result.status == "refused":  # Later passes repeat the stored ending.
+                plan.state |= {"status": self.result.status, "message": self.result.message}
             self.workflow.memory.write(plan.state)
             self.workflow.underway = "ended" not in plan.state
         return True

@@ -59,7 +59,7 @@ class Survey:
         return self.bindings[node.id].instance in self.named if self.named else not node.alive
 
     def died(self, node: Node) -> float:
-        """When the cluster lost the node, or else now."""
+        """When the cluster was first seen to have lost the node, or else now. The host may have ended earlier."""
         return self.bindings[node.id].dead_since or self.now
 
 

@@ -112,6 +112,8 @@ class Ending:
     warnings: list[str] = field(default_factory=list)
     groups: dict[str, list[str]] = field(default_factory=dict)
     """How a fix sorts the things that it looked at."""
+    commands: dict[str, str] = field(default_factory=dict)
+    """For a target that was left alone: the command that removes it, with which its reason ends."""
 
     def end(self, status: Status, message: str, retry_after: int = 0) -> Self:
         """Keep the worst status with its reason first, and the soonest time to come back."""
@@ -187,7 +189,7 @@ class Result(Ending):
             "message": self.message,
             "retry_after": self.retry_after,
             "actions": [action.public() for action in self.actions[:most]],
-            "skipped": [skip._asdict() for skip in self.skipped[:most]],
+            "skipped": [skip._asdict() | self._command_for(skip) for skip in self.skipped[:most]],
             "warnings": self.warnings[:most],
             "groups": {name: members[:most] for name, members in self.groups.items()},
             "totals": {
@@ -197,6 +199,10 @@ class Result(Ending):
                 "groups": {name: len(members) for name, members in self.groups.items()},
             },
         }
+
+    def _command_for(self, skip: Skip) -> Json:
+        command = self.commands.get(skip.target)
+        return {"command": command} if command and skip.reason.endswith(command) else {}
 
 
 @dataclass

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fleetmend.core.listing import ListedPod, Listing, Pod, first_label
 from fleetmend.core.state import Sheet, Store, digest
+from fleetmend.core.strangers import Strangers
 from fleetmend.core.testimony import Testimony, alive, gone, unheard
 from fleetmend.core.values import is_address, within
 
@@ -22,13 +23,14 @@ EXPLAINS_NOTHING = (
 )
 LEAVES_SOME = (
     "some passing entries belong to no listed pod, so another Kubernetes cluster may register in this Consul. "
-    "Add it to `kubernetes`, or set `exclusive: true` if there is none"
+    "Add it to `kubernetes`. If there is none, set `exclusive: true`, or remove those entries with --id"
 )
 ANOTHER_SOURCE = "its pod was last seen in another Kubernetes cluster than any that the config names now"
 SWITCHED = (
     "some passing entries were last seen in another Kubernetes cluster, or the config names one cluster twice. "
     "Check its contexts"
 )
+STRANGER = "it kept passing while no listing had its pod, so it runs somewhere else"
 HIDES_ENTRIES = "the Consul token hides entries, which may belong to another Kubernetes cluster"
 
 
@@ -46,6 +48,8 @@ class Claim:
     service: str = ""
     node: str = ""
     """The Kubernetes node that its synthetic Consul node is named after."""
+    exempt: bool = False
+    """The operator has set it aside. If it names no pod, it is no sign of another cluster."""
 
 
 class Sighting(NamedTuple):
@@ -64,7 +68,7 @@ class Match(NamedTuple):
     listing: Listing
     pod: ListedPod
     exact: bool
-    """False for a namesake whose address neither confirms nor refutes it."""
+    """False if it only may be the claim's. It then keeps the claim, but is not remembered and vouches for nothing."""
 
 
 @dataclass
@@ -73,6 +77,7 @@ class PodMemory:
 
     sightings: dict[str, Sighting] = field(default_factory=dict)
     absent_since: dict[str, float] = field(default_factory=dict)
+    strangers: dict[str, float] = field(default_factory=dict)
 
 
 class PodLedger:
@@ -81,13 +86,16 @@ class PodLedger:
     SHARDS = 64  # Room for about a million claims.
 
     def __init__(self, store: Store, name: str) -> None:
-        self._pods, self._absent = (Sheet(store, f"{kind}/{name}", self.SHARDS) for kind in ("pods", "absent"))
+        sheets = (Sheet(store, f"{kind}/{name}", self.SHARDS) for kind in ("pods", "absent", "strangers"))
+        self._pods, self._absent, self._strangers = sheets
         self._rows = self._pods.read()
-        self.known = PodMemory({key: Sighting(*row) for key, row in self._rows.items()}, self._absent.read())
+        sightings = {key: Sighting(*row) for key, row in self._rows.items()}
+        self.known = PodMemory(sightings, self._absent.read(), self._strangers.read())
 
     def save(self, learnt: PodMemory) -> None:
         self._pods.save(self._rows, {key: list(sighting) for key, sighting in learnt.sightings.items()})
         self._absent.save(self.known.absent_since, learnt.absent_since)
+        self._strangers.save(self.known.strangers, learnt.strangers)
 
 
 @dataclass
@@ -110,8 +118,15 @@ class PodWitness:
 
     def __post_init__(self) -> None:
         self._sources = {listing.source for listing in self.listings}
-        self._nodes = set(self.consul_nodes).union(*(listing.nodes for listing in self.listings))
-        self._nodes |= {first_label(name) for name in self._nodes if not is_address(name)}
+        self._pod_nodes = _with_first_labels({node for listing in self.listings for node in listing.nodes})
+        self._nodes = self._pod_nodes | _with_first_labels(self.consul_nodes)
+        self._strangers = Strangers(self.known.strangers, self.answered, hidden=self.hidden)
+        self._without_an_address = {
+            (listing.source, _short(pod.uid)): Match(listing, pod, False)
+            for listing in self.listings
+            for pod in listing.by_uid.values()
+            if not pod.addresses
+        }
         self._registered = {(claim.service, claim.pod.name, claim.address) for claim in self.claims if claim.pod}
         self._matches = {claim.key: self._find(claim) for claim in self.claims}
         self._vouch([claim for claim in self.claims if claim.passing])
@@ -120,11 +135,17 @@ class PodWitness:
         self.lacking: set[str] = set()
         """The claims whose pod is missing from listings that explain others."""
         # What a token hides is not gone, so it is not forgotten.
-        self.learnt = PodMemory(dict(self.known.sightings) if self.hidden else {})
+        self.learnt = PodMemory(dict(self.known.sightings) if self.hidden else {}, strangers=self._strangers.learnt)
         self.testimony: Mapping[str, Testimony | None] = {claim.key: self._about(claim) for claim in self.claims}
         for claim in self.claims:
             if sighting := self._sighting(claim):
                 self.learnt.sightings[claim.key] = sighting
+            else:
+                self._strangers.note(claim.key, passes_unlisted=self._passes_unlisted(claim))
+
+    def has_node(self, address: str) -> bool:
+        """Whether a listed pod runs on a node with this address."""
+        return address in self._pod_nodes
 
     @property
     def may_be_wrong(self) -> bool:
@@ -153,13 +174,28 @@ class PodWitness:
             return [Match(listing, listing.by_uid[uid], True) for listing in self.listings if uid in listing.by_uid]
         if claim.pod:
             return self._find_by_name(claim, claim.pod)
-        held = claim.address if is_address(claim.address) else first_label(claim.address)
-        found = [Match(listing, pod, True) for listing in self.listings for pod in listing.holders.get(held, ())]
-        was = self.known.sightings.get(claim.key)
-        if was and was.workload and not claim.passing and self._counts(claim.address):
-            elsewhere = [match for match in found if match.listing.source != was.source]
-            at_home = [match for match in found if match.listing.source == was.source]
-            return elsewhere + [match for match in at_home if _short(match.pod.workload) == was.workload]
+        if not is_address(claim.address):
+            return self._find_by_host_name(claim.address)
+        return self._find_by_address(claim)
+
+    def _find_by_host_name(self, name: str) -> list[Match]:
+        """`redis.cache.example.com` may be a pod named redis, but `redis.cache.shop.svc` is one."""
+        return [
+            Match(listing, pod, exact="." not in name or f".{pod.namespace}.svc." in f"{name}.")
+            for listing in self.listings
+            for pod in listing.holders.get(first_label(name), ())
+        ]
+
+    def _find_by_address(self, claim: Claim) -> list[Match]:
+        found = [
+            Match(listing, pod, True) for listing in self.listings for pod in listing.holders.get(claim.address, ())
+        ]
+        if (was := self.known.sightings.get(claim.key)) is None:
+            return found
+        if still_listed := self._without_an_address.get((was.source, was.pod)):
+            return [still_listed]
+        if was.workload and not claim.passing and self._counts(claim.address):
+            return [match for match in found if not _is_another_workload(match, was)]
         return found
 
     def _find_by_name(self, claim: Claim, named: Pod) -> list[Match]:
@@ -188,7 +224,7 @@ class PodWitness:
     def _claims_a_pod(self, claim: Claim) -> bool:
         if claim.pod:
             # An agent on its node's network gives the node's name as its pod's.
-            return bool(claim.pod.uid) or not any(claim.pod.name in listing.nodes for listing in self.listings)
+            return bool(claim.pod.uid) or claim.pod.name not in self._pod_nodes
         if self._is_host_name(claim):
             among_pods = claim.service in self._services_by_host_name and "." not in claim.address
             return among_pods or claim.key in self.known.sightings
@@ -204,7 +240,8 @@ class PodWitness:
     # Whether the listings are the right ones
 
     def _vouch(self, passing: Sequence[Claim]) -> None:
-        by_host_name = [claim for claim in passing if self._is_host_name(claim) and self._matches[claim.key]]
+        named = filter(self._is_host_name, passing)
+        by_host_name = [claim for claim in named if any(match.exact for match in self._matches[claim.key])]
         self._services_by_host_name = {claim.service for claim in by_host_name}
         self._explaining = {match.listing.source for claim in by_host_name for match in self._matches[claim.key]}
         self._unexplained: list[Claim] = []
@@ -212,7 +249,7 @@ class PodWitness:
             matches = self._matches[claim.key]
             self._explaining.update(match.listing.source for match in matches if match.exact)
             explained = any(match.exact or not match.pod.addresses for match in matches)
-            if not explained and not self._once_listed(claim):
+            if not explained and not self._once_listed(claim) and (claim.pod or not claim.exempt):
                 self._unexplained.append(claim)
         # Two signs that the config now leads to other clusters than those of which `exclusive` was promised.
         displaced = any(claim.key in self.known.sightings for claim in self._unexplained)
@@ -266,9 +303,20 @@ class PodWitness:
             return unheard(f"{why}, but {doubt}")
         if self._is_host_name(claim) and claim.service in self._mixed_services and not self._once_listed(claim):
             return None  # The service also runs outside Kubernetes.
+        if claim.critical and self._strangers.confirmed(claim.key):
+            if self._is_host_name(claim):
+                return None  # So does this instance.
+            if not all(listing.exclusive for listing in self.listings):
+                return unheard(f"{why}, but {STRANGER}")
         weak = not claim.critical and not self._once_listed(claim)
         by_uid = bool(claim.pod and claim.pod.uid)
         return gone(why, weak=weak, provisional=not by_uid and not self._seen_twice(claim))
+
+    def _passes_unlisted(self, claim: Claim) -> bool:
+        """By listings that explain other claims, and as a claim whose absence could count one day."""
+        if self.failure or not self._explaining or not claim.passing or self._matches[claim.key]:
+            return False
+        return self._claims_a_pod(claim) or (self._is_host_name(claim) and "." not in claim.address)
 
     def _absence(self, claim: Claim) -> str:
         if claim.pod is None:
@@ -296,6 +344,16 @@ class PodWitness:
             # The wrong cluster may hold this address by chance.
             return was._replace(workload="")
         return Sighting(listing.source, _short(pod.uid), workload)
+
+
+def _is_another_workload(match: Match, was: Sighting) -> bool:
+    """A pod stays the same when its labels change. Another cluster's pods cannot be compared."""
+    same_pod, same_workload = _short(match.pod.uid) == was.pod, _short(match.pod.workload) == was.workload
+    return match.listing.source == was.source and not same_pod and not same_workload
+
+
+def _with_first_labels(names: Collection[str]) -> set[str]:
+    return {*names, *(first_label(name) for name in names if not is_address(name))}
 
 
 def _short(text: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -98,6 +98,17 @@ def _network(value: object) -> IPv4Network | IPv6Network:
 def is_address(text: str) -> bool:
     """Whether this is an IPv4 or IPv6 address, and not a host name."""
     return ":" in text or text.replace(".", "").isdigit()
+
+
+def canonical(address: str) -> str:
+    """One spelling for each IPv6 address: Java writes `fd00:0:0:0:0:0:0:5%eth0` for `fd00::5`. Other text stays."""
+    if ":" not in address:
+        return address
+    try:
+        parsed = IPv6Address(address.strip("[]").partition("%")[0])
+    except ValueError:
+        return address
+    return str(parsed.ipv4_mapped or parsed)
 
 
 def within(address: str, networks: Iterable[IPv4Network | IPv6Network]) -> bool:

@@ -42,7 +42,7 @@ def look_for_absence(survey: Survey, provider: Provider, grace: float) -> None:
 
 
 def plan_removals(survey: Survey, action: str, verdict_for: Callable[[Node], Verdict]) -> Plan:
-    plan = Plan(population=len(survey.nodes))
+    plan = Plan(population=sum(not node.agentless for node in survey.nodes))
     for node in filter(survey.in_question, survey.nodes):
         host = survey.bindings[node.id].instance
         verdict = verdict_for(node)
@@ -92,8 +92,9 @@ def _from_its_instance(survey: Survey, node: Node) -> Testimony | None:
     # A node's id and address can both move to a new instance, with its disk. Unless that instance has
     # a live node of its own, or came after the death, this node may be its frozen agent.
     for holder in survey.holders.get(node.address, ()):
-        may_run_it = holder.since <= survey.died(node) and node.address not in survey.live
-        if may_run_it and holder.id != binding.instance and not node.instance:
+        may_run_it = node.address not in survey.live and not node.instance
+        # A node without an agent may have been pointed at another host, and kept its name.
+        if (may_run_it or node.agentless) and holder.since <= survey.died(node) and holder.id != binding.instance:
             return alive(f"{binding.instance} is terminated, but {holder.id} now holds {node.address}")
     link = "the node carries its id" if binding.carried else "the ledger bound the node to it while both were alive"
     return gone(f"{node.status}; EC2 says that {binding.instance} is terminated, and {link}")

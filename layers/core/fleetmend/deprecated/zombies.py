@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fleetmend.core.strangers import Strangers
 from fleetmend.deprecated.pods import Pods
 from fleetmend.fixes.consul.allocation_witness import AllocationWitness
 from fleetmend.fixes.consul.witnesses import Witnesses, claims_of
@@ -35,6 +36,8 @@ class Workloads(Witnesses):
         super().__init__(
             entries,
             pods.witness(claims_of(entries), nodes) if pods else None,
-            AllocationWitness(listing, entries, {}, hidden=False) if allocations.status else None,
+            AllocationWitness(listing, entries, {}, Strangers({}, 0, hidden=False), hidden=False)
+            if allocations.status
+            else None,
         )
         self.homes = dict(homes)

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from fleetmend.core.errors import FleetmendError, RemoteError, UsageError
 from fleetmend.core.listing import ListedPod, Listing
 from fleetmend.core.model import Json
 from fleetmend.core.state import digest
+from fleetmend.core.values import canonical
 from fleetmend.moved import superseded_in
 from fleetmend.systems import http
 from fleetmend.systems.aws import Aws
@@ -24,6 +26,8 @@ from fleetmend.systems.references import References
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 PAGE = 500
 TIMEOUT = 20
+LISTING_TIME = 120
+"""Seconds for all the pages of one cluster."""
 
 if not TYPE_CHECKING:
     __getattr__ = superseded_in(__name__)
@@ -57,12 +61,16 @@ class _Api:
             session.headers["Authorization"] = f"Bearer {http.header(access.token, 'kubernetes: the token')}"
 
     def pods(self) -> Iterator[Json]:
-        query = {"limit": str(PAGE)}
+        query, give_up = {"limit": str(PAGE)}, time.monotonic() + LISTING_TIME
         while True:
             page = self._get("pods", "PodList", query)
             yield from page["items"] or ()
             if not page["metadata"].get("continue"):
                 return
+            if page["metadata"]["continue"] == query.get("continue"):
+                raise RemoteError("kubernetes: the list of pods repeats a page; does a proxy drop `continue`?")
+            if time.monotonic() > give_up:
+                raise RemoteError(f"kubernetes: the list of pods did not end within {LISTING_TIME} s")
             query["continue"] = page["metadata"]["continue"]
 
     def identity(self) -> str:
@@ -99,11 +107,11 @@ def _pod(raw: Json) -> ListedPod:
         uid=meta["uid"],
         namespace=meta["namespace"],
         name=meta["name"],
-        addresses=tuple(filter(None, addresses)),
+        addresses=tuple(map(canonical, filter(None, addresses))),
         host_name=spec.get("hostname", ""),
         workload=f"{meta['namespace']}/{_application(meta)}",
         node=spec.get("nodeName", ""),
-        node_address=status.get("hostIP", ""),
+        node_address=canonical(status.get("hostIP", "")),
         host_network=spec.get("hostNetwork", False),
     )
 

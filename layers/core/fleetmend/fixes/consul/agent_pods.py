@@ -7,13 +7,13 @@ from fleetmend.core.ledger import Survey
 from fleetmend.core.pod_witness import Claim, PodWitness
 from fleetmend.core.state import digest
 from fleetmend.core.testimony import Testimony, gone, unknown
-from fleetmend.core.values import Network, stamp, within
+from fleetmend.core.values import Network, canonical, stamp, within
 
 
 def agent_claims(survey: Survey, networks: Sequence[Network]) -> list[Claim]:
     """The agents that name a pod, or that have a pod's address and are bound to no instance."""
     return [
-        Claim(_key(node), node.pod, node.address, passing=node.alive, critical=not node.alive)
+        Claim(_key(node), node.pod, canonical(node.address), passing=node.alive, critical=not node.alive)
         for node in survey.nodes
         if not node.agentless
         and (node.pod or (within(node.address, networks) and not survey.bindings[node.id].instance))
@@ -36,6 +36,8 @@ class AgentPods:
         in_a_vpc = not node.pod and any(subnet.holds(node.address) for subnet in survey.subnets)
         if in_a_vpc or survey.bindings[node.id].terminated:
             return None
+        if self._witness.has_node(node.address):  # On its host's network, it may give any name as its pod's.
+            return unknown(f"{node.status}, but Kubernetes lists pods on its host, {node.address}")
         if node.pod or said.word != "gone":
             return said._replace(why=f"{node.status}; {said.why}")
         died = survey.died(node)

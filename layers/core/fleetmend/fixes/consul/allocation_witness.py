@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from fleetmend.core.state import Sheet, Store, digest
+from fleetmend.core.strangers import Strangers
 from fleetmend.core.testimony import Testimony, alive, gone, unheard, unknown
 from fleetmend.systems.allocations import Allocation, AllocationListing
 from fleetmend.systems.consul.catalog import Entry
@@ -16,7 +17,7 @@ EXPLAINS_NOTHING = (
 )
 LEAVES_SOME = (
     "some passing entries belong to no listed allocation, so another Nomad cluster may register in this Consul. "
-    "Add it to `nomad`"
+    "Add it to `nomad`. If there is none, remove those entries with --id"
 )
 
 
@@ -29,8 +30,11 @@ class AllocationLedger:
         self._sheet = Sheet(store, f"allocations/{cluster}", self.SHARDS)
         self._rows = self._sheet.read()
         self.known = {key: Allocation(*row) for key, row in self._rows.items()}
+        self._strangers = Sheet(store, f"strangers/allocations/{cluster}", self.SHARDS)
+        self.strangers: dict[str, float] = self._strangers.read()
 
-    def save(self, learnt: Mapping[str, Allocation]) -> None:
+    def save(self, learnt: Mapping[str, Allocation], strangers: dict[str, float]) -> None:
+        self._strangers.save(self.strangers, strangers)
         self._sheet.save(self._rows, {key: list(allocation) for key, allocation in learnt.items()})
 
 
@@ -38,11 +42,18 @@ class AllocationWitness:
     """That Nomad lacks an allocation counts only if its listing explains the passing entries. It makes no call."""
 
     def __init__(
-        self, listing: AllocationListing, entries: Sequence[Entry], known: Mapping[str, Allocation], *, hidden: bool
+        self,
+        listing: AllocationListing,
+        entries: Sequence[Entry],
+        known: Mapping[str, Allocation],
+        strangers: Strangers,
+        *,
+        hidden: bool,
     ) -> None:
-        self._listing, self._known, self.failure = listing, known, listing.failure
+        self._listing, self._known, self._strangers, self.failure = listing, known, strangers, listing.failure
         self._lost_addresses = {client.address for client in listing.clients.values() if client.status != "ready"}
-        self._doubt = self._vouch({entry.allocation for entry in entries if entry.allocation and entry.passing}, hidden)
+        passing = {entry.allocation for entry in entries if entry.allocation and entry.passing}
+        self._doubt = self._vouch(passing, hidden)
         # What a token hides is not gone, so it is not forgotten.
         self.learnt: dict[str, Allocation] = dict(known) if hidden else {}
         self.doubts = {self._doubt} if self._doubt and listing.absent else set()
@@ -50,6 +61,9 @@ class AllocationWitness:
         for allocation in {entry.allocation for entry in entries} - {""}:
             if sighting := self._sighting(allocation):
                 self.learnt[digest(allocation)] = sighting
+            else:
+                unlisted = allocation in listing.absent and self._doubt != EXPLAINS_NOTHING
+                strangers.note(digest(allocation), passes_unlisted=unlisted and allocation in passing)
 
     def ended(self, entry: Entry) -> bool:
         """Whether Nomad has seen the allocation end, which outweighs a check that still passes."""
@@ -84,6 +98,8 @@ class AllocationWitness:
             return gone(f"{why}, which was {was.status} when it last listed it")
         if self._doubt:
             return unheard(f"{why}, but {self._doubt}")
+        if self._strangers.confirmed(digest(entry.allocation)):
+            return unheard(f"{why}, but it kept passing while no listing had it, so it runs in another cluster")
         out_of_sight = was and (was.status not in RUNNING or self._listing.clients[was.client].status != "ready")
         if out_of_sight or entry.node_address in self._lost_addresses:
             return unknown(f"{why}, but it had lost sight of the client, where the task may still run")

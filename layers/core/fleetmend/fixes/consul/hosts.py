@@ -48,7 +48,8 @@ class ConsulHosts(HostFix):
             else:
                 orphan = Node(entry["ID"] or name, name, entry["Address"], False, "not in gossip", instance_in(name))
                 roster.nodes.append(orphan)
-        # An entry without `serfHealth` never had an agent, and is no dead host for lack of a member.
+        # An entry without `serfHealth` never had an agent, and is no dead host for lack of a member. It is in question
+        # only if it carries an instance's id, and is known by its node id or, if it has none, by its name.
         for name in sorted(catalog.keys() - lost - members.keys()):
             entry = catalog[name]
             if instance_in((entry.get("Meta") or {}).get("instance-id"), name) and entry["ID"] not in by_id:
@@ -148,10 +149,17 @@ def _has_a_live_agent(checks: Sequence[Json]) -> bool:
 
 
 def _objection(entry: Json | None, action: Action) -> Outcome | None:
-    if entry and not _same(entry["node"], action.key, action.data["address"]):
+    if entry is None:
+        return None
+    if not _same(entry["node"], action.key, action.data["address"]):
         return Outcome("kept", "another node has taken its name")
-    if entry and _has_a_live_agent(entry["checks"]):
+    if _has_a_live_agent(entry["checks"]):
         return Outcome("kept", "it came back")
+    meta = entry["node"].get("Meta") or {}
+    if exempt(meta) or any(map(service_exempt, entry["services"])):
+        return Outcome("kept", "it has been made exempt by fleetmend=ignore")
+    if instance_in(meta.get("instance-id"), action.target) not in ("", action.host):
+        return Outcome("kept", "it now carries the id of another instance")
     return None
 
 

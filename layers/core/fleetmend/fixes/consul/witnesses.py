@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 
 from fleetmend.core.listing import Pod
 from fleetmend.core.pod_witness import Claim, PodWitness
@@ -11,6 +12,8 @@ from fleetmend.fixes.consul.allocation_witness import AllocationWitness
 from fleetmend.systems.consul.catalog import Entry
 
 Key = tuple[object, ...]
+HOST_LOCAL = ("127.0.", "169.254.", "fe80:", "172.17.")
+"""How the addresses start that each host has for itself: loopback, link-local, and Docker's default bridge."""
 
 
 class Witnesses:
@@ -38,7 +41,7 @@ class Witnesses:
                 self._by_pod_name[_pod_name(entry, entry.pod)].append(entry)
 
     def verdict(self, entry: Entry) -> Verdict | None:
-        """None if no witness has anything against the entry."""
+        """None if no witness has anything against the entry. For callers that have no clock; a sweep has one."""
         testimony = self.testimony(entry)
         return weigh(testimony) if self.accuse(entry) or any(said.word == "gone" for said in testimony) else None
 
@@ -127,7 +130,11 @@ def claim_key(entry: Entry) -> str:
     return digest((entry.target, entry.created, entry.address, entry.pod and tuple(entry.pod)))
 
 
-def claims_of(entries: Sequence[Entry]) -> list[Claim]:
+def is_ignored(entry: Entry, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(entry.service, pattern) for pattern in patterns)
+
+
+def claims_of(entries: Sequence[Entry], ignore: Sequence[str] = ()) -> list[Claim]:
     """What Kubernetes is asked about. Nomad's entries and consul-esm's are never those of pods."""
     return [
         Claim(
@@ -138,6 +145,7 @@ def claims_of(entries: Sequence[Entry]) -> list[Claim]:
             critical=entry.failing,
             service=f"{entry.namespace}/{entry.service}",
             node=entry.node.removesuffix("-virtual") if entry.synthetic else "",
+            exempt=bool(entry.spared) or is_ignored(entry, ignore),
         )
         for entry in entries
         if not entry.allocation and (entry.pod or not entry.external or not entry.passing)
@@ -145,9 +153,8 @@ def claims_of(entries: Sequence[Entry]) -> list[Claim]:
 
 
 def _endpoint(entry: Entry) -> Key:
-    """Each node has a loopback address of its own."""
-    loopback = entry.address in ("127.0.0.1", "::1", "localhost")
-    return entry.namespace, entry.address, entry.port, entry.node if loopback else ""
+    on_every_host = entry.address in ("localhost", "0.0.0.0", "::", "::1") or entry.address.startswith(HOST_LOCAL)
+    return entry.namespace, entry.address, entry.port, entry.node if on_every_host else ""
 
 
 def _pod_name(entry: Entry, pod: Pod) -> Key:

@@ -4,7 +4,6 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 from fleetmend.core.config import ConsulCluster
 from fleetmend.core.hosts import exempt
@@ -13,7 +12,7 @@ from fleetmend.core.pod_witness import SECOND_LOOK
 from fleetmend.core.state import digest
 from fleetmend.core.testimony import Testimony, Verdict, gone, unknown, weigh
 from fleetmend.core.values import is_address, stamp
-from fleetmend.fixes.consul.witnesses import Witnesses
+from fleetmend.fixes.consul.witnesses import Witnesses, is_ignored
 from fleetmend.systems.consul import HIDDEN, addressable, by_hand
 from fleetmend.systems.consul.agents import AgentAnswers
 from fleetmend.systems.consul.catalog import Entry, parsed
@@ -59,6 +58,7 @@ class ZombiePlanner:
     several_clusters: bool
     waits_until: float
     """Until when this run waits for second looks."""
+    _commands: dict[str, str] = field(default_factory=dict, init=False)
 
     def in_scope(self, entry: Entry) -> bool:
         request = self.request
@@ -80,6 +80,7 @@ class ZombiePlanner:
         plan.skipped += [Skip(name, "its name cannot be part of a URL, so it was not read") for name in seen.unreadable]
         missing = set(self.request.services) - {entry.service for entry in seen.entries} - set(seen.unreadable)
         plan.skipped += [Skip(name, "no service has this name") for name in sorted(missing)]
+        plan.commands = self._commands
         return plan
 
     # A sweep
@@ -202,7 +203,7 @@ class ZombiePlanner:
 
     def _spared(self, group: Group) -> str:
         for member in group:
-            ignored = any(fnmatchcase(member.service, pattern) for pattern in self.cluster.zombies.ignore)
+            ignored = is_ignored(member, self.cluster.zombies.ignore)
             if why := member.spared or ("ignored by the config" if ignored else ""):
                 return why if member is group[0] else f"its sidecar is {why}"
         entry = group[0]
@@ -260,10 +261,13 @@ class ZombiePlanner:
         return f"If you know that it is dead: {self._command(entry)}"
 
     def _command(self, entry: Entry) -> str:
+        """Also notes it for the plan's `commands`."""
         options = {"--id": entry.id, "--node": entry.node}
         if self.several_clusters:
             options["--cluster"] = self.cluster.name
-        return " ".join(["fleetmend apply consul-zombies", *(_option(*option) for option in options.items())])
+        command = " ".join(["fleetmend apply consul-zombies", *(_option(*option) for option in options.items())])
+        self._commands[entry.target] = command
+        return command
 
 
 def _withheld(seen: Catalog, entry: Entry, verdict: Verdict) -> bool:

@@ -7,7 +7,9 @@ from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Action, Fix, Outcome, Plan, Request, run_time
 from fleetmend.core.pod_witness import PodLedger, PodWitness
 from fleetmend.core.state import Sheet
+from fleetmend.core.strangers import Strangers
 from fleetmend.core.testimony import weigh
+from fleetmend.core.values import canonical
 from fleetmend.fixes.consul.allocation_witness import AllocationLedger, AllocationWitness
 from fleetmend.fixes.consul.witnesses import Witnesses, claims_of
 from fleetmend.fixes.consul.zombie_plan import Catalog, ZombiePlanner, clock_key
@@ -63,13 +65,13 @@ class ConsulZombies(Fix[Catalog | None]):
     def _ask_kubernetes(self, entries: Sequence[Entry], hidden: bool) -> PodWitness | None:
         if not self.consul.config.kubernetes:
             return None
-        nodes = {node[key] for node in self.consul.get("catalog/nodes") or () for key in ("Node", "Address")}
+        nodes = {canonical(node[key]) for node in self.consul.get("catalog/nodes") or () for key in ("Node", "Address")}
         ledger = PodLedger(self.context.store, f"{self.name}/{self.cluster}")
         asked = self.context.clock()
         listings, failure = read_listings(self.consul.config.kubernetes, self.context.references)
         witness = PodWitness(
             listings,
-            claims_of(entries),
+            claims_of(entries, self.config.ignore),
             asked=asked,
             answered=self.context.clock(),
             known=ledger.known,
@@ -86,8 +88,9 @@ class ConsulZombies(Fix[Catalog | None]):
             return None
         ledger = AllocationLedger(self.context.store, self.cluster)
         listing = read_allocations(self.context.config.nomad, self.context.references, wanted)
-        witness = AllocationWitness(listing, entries, ledger.known, hidden=hidden)
-        ledger.save(witness.learnt)
+        strangers = Strangers(ledger.strangers, self.context.clock(), hidden=hidden)
+        witness = AllocationWitness(listing, entries, ledger.known, strangers, hidden=hidden)
+        ledger.save(witness.learnt, strangers.learnt)
         return witness
 
     def _ask_agents(self, seen: Catalog) -> None:

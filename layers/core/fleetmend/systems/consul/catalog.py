@@ -10,6 +10,7 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import exempt
 from fleetmend.core.listing import Pod, pod_in
 from fleetmend.core.model import Json
+from fleetmend.core.values import canonical
 from fleetmend.systems.consul import Consul, addressable, service_exempt
 from fleetmend.systems.http import each
 
@@ -33,6 +34,7 @@ class Entry:
     failing: bool
     """One of its own checks is critical."""
     passing: bool
+    """Consul gives it to clients as healthy: all its checks and its node's pass, or there are none."""
     agent: str
     """The status of its node's `serfHealth`; empty if the node has no agent."""
     spared: str
@@ -56,6 +58,7 @@ class Entry:
 
     @property
     def critical(self) -> bool:
+        """Unlike `failing`, this counts a lost agent too. It is public, and no rule uses it."""
         return self.failing or self.agent == "critical"
 
     @property
@@ -96,7 +99,9 @@ def read_entries(consul: Consul) -> tuple[list[Entry], list[str]]:
 
     lists = each(read, services)
     unreadable = [name for (name, _), found in zip(services, lists, strict=True) if found is None]
-    return [entry for found in lists for entry in found or ()], unreadable
+    # Consul lists `Web` and `web` as two services, and answers for either with the instances of both.
+    unique = {(entry.namespace, entry.node, entry.id): entry for found in lists for entry in found or ()}
+    return list(unique.values()), unreadable
 
 
 def synthetic_nodes(consul: Consul) -> list[Json]:
@@ -138,7 +143,7 @@ def _entry(item: Json, raw: str) -> Entry:
         id=instance,
         node=intern(node["Node"]),
         node_address=intern(node["Address"]),
-        address=service["Address"] or node["Address"],
+        address=canonical(service["Address"] or node["Address"]),
         created=service["CreateIndex"],
         changed=changed,
         failing=failing,

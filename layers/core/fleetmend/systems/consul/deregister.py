@@ -101,16 +101,19 @@ class Deregister:
         return Outcome("failed", errors.get(0, NO_EFFECT)) if unchanged else CHANGED
 
     def _look_at_their_nodes(self, removals: Sequence[_Removal]) -> None:
-        """A transaction notices neither a new maintenance check nor an agent that has come back."""
+        """A transaction notices no new maintenance check, no exemption of the node, and no agent that has come back."""
         wanted = 'CheckID == "serfHealth" or CheckID contains "_maintenance"'
         query = {"ns": space} if (space := self._consul.config.namespace) else {}
         checks = self._consul.get("health/state/critical", filter=wanted, **query) or ()
         critical = {(check["Node"], check["CheckID"]) for check in checks}
+        exempt = {node["Node"] for node in self._consul.get("catalog/nodes", **{"node-meta": "fleetmend:ignore"}) or ()}
         for removal in removals:
             group, node = removal.group, removal.group[0]["Node"]["Node"]
             holds = [MAINTENANCE[0], *(MAINTENANCE[1] + item["Service"]["ID"] for item in group)]
             if any((node, check) in critical for check in holds):
                 removal.outcome = Outcome("kept", "it went into maintenance")
+            elif node in exempt:
+                removal.outcome = Outcome("kept", "its node has been made exempt by fleetmend=ignore")
             elif agent_status(group[0]) == "critical" and (node, "serfHealth") not in critical:
                 removal.outcome = Outcome("kept", "its agent came back")
 
