@@ -108,13 +108,13 @@ GUARDS = {
     ),
     "pods: the second look": Guard("self.asked - since >= SECOND_LOOK", "True", "test_an_absence_is_seen_twice"),
     "pods: inside pod_networks": Guard(
-        code="any(within(address, listing.networks) for listing in self.listings)",
+        code="any(within(address, listing.networks) for listing in self._listings)",
         without="True",
         test=RUNS,
     ),
-    "pods: no node's address": Guard("address not in self._nodes", "True", NO_PODS_ADDRESS),
+    "pods: no node's address": Guard("address not in self.nodes", "True", NO_PODS_ADDRESS),
     "pods: no node's name": Guard(
-        code="first_label(claim.address) not in self._nodes",
+        code="first_label(claim.address) not in self.nodes",
         without="True",
         test="test_a_host_name_counts_unless_it_is_a_nodes_or_a_domains",
     ),

@@ -6,10 +6,11 @@ the right one, by explaining the entries that pass.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from fleetmend.core.listing import ListedPod, Listing, Pod, first_label
-from fleetmend.core.state import Sheet, Store, digest
+from fleetmend.core.listing import Listing
+from fleetmend.core.pod_finder import Claim, PodFinder
+from fleetmend.core.pod_memory import PodMemory, Sighting, short_digest
+from fleetmend.core.state import digest
 from fleetmend.core.strangers import Strangers
 from fleetmend.core.testimony import Testimony, alive, gone, unheard
 from fleetmend.core.values import is_address, within
@@ -34,73 +35,13 @@ STRANGER = "it kept passing while no listing had its pod, so it runs somewhere e
 HIDES_ENTRIES = "the Consul token hides entries, which may belong to another Kubernetes cluster"
 
 
-@dataclass(slots=True)
-class Claim:
-    """What a Consul service instance or agent says about where it runs."""
-
-    key: str
-    """Its identity, under which its pod is remembered."""
-    pod: Pod | None
-    address: str
-    """An address or a host name."""
-    passing: bool
-    critical: bool
-    service: str = ""
-    node: str = ""
-    """The Kubernetes node that its synthetic Consul node is named after."""
-    exempt: bool = False
-    """The operator has set it aside. If it names no pod, it is no sign of another cluster."""
-
-
-class Sighting(NamedTuple):
-    """A claim's pod, while it lived. Stored as a list: new fields go last, with a default."""
-
-    source: str
-    pod: str
-    """A digest of the uid of the first pod that was seen behind the claim."""
-    workload: str = ""
-    """A digest of the workload behind the claim when that last passed."""
-
-
-class Match(NamedTuple):
-    """A listed pod that may be a claim's."""
-
-    listing: Listing
-    pod: ListedPod
-    exact: bool
-    """False if it only may be the claim's. It then keeps the claim, but is not remembered and vouches for nothing."""
-
-
-@dataclass
-class PodMemory:
-    """What earlier passes learnt, by the key of each claim."""
-
-    sightings: dict[str, Sighting] = field(default_factory=dict)
-    absent_since: dict[str, float] = field(default_factory=dict)
-    strangers: dict[str, float] = field(default_factory=dict)
-
-
-class PodLedger:
-    """Keeps a `PodMemory` in the store."""
-
-    SHARDS = 64  # Room for about a million claims.
-
-    def __init__(self, store: Store, name: str) -> None:
-        sheets = (Sheet(store, f"{kind}/{name}", self.SHARDS) for kind in ("pods", "absent", "strangers"))
-        self._pods, self._absent, self._strangers = sheets
-        self._rows = self._pods.read()
-        sightings = {key: Sighting(*row) for key, row in self._rows.items()}
-        self.known = PodMemory(sightings, self._absent.read(), self._strangers.read())
-
-    def save(self, learnt: PodMemory) -> None:
-        self._pods.save(self._rows, {key: list(sighting) for key, sighting in learnt.sightings.items()})
-        self._absent.save(self.known.absent_since, learnt.absent_since)
-        self._strangers.save(self.known.strangers, learnt.strangers)
-
-
 @dataclass
 class PodWitness:
-    """Gives the word of all configured Kubernetes clusters on each claim. It makes no call."""
+    """Gives the word of all configured Kubernetes clusters on each claim. It makes no call.
+
+    It works once, when it is made: it finds each claim's pods, sees whether the passing claims vouch for the listings,
+    gives its `testimony`, and notes what it has `learnt`.
+    """
 
     listings: Sequence[Listing]
     claims: Sequence[Claim]
@@ -118,17 +59,9 @@ class PodWitness:
 
     def __post_init__(self) -> None:
         self._sources = {listing.source for listing in self.listings}
-        self._pod_nodes = _with_first_labels({node for listing in self.listings for node in listing.nodes})
-        self._nodes = self._pod_nodes | _with_first_labels(self.consul_nodes)
+        self._finder = PodFinder(self.listings, self.claims, self.known.sightings, self.consul_nodes)
         self._strangers = Strangers(self.known.strangers, self.answered, hidden=self.hidden)
-        self._without_an_address = {
-            (listing.source, _short(pod.uid)): Match(listing, pod, False)
-            for listing in self.listings
-            for pod in listing.by_uid.values()
-            if not pod.addresses
-        }
-        self._registered = {(claim.service, claim.pod.name, claim.address) for claim in self.claims if claim.pod}
-        self._matches = {claim.key: self._find(claim) for claim in self.claims}
+        self._matches = {claim.key: self._finder.find(claim) for claim in self.claims}
         self._vouch([claim for claim in self.claims if claim.passing])
         self.doubts: set[str] = set()
         """Each reason for which an absence was not believed."""
@@ -145,7 +78,7 @@ class PodWitness:
 
     def has_node(self, address: str) -> bool:
         """Whether a listed pod runs on a node with this address."""
-        return address in self._pod_nodes
+        return address in self._finder.kubernetes_nodes
 
     @property
     def may_be_wrong(self) -> bool:
@@ -158,89 +91,35 @@ class PodWitness:
         was, matches = self.known.sightings.get(key), self._matches.get(key)
         if self.failure or self._unexplained or not was or not matches:
             return False
-        return all(match.listing.source == was.source and _short(match.pod.uid) != was.pod for match in matches)
+        return all(match.listing.source == was.source and short_digest(match.pod.uid) != was.pod for match in matches)
 
     def may_be_its_own(self, key: str, node_address: str) -> bool:
         """Whether a pod at a claim's address runs on the claim's own node, or several pods have that address."""
         matches = self._matches.get(key, ())
         return len(matches) > 1 or any(match.pod.node_address == node_address for match in matches)
 
-    # Which pod is a claim's
-
-    def _find(self, claim: Claim) -> list[Match]:
-        """By uid; else by name, at this address; else whichever pod holds the address."""
-        if claim.pod and claim.pod.uid:
-            uid = claim.pod.uid
-            return [Match(listing, listing.by_uid[uid], True) for listing in self.listings if uid in listing.by_uid]
-        if claim.pod:
-            return self._find_by_name(claim, claim.pod)
-        if not is_address(claim.address):
-            return self._find_by_host_name(claim.address)
-        return self._find_by_address(claim)
-
-    def _find_by_host_name(self, name: str) -> list[Match]:
-        """`redis.cache.example.com` may be a pod named redis, but `redis.cache.shop.svc` is one."""
-        return [
-            Match(listing, pod, exact="." not in name or f".{pod.namespace}.svc." in f"{name}.")
-            for listing in self.listings
-            for pod in listing.holders.get(first_label(name), ())
-        ]
-
-    def _find_by_address(self, claim: Claim) -> list[Match]:
-        found = [
-            Match(listing, pod, True) for listing in self.listings for pod in listing.holders.get(claim.address, ())
-        ]
-        if (was := self.known.sightings.get(claim.key)) is None:
-            return found
-        if still_listed := self._without_an_address.get((was.source, was.pod)):
-            return [still_listed]
-        if was.workload and not claim.passing and self._counts(claim.address):
-            return [match for match in found if not _is_another_workload(match, was)]
-        return found
-
-    def _find_by_name(self, claim: Claim, named: Pod) -> list[Match]:
-        found = []
-        for listing in self.listings:
-            for pod in listing.by_name.get(named.name, ()):
-                if named.namespace not in ("", pod.namespace):
-                    continue
-                if claim.address in pod.addresses or claim.address in self._nodes or not is_address(claim.address):
-                    found.append(Match(listing, pod, True))
-                elif not self._has_moved(claim, pod):
-                    found.append(Match(listing, pod, False))
-        return found
-
-    def _has_moved(self, claim: Claim, pod: ListedPod) -> bool:
-        """A pod may also register an address that Kubernetes does not list, such as a second interface's."""
-        registered_anew = any((claim.service, pod.name, address) in self._registered for address in pod.addresses)
-        return bool(pod.addresses) and (self._counts(claim.address) or registered_anew)
-
-    def _counts(self, address: str) -> bool:
-        return address not in self._nodes and any(within(address, listing.networks) for listing in self.listings)
-
-    def _is_host_name(self, claim: Claim) -> bool:
-        return not claim.pod and not is_address(claim.address) and first_label(claim.address) not in self._nodes
-
     def _claims_a_pod(self, claim: Claim) -> bool:
+        """Whether a claim is plainly a pod's, so that the right listing must have that pod while it lives."""
         if claim.pod:
             # An agent on its node's network gives the node's name as its pod's.
-            return bool(claim.pod.uid) or claim.pod.name not in self._pod_nodes
-        if self._is_host_name(claim):
+            return bool(claim.pod.uid) or claim.pod.name not in self._finder.kubernetes_nodes
+        if self._finder.is_host_name(claim):
             among_pods = claim.service in self._services_by_host_name and "." not in claim.address
             return among_pods or claim.key in self.known.sightings
-        return self._counts(claim.address)
+        return self._finder.is_pod_address(claim.address)
 
     def _may_be_a_pod(self, claim: Claim) -> bool:
         """Whether the right cluster might list a pod for a claim that these listings make nothing of."""
-        if claim.key in self.known.sightings or self._is_host_name(claim):
+        if claim.key in self.known.sightings or self._finder.is_host_name(claim):
             return True
         anywhere = any(not listing.networks for listing in self.listings)
-        return anywhere and is_address(claim.address) and claim.address not in self._nodes
+        return anywhere and is_address(claim.address) and claim.address not in self._finder.nodes
 
     # Whether the listings are the right ones
 
     def _vouch(self, passing: Sequence[Claim]) -> None:
-        named = filter(self._is_host_name, passing)
+        """Notes the sources that explain a passing claim, and the passing claims that no source explains."""
+        named = filter(self._finder.is_host_name, passing)
         by_host_name = [claim for claim in named if any(match.exact for match in self._matches[claim.key])]
         self._services_by_host_name = {claim.service for claim in by_host_name}
         self._explaining = {match.listing.source for claim in by_host_name for match in self._matches[claim.key]}
@@ -254,7 +133,7 @@ class PodWitness:
         # Two signs that the config now leads to other clusters than those of which `exclusive` was promised.
         displaced = any(claim.key in self.known.sightings for claim in self._unexplained)
         self._switched = displaced or len(self._sources) < len(self.listings)
-        self._mixed_services = {claim.service for claim in self._unexplained if self._is_host_name(claim)}
+        self._mixed_services = {claim.service for claim in self._unexplained if self._finder.is_host_name(claim)}
 
     def _once_listed(self, claim: Claim) -> bool:
         was = self.known.sightings.get(claim.key)
@@ -266,7 +145,7 @@ class PodWitness:
             return [listing for listing in self.listings if listing.source == was.source]
         if homes := [listing for listing in self.listings if claim.node in listing.nodes]:
             return homes
-        if self._counts(claim.address):
+        if self._finder.is_pod_address(claim.address):
             return [found for found in self.listings if not found.networks or within(claim.address, found.networks)]
         return self.listings
 
@@ -301,10 +180,10 @@ class PodWitness:
         if doubt:
             self.doubts.add(doubt)
             return unheard(f"{why}, but {doubt}")
-        if self._is_host_name(claim) and claim.service in self._mixed_services and not self._once_listed(claim):
+        if self._finder.is_host_name(claim) and claim.service in self._mixed_services and not self._once_listed(claim):
             return None  # The service also runs outside Kubernetes.
         if claim.critical and self._strangers.confirmed(claim.key):
-            if self._is_host_name(claim):
+            if self._finder.is_host_name(claim):
                 return None  # So does this instance.
             if not all(listing.exclusive for listing in self.listings):
                 return unheard(f"{why}, but {STRANGER}")
@@ -316,7 +195,7 @@ class PodWitness:
         """By listings that explain other claims, and as a claim whose absence could count one day."""
         if self.failure or not self._explaining or not claim.passing or self._matches[claim.key]:
             return False
-        return self._claims_a_pod(claim) or (self._is_host_name(claim) and "." not in claim.address)
+        return self._claims_a_pod(claim) or (self._finder.is_host_name(claim) and "." not in claim.address)
 
     def _absence(self, claim: Claim) -> str:
         if claim.pod is None:
@@ -329,6 +208,7 @@ class PodWitness:
         return self.asked - since >= SECOND_LOOK
 
     def _sighting(self, claim: Claim) -> Sighting | None:
+        """What to remember. Only a single, certain match teaches anything, and the first pod stays on record."""
         was = self.known.sightings.get(claim.key)
         matches = [match for match in self._matches[claim.key] if match.exact]
         if self.failure or len(matches) > 1:
@@ -337,24 +217,10 @@ class PodWitness:
         if not matches:
             return was
         listing, pod, _ = matches[0]
-        workload = _short(pod.workload) if claim.passing and not claim.pod else ""
+        workload = short_digest(pod.workload) if claim.passing and not claim.pod else ""
         if was and was.source == listing.source:
             return was._replace(workload=workload or was.workload)
         if was and self._unexplained and not (claim.pod and claim.pod.uid):
             # The wrong cluster may hold this address by chance.
             return was._replace(workload="")
-        return Sighting(listing.source, _short(pod.uid), workload)
-
-
-def _is_another_workload(match: Match, was: Sighting) -> bool:
-    """A pod stays the same when its labels change. Another cluster's pods cannot be compared."""
-    same_pod, same_workload = _short(match.pod.uid) == was.pod, _short(match.pod.workload) == was.workload
-    return match.listing.source == was.source and not same_pod and not same_workload
-
-
-def _with_first_labels(names: Collection[str]) -> set[str]:
-    return {*names, *(first_label(name) for name in names if not is_address(name))}
-
-
-def _short(text: str) -> str:
-    return digest(text)[:8]
+        return Sighting(listing.source, short_digest(pod.uid), workload)

@@ -7,7 +7,8 @@ from fleetmend.core.config import KubernetesCluster
 from fleetmend.core.hosts import Node
 from fleetmend.core.ledger import Survey
 from fleetmend.core.listing import ListedPod, Listing, Pod
-from fleetmend.core.pod_witness import Claim, PodWitness
+from fleetmend.core.pod_finder import Claim
+from fleetmend.core.pod_witness import PodWitness
 from fleetmend.core.testimony import Testimony
 from fleetmend.core.values import Network, within
 from fleetmend.fixes.consul.agent_pods import AgentPods, agent_claims

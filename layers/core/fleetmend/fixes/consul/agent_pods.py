@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from fleetmend.core.hosts import Node
 from fleetmend.core.ledger import Survey
-from fleetmend.core.pod_witness import Claim, PodWitness
+from fleetmend.core.pod_finder import Claim
+from fleetmend.core.pod_witness import PodWitness
 from fleetmend.core.state import digest
 from fleetmend.core.testimony import Testimony, gone, unknown
 from fleetmend.core.values import Network, canonical, stamp, within

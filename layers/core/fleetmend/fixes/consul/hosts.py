@@ -6,7 +6,8 @@ from fleetmend.core.hosts import Node, exempt, instance_in
 from fleetmend.core.ledger import Binding, Survey
 from fleetmend.core.listing import pod_in
 from fleetmend.core.model import DONE, Action, Json, Outcome, Request
-from fleetmend.core.pod_witness import PodLedger, PodWitness
+from fleetmend.core.pod_memory import PodLedger
+from fleetmend.core.pod_witness import PodWitness
 from fleetmend.core.testimony import Verdict
 from fleetmend.fixes.consul.agent_pods import AgentPods, agent_claims
 from fleetmend.fixes.context import Context

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from fleetmend.core.listing import Pod
-from fleetmend.core.pod_witness import Claim, PodWitness
+from fleetmend.core.pod_finder import Claim
+from fleetmend.core.pod_witness import PodWitness
 from fleetmend.core.state import digest
 from fleetmend.core.testimony import Testimony, Verdict, alive, gone, weigh
 from fleetmend.fixes.consul.allocation_witness import AllocationWitness

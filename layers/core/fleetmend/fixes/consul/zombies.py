@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Action, Fix, Outcome, Plan, Request, run_time
-from fleetmend.core.pod_witness import PodLedger, PodWitness
+from fleetmend.core.pod_memory import PodLedger
+from fleetmend.core.pod_witness import PodWitness
 from fleetmend.core.state import Sheet
 from fleetmend.core.strangers import Strangers
 from fleetmend.core.testimony import weigh

@@ -1,0 +1,48 @@
+"""What sweeps learn about pods while they live, and its place in the store."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleetmend.core.state import Sheet, Store, digest
+
+
+class Sighting(NamedTuple):
+    """A claim's pod, while it lived. Stored as a list: new fields go last, with a default."""
+
+    source: str
+    pod: str
+    """A digest of the uid of the first pod that was seen behind the claim."""
+    workload: str = ""
+    """A digest of the workload behind the claim when that last passed."""
+
+
+@dataclass
+class PodMemory:
+    """What earlier passes learnt, by the key of each claim."""
+
+    sightings: dict[str, Sighting] = field(default_factory=dict)
+    absent_since: dict[str, float] = field(default_factory=dict)
+    strangers: dict[str, float] = field(default_factory=dict)
+
+
+class PodLedger:
+    """Keeps a `PodMemory` in the store."""
+
+    SHARDS = 64  # Room for about a million claims.
+
+    def __init__(self, store: Store, name: str) -> None:
+        sheets = (Sheet(store, f"{kind}/{name}", self.SHARDS) for kind in ("pods", "absent", "strangers"))
+        self._pods, self._absent, self._strangers = sheets
+        self._rows = self._pods.read()
+        sightings = {key: Sighting(*row) for key, row in self._rows.items()}
+        self.known = PodMemory(sightings, self._absent.read(), self._strangers.read())
+
+    def save(self, learnt: PodMemory) -> None:
+        self._pods.save(self._rows, {key: list(sighting) for key, sighting in learnt.sightings.items()})
+        self._absent.save(self.known.absent_since, learnt.absent_since)
+        self._strangers.save(self.known.strangers, learnt.strangers)
+
+
+def short_digest(text: str) -> str:
+    """How a `Sighting` holds a uid or a workload."""
+    return digest(text)[:8]
