@@ -46,7 +46,7 @@ GUARDS = {
     ),
     "5: a leader": Guard("not quorum.leader", "False", MAJORITY),
     "5: a healthy majority now": Guard("healthy <= voters // 2", "False", MAJORITY),
-    "5: a healthy majority after": Guard("sum(staying) <= size // 2", "False", SIMULATION),
+    "5: a healthy majority after": Guard("sum(staying) <= size // 2", "False", MAJORITY),
     "5: a restart keeps its seat": Guard(
         code="voters if action.returns else len(staying)",
         without="len(staying)",

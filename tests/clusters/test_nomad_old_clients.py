@@ -58,13 +58,15 @@ def test_a_terminated_client_stays_until_its_claim_is_released(nomad, lab, cli):
     assert cli("apply", "nomad-clients").targets() == {host.nomad_name}
 
 
-def test_a_token_that_cannot_list_volumes_keeps_only_the_clients_that_could_hold_a_claim(nomad, lab, cli):
+def test_a_token_that_cannot_list_volumes_or_allocations_keeps_every_old_client(nomad, lab, cli):
     with_plugin, plain = terminated_client(nomad, lab, csi_plugin="efs"), terminated_client(nomad, lab)
     until(lambda: set(nomad.nodes().values()) == {"down"}, "Nomad to notice")
     ran = cli("apply", "nomad-clients", **with_policy(nomad, NO_NAMESPACES, "no-namespaces"))
     assert ran.code == 0
-    assert ran.targets() == {plain}
+    assert ran.targets() == set()
     assert "csi-list-volume" in ran.skipped[with_plugin]
+    assert "csi-list-volume" in ran.skipped[plain]
+    assert cli("apply", "nomad-clients").targets() == {with_plugin, plain}
 
 
 @pytest.mark.parametrize("allocation", ["complete", "collected"])

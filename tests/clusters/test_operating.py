@@ -107,8 +107,8 @@ def test_every_command_works_through_a_stack(consul, nomad, lab, remote, cli):
 
     stack.emit(about(host, "ec2-running"))
     assert stack.poll("ledger")[0] == 1
-    consul.register("new", "passing", address="10.9.0.1", meta=POD)
     consul.register("old", "critical", address="10.9.0.2", meta=POD)
+    consul.register("new", "passing", address="10.9.0.1", meta=POD)
     consul.register("_nomad-task-00000000-0000-0000-0000-000000000000-a", "passing", "far")
     host.terminate()
     consul.noticed(host)
@@ -121,6 +121,7 @@ def test_every_command_works_through_a_stack(consul, nomad, lab, remote, cli):
     applied = remote(stack, "apply")
     assert (applied.code, sorted(a["target"] for a in applied.actions())) == (0, sorted(leftovers))
     assert remote(stack, "undo", applied.report["run"]).targets() == {"old on k8s-1-virtual"}
+    consul.register("newer than the restored one", "passing", address="10.9.0.3", meta=POD)
     assert remote(stack, "invoke", "consul-zombies", ROOT / "events/console-sweep.json").targets("planned") == {
         "old on k8s-1-virtual"
     }
@@ -161,6 +162,7 @@ def test_one_notification_for_each_run_with_news(consul, lab):
     assert sweep() == 0
     for name in ("<!channel>", "fail the webhook"):
         consul.register(name, "critical", address="10.9.0.2", meta=POD)
+    consul.register("successor", "passing", address="10.9.0.3", meta=POD)
     assert (sweep(), sweep()) == (1, 0)
     assert "done: remove-service &lt;!channel&gt;" in posts[0]["text"]
     assert ("HTTP 500" in stack.log.getvalue(), "hunter2" in stack.log.getvalue()) == (True, False)

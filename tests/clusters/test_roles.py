@@ -30,8 +30,8 @@ def granted():
 
 
 def lose_hosts_that_ec2_forgets(lab, consul, nomad):
-    """Each host clean-up then has to look for absence."""
-    client, server = nomad.add(consul.add()), nomad.add(server=True)
+    """Each host clean-up then has to look for absence, and consul-hosts for a pod."""
+    client, server = nomad.add(consul.add(meta={"pod-name": "agent"})), nomad.add(server=True)
     client.terminate(forget=True)
     server.terminate(signal.SIGINT, forget=True)
     consul.noticed(client)

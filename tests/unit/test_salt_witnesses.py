@@ -109,11 +109,12 @@ def test_a_wake_up_that_was_held_up_pings_again_before_it_deletes(pings, delay, 
 
 def test_a_new_key_does_not_inherit_the_missed_pings_of_its_name():
     world = World()
+    world.add("steady")
     old = world.add("web-{id}")
     world.terminate(old.machine)
 
     def replace(report):
-        if len(world.minions) == 1:
+        if len(world.minions) == 2:
             world.add(old.name)
 
     world.wake(config(deadline=0), replace)
@@ -188,6 +189,7 @@ def test_an_answer_is_not_put_down_to_an_instance_that_took_the_address_later():
 
 def test_an_answer_from_an_address_with_two_holders_is_put_down_to_neither():
     world = World()
+    world.add("steady")
     in_another_network = world.launch()
     minion = world.add("web", world.launch(in_another_network.address))
     world.wake(config())
@@ -448,6 +450,7 @@ def test_the_report_of_a_later_pass_still_names_the_master_that_could_not_be_ask
 
 def test_a_master_that_has_only_just_accepted_a_key_pings_it_more_than_once():
     world = World(masters=2)
+    world.add("steady")
     minion = world.add("web-{id}", accepted_by=world.masters[:1])
     minion.master = None
     rehearsal = copy.deepcopy(world)

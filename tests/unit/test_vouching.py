@@ -41,8 +41,9 @@ def test_a_listing_that_explains_nothing_removes_nothing(source, exclusive):
 
 
 @pytest.mark.parametrize("address", ["web-0", "10.9.0.2"])
-def test_time_does_not_count_for_what_the_right_cluster_might_list(address):
-    made = plan(UP, critical("x", address), pods=[cluster(networks=None)], critical_for=0)
+@pytest.mark.parametrize("listed", [(), (UP_POD,)], ids=["it explains nothing", "it leaves some"])
+def test_time_does_not_count_for_what_the_right_cluster_might_list(address, listed):
+    made = plan(UP, STRANGER, critical("x", address), pods=[cluster(*listed, networks=None)], critical_for=0)
     assert fates(made) == {}
 
 
@@ -61,8 +62,9 @@ def test_a_token_that_hides_entries_may_hide_that_hint():
     assert fates(plan(UP, ZOMBIE, pods=[cluster(UP_POD)], hidden=True)) == {}
 
 
-def test_what_one_cluster_listed_counts_for_no_other():
-    sweeps, entries = Sweeps(), (UP, STRANGER)
+@pytest.mark.parametrize("entry", [passing, critical], ids=["passing", "critical"])
+def test_what_one_cluster_listed_counts_for_no_other(entry):
+    sweeps, entries = Sweeps(), (UP, entry("theirs", "10.7.0.1", meta=by_uid("theirs")))
     sweeps.once(*entries, pods=[cluster(pod("theirs"), source="far")])
     made = sweeps.twice(*entries, pods=[cluster(UP_POD, exclusive=True)])
     assert fates(made) == {}

@@ -219,7 +219,7 @@ def test_only_the_nodes_own_agent_can_disown_an_entry(consul, sweep, lab, impost
 
     with Relay(lab, answer, consul.agent.address, 18501):
         consul.configure(zombies={"agent_port": 18501, "agent_scheme": "http"})
-        assert ids(sweep()) == set()
+        assert sweep().report["results"][0]["actions"] == []
     assert "sick" in consul.services()
 
 
