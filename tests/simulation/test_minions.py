@@ -1,5 +1,8 @@
+import random
+
+from fleetmend.core.config import Config
 from lab.simulation.minions import MASTER_FAULTS, harm_by_fault, simulate
-from lab.simulation.salt_world import Ec2
+from lab.simulation.salt_world import Ec2, World
 
 
 def test_no_live_key_goes_no_connected_minion_is_restarted_and_every_dead_key_goes():
@@ -26,3 +29,13 @@ def test_a_failing_witness_never_adds_a_deletion_or_a_restart():
     assert added == {}
     # Faults of EC2 and of masters have each spared both kinds, so there was something to add to.
     assert spared == {(of_ec2, kind) for of_ec2 in (True, False) for kind in ("delete", "restart")}
+
+
+def test_no_stored_item_outgrows_its_limit_with_ten_thousand_minions():
+    world, chance = World(), random.Random(0)
+    for _ in range(10_000):
+        minion = world.add(chance.randbytes(60).hex())
+        minion.grain = [".".join(map(str, chance.randbytes(4))) for _ in range(20)]
+    world.wake(Config(salt=[{"rate": 1e9, "deadline": 0, "batch": 1000, "delete_keys": True}]))
+    assert len(world.answered) == 10_000
+    assert max(len(item) for space in world.store.spaces.values() for item in space.values()) < 350_000

@@ -1,7 +1,6 @@
 """What salt-wake makes of its witnesses over whole wake-ups: EC2, earlier answers, and the other masters."""
 
 import copy
-import random
 from unittest.mock import Mock
 
 import pytest
@@ -544,13 +543,3 @@ def test_the_answers_of_deleted_keys_are_forgotten():
     world.wake(config())
     book = AnswerBook(world.store, f"default.{world.masters[0].machine.id}").read()
     assert [key.split()[0] for key in book] == ["steady"]
-
-
-def test_no_stored_item_outgrows_its_limit_with_ten_thousand_minions():
-    world, chance = World(), random.Random(0)
-    for _ in range(10_000):
-        minion = world.add(chance.randbytes(60).hex())
-        minion.grain = [".".join(map(str, chance.randbytes(4))) for _ in range(20)]
-    wake_the_first(world, config(deadline=0, batch=1000))
-    assert len(world.answered) == 10_000
-    assert max(len(item) for space in world.store.spaces.values() for item in space.values()) < 350_000
