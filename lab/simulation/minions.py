@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from fleetmend.core.config import Config
 from fleetmend.core.errors import StoreError
 from fleetmend.core.model import Request, new_run
-from lab.simulation.run import Crash
+from lab.simulation.run import Crash, play_out
 from lab.simulation.salt_world import LAG, Ec2, World
 from lab.simulation.world import Violation
 
@@ -300,13 +300,7 @@ class Simulation(World):
 def simulate(seeds, runs):
     tally = Counter()
     for seed in seeds:
-        simulation = Simulation(seed)
-        try:
-            simulation.play(runs)
-            simulation.calm()
-        except Violation as violation:
-            raise AssertionError(f"seed {seed}: {violation}") from violation
-        tally += simulation.tally
+        tally += play_out(Simulation(seed), runs, f"seed {seed}")
     return tally
 
 

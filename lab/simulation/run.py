@@ -250,14 +250,19 @@ class Simulation:
                     self.invoke(fix, approve=report.run)
 
 
+def play_out(simulation, steps, label):
+    """Plays any of the simulations, and lets it calm down. Returns its tally, or raises with the label."""
+    try:
+        simulation.play(steps)
+        simulation.calm()
+    except Violation as violation:
+        raise AssertionError(f"{label}: {violation}") from violation
+    return simulation.tally
+
+
 def simulate(seeds, steps):
     tally = Counter()
     for seed in seeds:
         with Simulation(seed) as simulation:
-            try:
-                simulation.play(steps)
-                simulation.calm()
-            except Violation as violation:
-                raise AssertionError(f"seed {seed}: {violation}") from violation
-        tally += simulation.tally
+            tally += play_out(simulation, steps, f"seed {seed}")
     return tally

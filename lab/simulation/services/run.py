@@ -18,7 +18,7 @@ from fleetmend.systems import http, kubernetes
 from fleetmend.systems.consul import Consul, agents, deregister
 from fleetmend.systems.kubeconfig import Access
 from fleetmend.systems.nomad import Nomad
-from lab.simulation.run import Crash, MemoryStore
+from lab.simulation.run import Crash, MemoryStore, play_out
 from lab.simulation.services.apis import WITNESS_FAULTS, ConsulApi, KubernetesApi, NomadApi, Witnesses, draw_fault
 from lab.simulation.services.invariants import (
     UNEXPOSED_SWITCH,
@@ -284,10 +284,5 @@ def simulate(seeds, steps, setup=None):
     tally = Counter()
     for seed in seeds:
         simulation = Simulation(seed, setup=setup)
-        try:
-            simulation.play(steps)
-            simulation.calm()
-        except Violation as violation:
-            raise AssertionError(f"seed {seed}, {simulation.setup}: {violation}") from violation
-        tally += simulation.tally
+        tally += play_out(simulation, steps, f"seed {seed}, {simulation.setup}")
     return tally
