@@ -32,7 +32,7 @@ class Cap:
         """Where the first release counted, by whole keys. It is only read."""
 
     def objection(self, weak: Sequence[Action], population: int, withheld: int = 0) -> str | None:
-        """The `withheld` count, or a silent witness could bring under the cap what it would have stopped."""
+        """`withheld` actions count too. Otherwise a silent witness could shorten a list until it fits the cap."""
         earlier = {digest(key) for key in self._recent(self._single_item.read() or {})}
         spent = (earlier | self._recent(self._sheet.read()).keys()) - {digest(action.key) for action in weak}
         allowed = max(self._limits.count, int(self._limits.share * (population + len(spent)) + 1e-9))

@@ -113,7 +113,7 @@ class Ending:
     groups: dict[str, list[str]] = field(default_factory=dict)
     """How a fix sorts the things that it looked at."""
     commands: dict[str, str] = field(default_factory=dict)
-    """For a target that was left alone: the command that removes it, with which its reason ends."""
+    """For a target that was left alone: the command that removes it. It is reported only if the reason ends with it."""
 
     def end(self, status: Status, message: str, retry_after: int = 0) -> Self:
         """Keep the worst status with its reason first, and the soonest time to come back."""

@@ -9,10 +9,12 @@ from fleetmend.core.testimony import Testimony, alive, gone, unknown, weigh
 from fleetmend.core.testimony import Verdict as Verdict
 from fleetmend.core.values import stamp
 
+EXEMPT = alive("exempt by fleetmend=ignore")
+
 
 def judge(survey: Survey, node: Node, grace: float) -> Verdict:
     if exempted(survey, node):
-        return Verdict("keep", "exempt by fleetmend=ignore")
+        return weigh([EXEMPT])
     return weigh(testimony_about(survey, node, grace))
 
 

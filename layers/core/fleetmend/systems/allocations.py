@@ -9,6 +9,10 @@ from fleetmend.core.errors import FleetmendError
 from fleetmend.systems.http import each
 from fleetmend.systems.references import References
 
+RUNNING = ("pending", "running")
+ENDED = ("complete", "failed")
+"""An allocation with neither kind of status is out of Nomad's sight, and may still run."""
+
 
 class Allocation(NamedTuple):
     """Also stored, as a list: new fields go last, with a default."""

@@ -5,11 +5,8 @@ from collections.abc import Mapping, Sequence
 from fleetmend.core.state import Sheet, Store, digest
 from fleetmend.core.strangers import Strangers
 from fleetmend.core.testimony import Testimony, alive, gone, unheard, unknown
-from fleetmend.systems.allocations import Allocation, AllocationListing
+from fleetmend.systems.allocations import ENDED, RUNNING, Allocation, AllocationListing
 from fleetmend.systems.consul.catalog import Entry
-
-ENDED = ("complete", "failed")
-RUNNING = ("pending", "running")
 
 EXPLAINS_NOTHING = (
     "Nomad's listing explains nothing: none of its allocations has a passing entry in Consul. "

@@ -58,7 +58,6 @@ class ZombiePlanner:
     several_clusters: bool
     waits_until: float
     """Until when this run waits for second looks."""
-    _commands: dict[str, str] = field(default_factory=dict, init=False)
 
     def in_scope(self, entry: Entry) -> bool:
         request = self.request
@@ -80,7 +79,8 @@ class ZombiePlanner:
         plan.skipped += [Skip(name, "its name cannot be part of a URL, so it was not read") for name in seen.unreadable]
         missing = set(self.request.services) - {entry.service for entry in seen.entries} - set(seen.unreadable)
         plan.skipped += [Skip(name, "no service has this name") for name in sorted(missing)]
-        plan.commands = self._commands
+        if left_alone := {skip.target for skip in plan.skipped}:
+            plan.commands = {entry.target: self._command(entry) for entry in seen.entries if entry.target in left_alone}
         return plan
 
     # A sweep
@@ -261,13 +261,10 @@ class ZombiePlanner:
         return f"If you know that it is dead: {self._command(entry)}"
 
     def _command(self, entry: Entry) -> str:
-        """Also notes it for the plan's `commands`."""
         options = {"--id": entry.id, "--node": entry.node}
         if self.several_clusters:
             options["--cluster"] = self.cluster.name
-        command = " ".join(["fleetmend apply consul-zombies", *(_option(*option) for option in options.items())])
-        self._commands[entry.target] = command
-        return command
+        return " ".join(["fleetmend apply consul-zombies", *(_option(*option) for option in options.items())])
 
 
 def _withheld(seen: Catalog, entry: Entry, verdict: Verdict) -> bool:

@@ -9,14 +9,13 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import exempt
 from fleetmend.core.model import DONE, Action, Json, Outcome, Plan, Skip
 from fleetmend.core.testimony import Testimony, alive, gone, unheard, unknown, weigh
+from fleetmend.core.witness import EXEMPT
+from fleetmend.systems.allocations import ENDED, RUNNING
 from fleetmend.systems.http import each
 from fleetmend.systems.nomad import Nomad
 from fleetmend.systems.nomad_services import Service, delete_registration, list_services, registrations_of, service_of
 
 REMOVE = "remove-registration"
-RUNNING = ("pending", "running")
-ENDED = ("complete", "failed")
-EXEMPT = alive("exempt by fleetmend=ignore")
 MAY_NOT_DELETE = (
     "the token may not delete it: that takes delete-service-registration, or submit-job before Nomad 1.11.2"
 )

@@ -8,11 +8,9 @@ from fleetmend.core.hosts import Instance, Node, instance_in
 from fleetmend.core.ledger import Binding, Ledger, Survey
 from fleetmend.core.testimony import Testimony, Verdict, alive, unheard, weigh
 from fleetmend.core.values import stamp
-from fleetmend.core.witness import exempted, look_for_absence, testimony_about
+from fleetmend.core.witness import EXEMPT, exempted, look_for_absence, testimony_about
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.salt.answers import Answer
-
-EXEMPT = alive("exempt by fleetmend=ignore")
 
 
 class Host(NamedTuple):

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from fleetmend.core.config import SaltMaster
 from fleetmend.core.model import Json
 from fleetmend.core.testimony import Testimony, Verdict, alive, gone, unheard, unknown, weigh
-from fleetmend.fixes.salt.hosts import EXEMPT, Host
+from fleetmend.core.witness import EXEMPT
+from fleetmend.fixes.salt.hosts import Host
 from fleetmend.fixes.salt.seen import Seen
 
 LEAST_PINGS = 3

@@ -135,9 +135,11 @@ class SaltWake(Workflow[Seen]):
         seen.displaced = displaced(seen.hosts, last, pooled)
         seen.deaf = self._behind_deaf_masters(seen, last, pooled)
 
-    def _behind_deaf_masters(self, seen: Seen, last: Mapping[str, Answer], pooled: Mapping[str, Answer]) -> Json:
+    def _behind_deaf_masters(
+        self, seen: Seen, last: Mapping[str, Answer], pooled: Mapping[str, Answer]
+    ) -> dict[str, str]:
         """A master whose publisher hangs takes every ping and hears nothing. One answer vouches for it."""
-        run_began = seen.state["asked"] - 2
+        run_began = seen.state["asked"] - 2  # `announce` dates a request up to 1.5 s after its run's start.
         hearing = {answer.master for answer in pooled.values() if answer.at >= run_began}
         if any(map(seen.answered, seen.keys)):
             hearing.add(self.cluster)
