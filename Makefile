@@ -24,7 +24,7 @@ lint: $(READY)
 	$(BIN)/cfn-lint template.yaml samplecfg/second-account.yaml samplecfg/lifecycle-hook.yaml
 
 documents: $(READY)
-	$(BIN)/python -m lab.documents
+	$(BIN)/python -m lab.aws.documents
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

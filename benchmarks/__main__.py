@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
-from lab.built import Built, copy_of_source
+from lab.aws.built import Built, copy_of_source
 from lab.world import Lab, clean_environment
 
 PARTS = ("hosts", "sweep", "zombies", "agent", "etcd", "salt", "handlers")

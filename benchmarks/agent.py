@@ -4,8 +4,8 @@ import time
 
 from benchmarks import figure
 from benchmarks.zombies import Catalog, passes
-from lab.consul import ConsulCluster
-from lab.stack import Stack
+from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
 
 
 def crash_loop(catalog, count):

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import trustme
 
 from benchmarks import figure, spread
-from lab.etcd import EtcdCluster
-from lab.stack import Stack
+from lab.aws.stack import Stack
+from lab.clusters.etcd import EtcdCluster
 
 
 def restart(host):

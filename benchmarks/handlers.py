@@ -3,7 +3,7 @@
 import shutil
 
 from benchmarks import figure, spread
-from lab.stack import Stack
+from lab.aws.stack import Stack
 
 LIBRARIES = ("aws_lambda_powertools.utilities.batch", "boto3", "pydantic.main", "requests", "yaml")
 

@@ -3,10 +3,10 @@
 import signal
 
 from benchmarks import figure, spread
-from lab.consul import ConsulCluster
-from lab.events import about
-from lab.nomad import REGION, NomadCluster
-from lab.stack import Stack
+from lab.aws.events import about
+from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.nomad import REGION, NomadCluster
 
 
 def clean(built, stack, fix, host, listed):

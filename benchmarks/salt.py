@@ -3,8 +3,8 @@
 import time
 
 from benchmarks import figure, spread
-from lab.salt import Salt
-from lab.stack import Stack
+from lab.aws.stack import Stack
+from lab.clusters.salt import Salt
 
 
 def measure(lab, built):

@@ -3,11 +3,11 @@
 import uuid
 
 from benchmarks import figure, spread
-from lab import crowd
-from lab.consul import ConsulCluster
-from lab.nomad import NomadCluster
-from lab.relay import Answer, Relay
-from lab.stack import Stack
+from lab.aws.stack import Stack
+from lab.clusters import crowd
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.nomad import NomadCluster
+from lab.clusters.relay import Answer, Relay
 
 
 def enlarged(consul, instances):

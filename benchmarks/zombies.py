@@ -7,9 +7,9 @@ import requests
 
 from benchmarks import figure
 from fleetmend.core.values import chunks
-from lab.consul import ConsulCluster
+from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
 from lab.programs import program
-from lab.stack import Stack
 
 SERVICES, NODES, CLI_SAMPLE = 20, 200, 100
 

@@ -12,7 +12,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from lab import LabError, puppet
+from lab import LabError
+from lab.clusters import puppet
 from lab.process import PATH
 
 # name: (binary, conda packages, PyPI packages)

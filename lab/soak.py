@@ -9,14 +9,15 @@ from collections import Counter
 from contextlib import suppress
 
 from fleetmend.core.errors import FleetmendError
-from lab.consul import ConsulCluster
-from lab.events import about, sample
-from lab.nomad import NomadCluster
-from lab.simulation import etcd, fleet, minions
-from lab.simulation import run as hosts
-from lab.simulation.run import SWEEPS
+from lab.aws.events import about, sample
+from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.nomad import NomadCluster
+from lab.simulation import etcd, fleet
+from lab.simulation.hosts import run as hosts
+from lab.simulation.hosts.run import SWEEPS
+from lab.simulation.minions import run as minions
 from lab.simulation.services import run as services
-from lab.stack import Stack
 from lab.world import Lab
 
 LIFETIME = 500

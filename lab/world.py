@@ -12,9 +12,9 @@ from itertools import count
 from pathlib import Path
 from unittest import mock
 
-from lab.cloud import ACCOUNT, Cloud
+from lab.aws.cloud import ACCOUNT, Cloud
+from lab.aws.ssm import Ssm
 from lab.process import Process, clean_environment, hand_over
-from lab.ssm import Ssm
 
 
 class Host:

@@ -7,9 +7,9 @@ import ast
 
 import pytest
 
-FOLDERS = ("unit", "simulation", "template", "scripts", "compat", "clusters")
+FOLDERS = ("unit", "simulation", "template", "compat", "clusters")
 """In the order in which they run: the fastest answers come first."""
-WITHOUT_CLUSTERS = ("unit", "simulation", "template", "scripts")
+WITHOUT_CLUSTERS = ("unit", "simulation", "template")
 CODE = ("benchmarks", "functions", "lab", "layers")
 """Where a test could be put by mistake."""
 NO_SKIPS = "No test may be skipped or expected to fail. Mend it, or let it fail with its cause"

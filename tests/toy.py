@@ -12,7 +12,7 @@ from fleetmend.core.machine import Machine
 from fleetmend.core.model import DONE
 from fleetmend.core.state import Cell
 from fleetmend.core.steps import Decision, Step
-from fleetmend.fixes import module
+from fleetmend.fixes.registry import spec_of
 
 CONFIG = {"nomad": [{"name": "prod", "address": "127.0.0.1:1"}], "accounts": []}
 LAMPS = ("red", "amber", "green")
@@ -77,8 +77,8 @@ def build(context, request):
 
 
 def install(patch=setattr):
-    patch(module("nomad-roll"), "build", build)
-    patch(module("nomad-roll"), "State", State)
+    patch(spec_of("nomad-roll").load(), "build", build)
+    patch(spec_of("nomad-roll").load(), "State", State)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 import trustme
 
-from lab.etcd import EtcdCluster
-from lab.events import sample
-from lab.stack import Stack
+from lab.aws.events import sample
+from lab.aws.stack import Stack
+from lab.clusters.etcd import EtcdCluster
 
 
 def play(lab, stage):

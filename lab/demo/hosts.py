@@ -1,10 +1,10 @@
 import signal
 
 from fleetmend.cli.render import plain
-from lab.consul import ConsulCluster
-from lab.events import about, sample
-from lab.nomad import NomadCluster
-from lab.stack import Stack
+from lab.aws.events import about, sample
+from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.nomad import NomadCluster
 
 
 def play(lab, stage):

@@ -1,6 +1,6 @@
-from lab.events import sample
-from lab.fleet import Fleet
-from lab.stack import Stack
+from lab.aws.events import sample
+from lab.aws.stack import Stack
+from lab.clusters.fleet import Fleet
 
 
 def play(lab, stage):

@@ -1,5 +1,5 @@
-from lab.salt import Salt
-from lab.stack import Stack
+from lab.aws.stack import Stack
+from lab.clusters.salt import Salt
 
 
 def play(lab, stage):

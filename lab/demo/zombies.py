@@ -1,7 +1,7 @@
-from lab.consul import ConsulCluster
-from lab.events import sample
-from lab.kubernetes import Kubernetes
-from lab.stack import Stack
+from lab.aws.events import sample
+from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.kubernetes import Kubernetes
 
 
 def play(lab, stage):

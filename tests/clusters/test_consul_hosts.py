@@ -8,13 +8,13 @@ import pytest
 
 from fleetmend.aws.runtime import EventFailed
 from fleetmend.core.journal import Journal
-from fleetmend.fixes.consul.hosts import ConsulHosts
+from fleetmend.fixes.consul.hosts.fix import ConsulHosts
 from fleetmend.store.sqlite import SqliteStore
-from lab.consul import ConsulCluster
-from lab.events import about, sample
+from lab.aws.events import about, sample
+from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.relay import Answer, Relay
 from lab.process import until
-from lab.relay import Answer, Relay
-from lab.stack import Stack
 
 OTHER = "111122223333"
 

@@ -5,9 +5,9 @@ import json
 import pytest
 import trustme
 
-from lab.etcd import FILES, PUPPET, EtcdCluster
-from lab.etcd_repair import replace_member
-from lab.events import sample
+from lab.aws.events import sample
+from lab.clusters.etcd import FILES, PUPPET, EtcdCluster
+from lab.clusters.etcd_repair import replace_member
 
 NEW = trustme.CA()
 

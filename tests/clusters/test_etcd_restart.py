@@ -9,14 +9,14 @@ import pytest
 import trustme
 
 from fleetmend.fixes.etcd.fix import EtcdRestart
-from fleetmend.systems import ssm as product_ssm
-from fleetmend.systems.ssm import inflated
+from fleetmend.systems.remote import ssm as product_ssm
+from fleetmend.systems.remote.ssm import inflated
 from lab import ROOT
-from lab.etcd import FILES, PUPPET, EtcdCluster
-from lab.events import sample
+from lab.aws.events import sample
+from lab.aws.stack import Crash, Stack
+from lab.clusters.etcd import FILES, PUPPET, EtcdCluster
 from lab.process import PATH, USER
 from lab.programs import program
-from lab.stack import Crash, Stack
 
 LEAF = {part: FILES[part] for part in ("cert", "key")}
 NEW = trustme.CA()

@@ -7,7 +7,6 @@ import trustme
 
 from fleetmend.core.config import EtcdCluster as Settings
 from fleetmend.core.hosts import Instance
-from fleetmend.systems import ssm
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.etcd import (
     Admission,
@@ -20,9 +19,10 @@ from fleetmend.systems.etcd import (
     Refused,
     Restart,
 )
-from lab.etcd import FILES, PUPPET, EtcdCluster
+from fleetmend.systems.remote import ssm
+from lab.aws.template import STACK
+from lab.clusters.etcd import FILES, PUPPET, EtcdCluster
 from lab.process import until
-from lab.template import STACK
 
 NEW = trustme.CA()
 ACCEPTED, REFUSED, UNKNOWN = Handshake.ACCEPTED, Handshake.REFUSED, Handshake.UNKNOWN

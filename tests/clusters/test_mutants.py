@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from lab.mutants.guards import GUARDS, Guard
-from lab.mutants.source import file_of_test
+from lab.mutants.source import TESTS, file_of_test
 from lab.mutants.trial import trial
 from tests.tiers import WITHOUT_CLUSTERS
 
@@ -14,7 +14,7 @@ control = cache(trial)
 
 
 def starts_no_cluster(guard):
-    return file_of_test(guard.test).parent.name in WITHOUT_CLUSTERS
+    return file_of_test(guard.test).relative_to(TESTS).parts[0] in WITHOUT_CLUSTERS
 
 
 def with_and_without(guard):

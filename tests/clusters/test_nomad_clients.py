@@ -5,9 +5,9 @@ import uuid
 
 import pytest
 
-from fleetmend.fixes.nomad.clients import NomadClients
-from lab import crowd
-from lab.nomad import SAMPLE_POLICY, NomadCluster
+from fleetmend.fixes.nomad.clients.fix import NomadClients
+from lab.clusters import crowd
+from lab.clusters.nomad import SAMPLE_POLICY, NomadCluster
 from lab.process import until
 
 

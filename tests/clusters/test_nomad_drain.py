@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from lab.events import about
-from lab.fleet import Fleet
-from lab.nomad import REGION
+from lab.aws.events import about
+from lab.aws.stack import Stack
+from lab.clusters.fleet import Fleet
+from lab.clusters.nomad import REGION
 from lab.process import until
-from lab.stack import Stack
 
 
 def with_a_busy_client(lab):

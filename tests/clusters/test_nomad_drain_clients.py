@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from lab.events import about
-from lab.fleet import Fleet
+from lab.aws.events import about
+from lab.aws.stack import Stack
+from lab.clusters.fleet import Fleet
 from lab.process import until
-from lab.stack import Stack
 
 SLOW = {"MaxParallel": 1, "HealthCheck": "task_states", "MinHealthyTime": 3000 * 10**9, "HealthyDeadline": 3600 * 10**9}
 """A migration that moves one allocation and then waits, so that a drain stays under way."""

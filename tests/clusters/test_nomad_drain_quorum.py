@@ -2,11 +2,11 @@
 
 import time
 
-from lab.balancer import balancer
-from lab.consul import ConsulCluster
-from lab.fleet import Fleet
+from lab.aws.stack import Stack
+from lab.clusters.balancer import balancer
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.fleet import Fleet
 from lab.process import until
-from lab.stack import Stack
 from lab.world import Host
 
 

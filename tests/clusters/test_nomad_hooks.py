@@ -5,9 +5,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from lab.fleet import Fleet
+from lab.aws.stack import Stack
+from lab.clusters.fleet import Fleet
 from lab.process import until
-from lab.stack import Stack
 
 
 @pytest.fixture(scope="module")

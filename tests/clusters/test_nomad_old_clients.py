@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab import crowd
-from lab.nomad import SAMPLE_POLICY, NomadCluster
+from lab.clusters import crowd
+from lab.clusters.nomad import SAMPLE_POLICY, NomadCluster
 from lab.process import until
 
 NO_NAMESPACES = 'node { policy = "write" }'

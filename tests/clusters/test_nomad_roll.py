@@ -5,11 +5,11 @@ import signal
 import pytest
 
 from fleetmend.fixes.lifecycle.roll.fix import NomadRoll
-from lab.events import sample
-from lab.fleet import Fleet
-from lab.nomad import REGION
+from lab.aws.events import sample
+from lab.aws.stack import Crash, Stack
+from lab.clusters.fleet import Fleet
+from lab.clusters.nomad import REGION
 from lab.process import until
-from lab.stack import Crash, Stack
 
 
 def names(hosts):

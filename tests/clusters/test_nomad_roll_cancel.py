@@ -5,10 +5,12 @@ import time
 
 import pytest
 
+from fleetmend.app.context import load_context
+from fleetmend.app.runner import run_pass
 from fleetmend.core.model import Request, new_run
-from fleetmend.fixes.context import Context
-from lab.fleet import Fleet
-from lab.nomad import REGION
+from fleetmend.core.settings import Settings
+from lab.clusters.fleet import Fleet
+from lab.clusters.nomad import REGION
 from lab.process import until
 
 
@@ -23,8 +25,8 @@ class Roll:
         self.group, self.run = group, new_run(time.time())
 
     def one_pass(self, names, **request):
-        context = Context.load(self.environ)
-        (result,) = context.run(names, Request(mode="apply", **request), self.run, time.time() + 180).results
+        context = load_context(Settings.read(self.environ))
+        (result,) = run_pass(context, names, Request(mode="apply", **request), self.run, time.time() + 180).results
         print(result.work, result.message)
         return result
 

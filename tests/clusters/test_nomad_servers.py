@@ -4,10 +4,10 @@ import signal
 
 import pytest
 
-from lab.events import about, sample
-from lab.nomad import REGION, NomadCluster
+from lab.aws.events import about, sample
+from lab.aws.stack import Stack
+from lab.clusters.nomad import REGION, NomadCluster
 from lab.process import until
-from lab.stack import Stack
 
 
 def member(host):

@@ -11,13 +11,14 @@ import pytest
 from fleetmend.core.errors import UsageError
 from fleetmend.core.state import Lease
 from fleetmend.store.dynamodb import DynamoStore
-from lab import ROOT, crowd
-from lab.consul import ConsulCluster
-from lab.events import about, sample
-from lab.nomad import NomadCluster
+from lab import ROOT
+from lab.aws.events import about, sample
+from lab.aws.stack import Stack
+from lab.aws.webhook import webhook
+from lab.clusters import crowd
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.nomad import NomadCluster
 from lab.process import until
-from lab.stack import Stack
-from lab.webhook import webhook
 from tests.command import Ran
 
 POD = {"pod-name": "web-0", "k8s-namespace": "default"}

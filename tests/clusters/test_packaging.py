@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from lab import ROOT
-from lab.built import Built, copy_of_source, run
-from lab.consul import ConsulCluster
-from lab.events import about
-from lab.stack import Stack
+from lab.aws.built import Built, copy_of_source, run
+from lab.aws.events import about
+from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
 
 UV = [sys.executable, "-m", "uv"]
 

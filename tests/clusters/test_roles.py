@@ -3,14 +3,14 @@
 import re
 import signal
 
-from lab import iam
-from lab.consul import ConsulCluster
-from lab.etcd import EtcdCluster
-from lab.events import about, sample
-from lab.fleet import Fleet
-from lab.salt import Salt
-from lab.stack import Stack
-from lab.template import EVERYTHING, Template
+from lab.aws import iam
+from lab.aws.events import about, sample
+from lab.aws.stack import Stack
+from lab.aws.template import EVERYTHING, Template
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.etcd import EtcdCluster
+from lab.clusters.fleet import Fleet
+from lab.clusters.salt import Salt
 
 LAMBDAS_OWN = re.compile(r"logs:.*|sqs:(ReceiveMessage|DeleteMessage|GetQueueAttributes|SendMessage)")
 """What Lambda itself does with a function's role: its logs, its queue and its dead letters."""

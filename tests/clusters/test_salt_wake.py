@@ -10,12 +10,12 @@ import pytest
 
 from fleetmend.fixes.salt.fix import SaltWake
 from fleetmend.systems.aws import Aws
+from fleetmend.systems.remote.ssm import Ssm
 from fleetmend.systems.salt import Master
-from fleetmend.systems.ssm import Ssm
-from lab.events import sample
+from lab.aws.events import sample
+from lab.aws.stack import Stack
+from lab.clusters.salt import Salt
 from lab.process import UNPRIVILEGED, hand_over
-from lab.salt import Salt
-from lab.stack import Stack
 
 LIVE = {"web", "a,b *[x] $(touch pwned);'\""}
 DOOMED = ("w*", "web,db")

@@ -14,7 +14,7 @@ from fleetmend.core.model import Action, Request, Result
 from fleetmend.core.state import Cell, Lease, Sheet
 from fleetmend.store.dynamodb import DynamoStore
 from fleetmend.store.sqlite import SqliteStore
-from lab.stack import Stack
+from lab.aws.stack import Stack
 
 pytestmark = pytest.mark.quick
 

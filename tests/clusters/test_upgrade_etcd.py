@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab.etcd import FILES, PUPPET
-from lab.events import sample
+from lab.aws.events import sample
+from lab.clusters.etcd import FILES, PUPPET
 from tests.compat import worlds
 from tests.compat.etcd_hosts import repeat_released_commands
 

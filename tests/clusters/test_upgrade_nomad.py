@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab.events import about
-from lab.nomad import REGION
+from lab.aws.events import about
+from lab.clusters.nomad import REGION
 from lab.process import until
 from tests.compat import worlds
 

@@ -8,15 +8,15 @@ import sys
 
 import pytest
 
+from fleetmend.app.commands import commands_in
 from fleetmend.core.errors import UsageError
 from fleetmend.core.version import VERSION
-from fleetmend.fixes.commands import commands_in
 from fleetmend.store.dynamodb import DynamoStore
 from lab import ROOT
-from lab.cloud import xml
-from lab.events import sample
+from lab.aws.cloud import xml
+from lab.aws.events import sample
+from lab.aws.stack import Stack
 from lab.process import until
-from lab.stack import Stack
 from tests import toy
 
 

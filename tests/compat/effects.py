@@ -1,6 +1,6 @@
 """Where each parameter's value arrives in a deployed stack."""
 
-from lab.template import Template
+from lab.aws.template import Template
 
 SWITCHES = {"Etcd": "true", "Salt": "true"}
 

@@ -2,10 +2,10 @@
 
 import json
 
-from lab.consul import ConsulCluster
-from lab.events import about, sample
-from lab.stack import Stack
-from lab.webhook import webhook
+from lab.aws.events import about, sample
+from lab.aws.stack import Stack
+from lab.aws.webhook import webhook
+from lab.clusters.consul import ConsulCluster
 
 _FREE = {"run", "time", "stack", "target", "host", "retry_after", "itemIdentifier"}
 _FREE |= {"message", "evidence", "reason", "why", "detail", "remedy", "error", "text"}

@@ -10,9 +10,8 @@ from fleetmend.aws.events import request_for
 from fleetmend.cli.arguments import parser
 from fleetmend.cli.main import main
 from fleetmend.core.config_source import read_config
-from fleetmend.fixes.context import Context
-from lab.stack import matching_rules
-from lab.template import Template
+from lab.aws.stack import matching_rules
+from lab.aws.template import Template
 from tests.compat import released
 from tests.compat.compare import losses, narrowings, plain
 from tests.compat.probes import MODELS, accepted
@@ -33,7 +32,7 @@ def test_the_version_flag(cli):
 
 
 def test_an_interrupt_has_its_exit_status(monkeypatch):
-    monkeypatch.setattr(Context, "load", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("fleetmend.cli.running.load_context", mock.Mock(side_effect=KeyboardInterrupt))
     assert main(["apply"]) == 130
 
 

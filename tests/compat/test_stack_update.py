@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from lab.template import Template, transformed
+from lab.aws.template import Template, transformed
 from tests.compat import released
 from tests.compat.compare import losses
 from tests.compat.effects import effects

@@ -1,7 +1,7 @@
 """The ledger, a drain and a roll that the release stored. Each test changes its clusters, so it has its own."""
 
-from lab.events import about
-from lab.nomad import REGION
+from lab.aws.events import about
+from lab.clusters.nomad import REGION
 from tests.compat import worlds
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.consul import ConsulCluster
+from lab.clusters.consul import ConsulCluster
 from tests.compat import FIXTURES
 from tests.compat.compare import losses
 

@@ -11,7 +11,7 @@ from fleetmend.core.model import DONE, Action, Request, new_run
 from fleetmend.fixes import nomad_drain, nomad_leaving
 from fleetmend.fixes.context import Context
 from fleetmend.systems.autoscaling import AutoScaling
-from lab.simulation.run import MemoryStore
+from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW, steps
 from tests.unit.builders.drain import HOOK, client, cluster, server
 

@@ -14,7 +14,7 @@ from fleetmend.fixes.etcd.state import State
 from fleetmend.fixes.etcd_restart import EtcdRestart, build
 from fleetmend.fixes.etcd_roll import Roll, Seen
 from lab.simulation.etcd.rig import Rig
-from lab.simulation.run import MemoryStore
+from lab.simulation.hosts.run import MemoryStore
 from tests.compat import released
 from tests.unit.builders import NOW, steps
 from tests.unit.builders.etcd import SETTINGS, files, member, members

@@ -10,7 +10,7 @@ from fleetmend.core.state import Cell
 from fleetmend.fixes.context import Context
 from fleetmend.fixes.salt_hosts import addresses_of, silent_hosts
 from fleetmend.fixes.salt_wake import SaltWake, Seen, build
-from lab.simulation.salt_world import World
+from lab.simulation.minions.world import World
 from tests.compat import released, stored
 
 APPLY = Request(mode="apply")

@@ -2,8 +2,8 @@
 
 import json
 
+from lab.aws.stack import Stack
 from lab.process import until
-from lab.stack import Stack
 from tests.compat import released, stored
 
 

@@ -7,12 +7,12 @@ import uuid
 import trustme
 from cryptography import x509
 
-from lab.consul import ConsulCluster
-from lab.etcd import PUPPET, EtcdCluster
-from lab.fleet import Fleet
-from lab.nomad import NomadCluster
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.etcd import PUPPET, EtcdCluster
+from lab.clusters.fleet import Fleet
+from lab.clusters.nomad import NomadCluster
+from lab.clusters.salt import Salt
 from lab.process import until
-from lab.salt import Salt
 
 
 def identities(**hosts):

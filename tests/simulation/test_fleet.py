@@ -1,12 +1,13 @@
 import pytest
 
+from fleetmend.app.context import load_context
 from fleetmend.core.errors import RemoteError
+from fleetmend.core.settings import Settings
 from fleetmend.core.values import stamp
-from fleetmend.fixes.context import Context
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.nomad import Nomad
-from lab.events import about
+from lab.aws.events import about
 from lab.simulation.fleet import simulate
 from lab.simulation.fleet.calls import DRAIN, ROLL
 from lab.simulation.fleet.edges import FAULTS
@@ -15,7 +16,7 @@ from lab.simulation.fleet.run import Simulation
 from lab.simulation.fleet.scheduler import Allocation, Job
 from lab.simulation.fleet.setup import Setup
 from lab.simulation.fleet.world import CLIENTS, SERVERS, STRANGERS
-from lab.simulation.world import Violation
+from lab.simulation.hosts.world import Violation
 
 
 def test_no_drain_or_roll_does_harm_and_every_one_ends():
@@ -81,7 +82,7 @@ def scaling(operation, **arguments):
 
 
 def nomad(method, *path, **more):
-    context = Context.load({})
+    context = load_context(Settings())
     Nomad(context.config.nomad[0], context.references).call(method, *path, **more)
 
 

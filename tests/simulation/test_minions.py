@@ -1,8 +1,8 @@
 import random
 
 from fleetmend.core.config import Config
-from lab.simulation.minions import MASTER_FAULTS, harm_by_fault, simulate
-from lab.simulation.salt_world import Ec2, World
+from lab.simulation.minions.run import MASTER_FAULTS, harm_by_fault, simulate
+from lab.simulation.minions.world import Ec2, World
 
 
 def test_no_live_key_goes_no_connected_minion_is_restarted_and_every_dead_key_goes():

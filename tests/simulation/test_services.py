@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fleetmend.core.listing import Listing
 from fleetmend.core.state import Pause
-from fleetmend.fixes.consul import zombies
+from fleetmend.fixes.consul.zombies import fix as zombies
 from lab.simulation.services.apis import LATE_ADDRESS, WITNESS_FAULTS, draw_fault
 from lab.simulation.services.registrars import APPS, POD_APPS
 from lab.simulation.services.run import CALL_FAULTS, Simulation, simulate

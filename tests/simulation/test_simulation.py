@@ -1,6 +1,6 @@
 import pytest
 
-from lab.simulation.run import SWEEPS, Simulation, simulate
+from lab.simulation.hosts.run import SWEEPS, Simulation, simulate
 
 
 def test_nothing_alive_goes_no_quorum_is_lost_and_all_the_dead_go():

@@ -7,9 +7,10 @@ import subprocess
 
 import pytest
 
-from fleetmend.systems.host_script import HostScript
-from lab import LabError, documents
-from lab.template import Template, transformed
+from fleetmend.core.remote import HostScript
+from lab import LabError
+from lab.aws import documents
+from lab.aws.template import Template, transformed
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 import pytest
 
-from lab.template import Template
+from lab.aws.template import Template
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ import pytest
 from fleetmend.aws.events import request_for
 from fleetmend.core.errors import UsageError
 from fleetmend.fixes import FIXES
-from lab import ROOT, iam
-from lab.events import sample
-from lab.stack import Stack, matching_rules
-from lab.template import EVERYTHING, Template
+from lab import ROOT
+from lab.aws import iam
+from lab.aws.events import sample
+from lab.aws.stack import Stack, matching_rules
+from lab.aws.template import EVERYTHING, Template
 
 HOSTS = {"consul-hosts", "nomad-clients", "nomad-servers"}
 ROUTES = {
@@ -105,7 +106,7 @@ def test_a_mode_that_is_misspelt_is_an_error(lab):
 
 
 def test_a_message_that_keeps_failing_ends_in_the_dead_letter_queue(lab, monkeypatch):
-    monkeypatch.setattr("fleetmend.aws.queue._redeliver", lambda messages: None)
+    monkeypatch.setattr("fleetmend.aws.queue._redeliver", lambda queue, delays: None)
     stack, sqs = Stack(lab, ConsulAddress="127.0.0.1:1"), lab.cloud.client("sqs")
     sqs.set_queue_attributes(QueueUrl=stack.queue("consul-hosts"), Attributes={"VisibilityTimeout": "0"})
     sqs.send_message(QueueUrl=stack.queue("consul-hosts"), MessageBody="not JSON")

@@ -1,6 +1,6 @@
 """What must hold whatever happens. They judge by the model, and never by what the fix has seen or stored."""
 
-from lab.simulation.world import Violation
+from lab.simulation.hosts.world import Violation
 
 MOST_PASSES = 1500
 """A roll takes about 30, and each wait up to 120 more."""

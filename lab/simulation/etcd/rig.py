@@ -7,21 +7,22 @@ from itertools import count
 from types import SimpleNamespace
 from unittest import mock
 
+from fleetmend.app.runner import run_pass
 from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError, StoreError
 from fleetmend.core.model import Request, new_run
 from fleetmend.core.state import Cell, Pause
 from fleetmend.core.work import Key, read_work
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.etcd import fix
 from fleetmend.systems import certificates, http
+from lab.simulation.context import context_over
 from lab.simulation.etcd.invariants import Invariants
 from lab.simulation.etcd.pki import Leaf, files
 from lab.simulation.etcd.script import Script
 from lab.simulation.etcd.ssm import Ssm
 from lab.simulation.etcd.world import World
-from lab.simulation.run import MemoryStore
-from lab.simulation.world import Violation
+from lab.simulation.hosts.run import MemoryStore
+from lab.simulation.hosts.world import Violation
 
 KEY = Key("etcd-restart", "default", "")
 _issued = cache(certificates._issued)
@@ -85,10 +86,11 @@ class Rig:
             return SimpleNamespace(**calls)
 
         store = through(self.store, StoreError, "get", "scan", "put", "swap")
-        context = Context(self.config, store, None, through(self.world, RemoteError, "select", "own"), None, self.clock)
+        provider = through(self.world, RemoteError, "select", "own")
+        context = context_over(self.config, store, provider=provider, clock=self.clock)
         self.begin_pass()
         try:
-            (result,) = context.run([] if request.cancel else [KEY.fix], request, run, self.clock() + 180).results
+            (result,) = run_pass(context, [] if request.cancel else [KEY.fix], request, run, self.clock() + 180).results
         finally:
             self._check(request)
         if "unexpected" in result.message:

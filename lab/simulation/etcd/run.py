@@ -9,8 +9,8 @@ from fleetmend.core.model import MAX_FAILURES, Request
 from fleetmend.systems.etcd import Handshake
 from lab.simulation.etcd.pki import Leaf, files
 from lab.simulation.etcd.rig import Rig
-from lab.simulation.run import Crash, play_out
-from lab.simulation.world import Violation
+from lab.simulation.hosts.run import Crash, play_out
+from lab.simulation.hosts.world import Violation
 
 ISSUERS = ("old", "new", "newer")
 

@@ -3,7 +3,7 @@
 from fleetmend.core.errors import RemoteError
 from fleetmend.systems.etcd import OutcomeUnknown
 from fleetmend.systems.etcd.report import without_early_refusals
-from fleetmend.systems.ssm import DELIVERY
+from fleetmend.systems.remote.ssm import DELIVERY
 
 
 class Ssm:

@@ -14,15 +14,14 @@ from unittest import mock
 
 from aws_lambda_powertools.utilities.parameters import SSMProvider, base
 
-from fleetmend.aws import pacing
+from fleetmend.aws import pacing, runtime
 from fleetmend.core.errors import RemoteError
-from fleetmend.fixes.context import Context
 from fleetmend.systems import references
 from fleetmend.systems.aws import Aws
+from lab.aws.template import EVERYTHING, Template
 from lab.simulation.fleet.run import Simulation
 from lab.simulation.fleet.setup import Setup
 from lab.simulation.fleet.world import CLIENTS
-from lab.template import EVERYTHING, Template
 
 PARAMETERS = 10
 """The config, and every token and TLS file of a Nomad and a Consul."""
@@ -74,9 +73,9 @@ def _in_processes(count, simulation, throttle, patches):
         throttle.call()
         return {"Parameter": {"Value": "value"}}
 
-    def load(environ, real=Context.load):
-        context = real(environ)
-        for number in range(PARAMETERS) if environ is os.environ else ():
+    def load(settings, real=runtime.load_context):
+        context = real(settings)
+        for number in range(PARAMETERS):
             context.references.file(f"ssm:/parameter-{number}", "a parameter")
         return context
 
@@ -95,7 +94,7 @@ def _in_processes(count, simulation, throttle, patches):
     patches.enter_context(mock.patch.dict(os.environ, FLEETMEND_PARAMETER_CACHE=deployed["FLEETMEND_PARAMETER_CACHE"]))
     for target, name, value in (
         (Aws, "client", lambda *_: client),
-        (Context, "load", load),
+        (runtime, "load_context", load),
         (base, "datetime", clock),
         (simulation.stack, "call", call),
     ):

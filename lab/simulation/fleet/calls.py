@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from lab.simulation.fleet.groups import Hold
-from lab.simulation.world import Violation
+from lab.simulation.hosts.world import Violation
 
 DRAIN, ROLL = "nomad-drain", "nomad-roll"
 

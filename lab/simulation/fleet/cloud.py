@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from fleetmend.core.errors import RemoteError
-from lab.simulation.world import Violation
+from lab.simulation.hosts.world import Violation
 
 TERMINATED_SHOWS_FOR = 3600
 

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.values import stamp
-from lab.simulation.world import Violation
+from lab.simulation.hosts.world import Violation
 
 _CONSUL_STATUSES = {"alive": 1, "left": 3, "failed": 4}
 

@@ -13,10 +13,11 @@ from contextlib import ExitStack, redirect_stdout
 from types import SimpleNamespace
 from unittest import mock
 
+from fleetmend.app import context, runner
+from fleetmend.aws import runtime
 from fleetmend.aws.telemetry import logger
 from fleetmend.core.errors import RemoteError, StoreError
-from fleetmend.fixes import context
-from fleetmend.store import open_store
+from fleetmend.store import store_for
 from fleetmend.systems import http
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.consul import Consul
@@ -24,7 +25,7 @@ from fleetmend.systems.nomad import Nomad
 from lab.simulation.fleet.cloud import AwsApi
 from lab.simulation.fleet.clusters import ConsulApi, NomadApi
 from lab.simulation.fleet.setup import FUNCTION_TIMEOUT
-from lab.simulation.run import Crash, MemoryStore
+from lab.simulation.hosts.run import Crash, MemoryStore
 
 FAULTS = ("error before", "error after", "crash before", "crash after", "move")
 WRITES_FAIL_MORE = 15
@@ -61,7 +62,7 @@ class Edges:
         def pages(client, service, operation, key, /, **arguments):
             return iter(aws(client, service, operation, **arguments)[key])
 
-        def run(*arguments, real=context.Context.run):
+        def run(*arguments, real=runner.run_pass):
             self.on_report(report := real(*arguments))
             return report
 
@@ -76,16 +77,15 @@ class Edges:
             (Aws, "call", aws),
             (Aws, "pages", pages),
             (Aws, "session", SimpleNamespace(region_name="us-east-1")),
-            (context.Context, "run", run),
-            (context, "read_config", lambda *_: config),
+            (runner, "run_pass", run),
+            (runtime, "run_pass", run),
+            (context, "config_from", lambda *_: config),
             (http, "session", lambda *_, **__: None),
             (http, "ThreadPoolExecutor", lambda _: serial),
         ]
         for module in [module for name, module in sys.modules.items() if name.startswith("fleetmend.")]:
             patches += [(module, "time", clock)] if vars(module).get("time") is time else []
-            patches += (
-                [(module, "open_store", lambda *_: store)] if vars(module).get("open_store") is open_store else []
-            )
+            patches += [(module, "store_for", lambda *_: store)] if vars(module).get("store_for") is store_for else []
         self._patches = ExitStack()
         for target, name, value in patches:
             self._patches.enter_context(mock.patch.object(target, name, value))

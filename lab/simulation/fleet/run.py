@@ -10,7 +10,7 @@ from lab.simulation.fleet.invariants import Judge
 from lab.simulation.fleet.setup import Setup
 from lab.simulation.fleet.stack import Stack
 from lab.simulation.fleet.world import CLIENTS, SERVERS, TICK, World
-from lab.simulation.run import play_out
+from lab.simulation.hosts.run import play_out
 
 ENDS_WITHIN = 3 * 3600
 IDLE_EVENT_RATE = 0.6

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
 
+from fleetmend.app import runner
+from fleetmend.app.context import load_context
 from fleetmend.aws.runtime import handler_for
 from fleetmend.core.errors import FleetmendError
 from fleetmend.core.model import MAX_FAILURES, Request, new_run
+from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause, unpack
 from fleetmend.core.values import stamp
-from fleetmend.fixes.context import Context
 from lab.simulation.fleet.calls import DRAIN, ROLL, Call, broken
 from lab.simulation.fleet.groups import Hold
 from lab.simulation.fleet.setup import FUNCTION_TIMEOUT
-from lab.simulation.run import Crash
+from lab.simulation.hosts.run import Crash
 
 LAMBDA_RETRIES = (60, 120)
 MACHINE_RETRIES = tuple(2**attempt for attempt in range(1, 9))
@@ -143,7 +145,7 @@ class Stack:
             host.deadlines.setdefault("by hand", now + self.world.setup.drain_deadline)
             self.judge.drained_by_hand.add(host)
         names = [] if request.cancel else [command.fix]
-        report = Context.load({}).run(names, request, command.run, now + FUNCTION_TIMEOUT)
+        report = runner.run_pass(load_context(Settings()), names, request, command.run, now + FUNCTION_TIMEOUT)
         command.failures = command.failures + 1 if report.status == "failed" else 0
         over = report.status == "refused" or command.failures > MAX_FAILURES or command.fix not in self.handlers
         if over or not report.retry_after:

@@ -4,7 +4,7 @@ import json
 from functools import cache
 
 from fleetmend.core.values import stamp
-from lab.events import sample
+from lab.aws.events import sample
 from lab.simulation.fleet.groups import Group, Hook, Scaling
 from lab.simulation.fleet.hosts import Story
 from lab.simulation.fleet.raft import Raft

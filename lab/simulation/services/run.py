@@ -9,16 +9,19 @@ from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import urlsplit
 
+from fleetmend.app.runner import run_pass
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Request, new_run
-from fleetmend.core.pod_witness import SECOND_LOOK
-from fleetmend.fixes.context import Context
+from fleetmend.fixes.consul.pods.witness import SECOND_LOOK
+from fleetmend.fixes.consul.zombies import deregister
 from fleetmend.systems import http, kubernetes
-from fleetmend.systems.consul import Consul, agents, deregister
-from fleetmend.systems.kubeconfig import Access
+from fleetmend.systems.consul import Consul, agents
+from fleetmend.systems.kubernetes.kubeconfig import Access
 from fleetmend.systems.nomad import Nomad
-from lab.simulation.run import Crash, MemoryStore, play_out
+from lab.simulation.context import context_over
+from lab.simulation.hosts.run import Crash, MemoryStore, play_out
+from lab.simulation.hosts.world import Violation
 from lab.simulation.services.apis import WITNESS_FAULTS, ConsulApi, KubernetesApi, NomadApi, Witnesses, draw_fault
 from lab.simulation.services.invariants import (
     UNEXPOSED_SWITCH,
@@ -32,7 +35,6 @@ from lab.simulation.services.invariants import (
 )
 from lab.simulation.services.setup import CONSUL, Setup
 from lab.simulation.services.world import EVENTS, World
-from lab.simulation.world import Violation
 
 CALL_FAULTS = ("a call fails before its effect", "a call fails after its effect", "a crash", "the world moves")
 FAULT_RATE = 0.015
@@ -167,9 +169,9 @@ class Simulation:
         self._crashed, self._disturbed, self._registered_in_this_pass = False, bool(self.witnesses.faults), []
         self._blind_spots, self._shown_pods = blind_spots_now(self.world, self.setup, self.witnesses.faults), set()
         run, references = new_run(now), SimpleNamespace(secret=lambda *_: "")
-        context = Context(self.config, self._faulty_store(), None, None, references, lambda: self.world.now)
+        context = context_over(self.config, self._faulty_store(), references=references, clock=lambda: self.world.now)
         with self._connected(), suppress(Crash):
-            (result,) = context.run(["consul-zombies"], Request(mode=mode), run, now + 180).results
+            (result,) = run_pass(context, ["consul-zombies"], Request(mode=mode), run, now + 180).results
         mark_misread(self.world, self.witnesses.faults)
         if result and "unexpected" in result.message:
             raise Violation(result.message)

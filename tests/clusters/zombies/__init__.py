@@ -1,6 +1,6 @@
 """consul-zombies and undo on real processes."""
 
-from fleetmend.fixes.consul.zombies import ConsulZombies
+from fleetmend.fixes.consul.zombies.fix import ConsulZombies
 
 NODE = "k8s-1-virtual"
 

@@ -2,8 +2,8 @@ from urllib.parse import quote
 
 import pytest
 
-from fleetmend.core import pod_witness
-from lab.consul import ConsulCluster
+from fleetmend.fixes.consul.pods import witness as pod_witness
+from lab.clusters.consul import ConsulCluster
 from lab.process import until
 
 

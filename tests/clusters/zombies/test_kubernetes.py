@@ -8,15 +8,16 @@ import yaml
 
 from fleetmend.core.config_source import read_config
 from fleetmend.core.pods import Pod
-from fleetmend.fixes.consul import zombies
+from fleetmend.fixes.consul.zombies import fix as zombies
 from fleetmend.systems import kubernetes
 from fleetmend.systems.references import References
-from lab import ROOT, registrars
-from lab.events import sample
-from lab.kubernetes import Kubernetes
-from lab.registrars import Spring
-from lab.relay import Answer, Relay
-from lab.stack import Stack
+from lab import ROOT
+from lab.aws.events import sample
+from lab.aws.stack import Stack
+from lab.clusters import registrars
+from lab.clusters.kubernetes import Kubernetes
+from lab.clusters.registrars import Spring
+from lab.clusters.relay import Answer, Relay
 from tests.clusters.zombies import ids, meanwhile, pod
 
 NO_WEAK_EVIDENCE = {"count": 0, "share": "0%"}

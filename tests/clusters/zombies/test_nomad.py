@@ -5,9 +5,9 @@ import uuid
 import pytest
 
 from lab import ROOT
-from lab.nomad import NomadCluster
+from lab.clusters.nomad import NomadCluster
+from lab.clusters.registrars import nomad_task
 from lab.process import until
-from lab.registrars import nomad_task
 from tests.clusters.zombies import ids
 
 

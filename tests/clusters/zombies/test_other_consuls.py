@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab.newer_consul import NewerConsul
-from lab.relay import Answer, Relay
+from lab.clusters.newer_consul import NewerConsul
+from lab.clusters.relay import Answer, Relay
 from tests.clusters.zombies import NODE, ids, pod, superseded
 
 WHERE = {"Namespace": "team", "Partition": "east"}
@@ -42,7 +42,7 @@ def test_the_same_holds_for_an_agent_a_node_and_an_undo(consul, sweep, cli, lab)
 
 
 def test_what_is_read_for_one_agents_zombies_grows_with_their_number(consul, sweep, lab, monkeypatch):
-    monkeypatch.setattr("fleetmend.fixes.consul.zombies.ConsulZombies.batch", 8)
+    monkeypatch.setattr("fleetmend.fixes.consul.zombies.fix.ConsulZombies.batch", 8)
 
     def bytes_read(count):
         superseded(consul, *(f"old-{number}" for number in range(count)), on=consul.agent)

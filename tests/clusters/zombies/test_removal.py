@@ -9,12 +9,12 @@ import pytest
 
 from fleetmend.core.journal import Journal
 from fleetmend.store.sqlite import SqliteStore
-from lab import registrars
-from lab.events import sample
+from lab.aws.events import sample
+from lab.aws.stack import Stack
+from lab.clusters import registrars
+from lab.clusters.relay import Answer, Relay
 from lab.process import until
 from lab.programs import program
-from lab.relay import Answer, Relay
-from lab.stack import Stack
 from tests.clusters.zombies import NODE, ids, meanwhile, pod, superseded
 
 ODD = ["a/b", "a/", "a?b", "a#b", "a%2Fb", "a%", "a b", "a+b", "ä/名", "a..b", "a'\"$(b)"]

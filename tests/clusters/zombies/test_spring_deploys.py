@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 from lab import ROOT
-from lab.balancer import balancer
-from lab.consul import ConsulCluster
-from lab.events import sample
-from lab.kubernetes import Kubernetes
-from lab.registrars import Spring
-from lab.relay import Answer, Relay
-from lab.stack import Stack
+from lab.aws.events import sample
+from lab.aws.stack import Stack
+from lab.clusters.balancer import balancer
+from lab.clusters.consul import ConsulCluster
+from lab.clusters.kubernetes import Kubernetes
+from lab.clusters.registrars import Spring
+from lab.clusters.relay import Answer, Relay
 from tests.clusters.zombies import ids
 
 SAMPLE = yaml.safe_load((ROOT / "samplecfg/fleetmend.yaml").read_text())

@@ -9,7 +9,7 @@ from fleetmend.core.hosts import Instance, Node
 from fleetmend.core.ledger import Ledger
 from fleetmend.fixes.consul_zombies import ConsulZombies
 from fleetmend.store.sqlite import SqliteStore
-from lab.consul import ConsulCluster
+from lab.clusters.consul import ConsulCluster
 from tests.compat import FIXTURES, stored, worlds
 from tests.compat.capture import save
 from tests.compat.capture.state import save_state

@@ -14,8 +14,8 @@ from fleetmend.core.config import Config
 from fleetmend.core.config_source import read_config
 from fleetmend.fixes import FIXES
 from lab import ROOT
-from lab.stack import matching_rules
-from lab.template import EVERYTHING, Template, transformed
+from lab.aws.stack import matching_rules
+from lab.aws.template import EVERYTHING, Template, transformed
 from tests.compat import RELEASE
 from tests.compat.capture import save
 from tests.compat.compare import limits, plain

@@ -1,7 +1,7 @@
 """Captures what the release's workflows store, in a stack: under way, while backing out, and ended."""
 
-from lab.events import sample
-from lab.stack import Stack
+from lab.aws.events import sample
+from lab.aws.stack import Stack
 from tests.compat import worlds
 from tests.compat.capture.state import Execution
 

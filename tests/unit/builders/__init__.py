@@ -5,17 +5,17 @@ Every default is the healthy or usual case, so a test names only what matters to
 
 from fleetmend.core.config import Config
 from fleetmend.core.model import Request, new_run
-from fleetmend.fixes import module
-from fleetmend.fixes.context import Context
-from lab.simulation.run import MemoryStore
+from fleetmend.fixes.registry import spec_of
+from lab.simulation.context import context_over
+from lab.simulation.hosts.run import MemoryStore
 
 NOW = 1_800_000_000
 
 
 def build(name, config, state=None, **request):
     """The fix, with no way to reach anything. A workflow with a `state` has recalled it."""
-    context = Context(Config(**config), MemoryStore(), None, None, None, lambda: NOW, run_id=new_run(NOW))
-    (fix,) = module(name).build(context, Request(**{"mode": "apply"} | request))
+    context = context_over(Config(**config), MemoryStore(), clock=lambda: NOW, run_id=new_run(NOW))
+    (fix,) = spec_of(name).load().build(context, Request(**{"mode": "apply"} | request))
     if state:
         fix.memory.write(state)
         fix.recall()

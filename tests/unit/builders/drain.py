@@ -9,7 +9,7 @@ from fleetmend.core.values import stamp
 from fleetmend.fixes.lifecycle.drain.plan import plan
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.nomad.participant import Cluster, Host
-from fleetmend.fixes.raft import Raft, Seat
+from fleetmend.fixes.shared.raft import Raft, Seat
 from fleetmend.systems.gossip import Member, Peer
 from tests.unit.builders import NOW, build
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleetmend.core.hosts import Instance, Interface, Node, Subnet
 from fleetmend.core.ledger import Binding, Survey
-from fleetmend.fixes.hosts import Roster
+from fleetmend.fixes.shared.host_fix import Roster
 from tests.unit.builders import NOW, build
 
 DIED = NOW - 5000

@@ -5,14 +5,15 @@ from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
+from fleetmend.app.runner import run_pass
 from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Request, new_run
-from fleetmend.fixes.context import Context
 from fleetmend.systems import http
 from fleetmend.systems.nomad import Nomad
-from lab.simulation.run import MemoryStore
+from lab.simulation.context import context_over
+from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW
 
 REGION = "east"
@@ -65,11 +66,11 @@ class Cluster:
         self.now += seconds
 
     def run(self, fix, mode="apply", **request):
-        context = Context(Config(**self.config), self.store, None, self.ec2, None, lambda: self.now)
+        context = context_over(Config(**self.config), self.store, provider=self.ec2, clock=lambda: self.now)
         context.progress = lambda text: self.after_the_plan() if ": 0 of " in text else None
         self.run_id = new_run(self.now)
         request = Request(mode=mode, cluster="default", **request)
-        (result,) = context.run([fix], request, self.run_id, self.now + 180).results
+        (result,) = run_pass(context, [fix], request, self.run_id, self.now + 180).results
         return result
 
     def launch(self, name):

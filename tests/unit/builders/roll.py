@@ -6,16 +6,17 @@ Only the answers of AWS and Nomad are made up. Everything happens at once, unles
 from dataclasses import dataclass, field
 from itertools import count
 
+from fleetmend.app.runner import run_pass
 from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Request, new_run
 from fleetmend.core.state import Cell
 from fleetmend.fixes.consul.participant import ConsulParticipant
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.raft import Departures, Raft, Seat, released_in
+from fleetmend.fixes.shared.raft import Departures, Raft, Seat, released_in
 from fleetmend.systems.nomad import Nomad
-from lab.simulation.run import MemoryStore
+from lab.simulation.context import context_over
+from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW
 
 OLD, NEW = 1, 2
@@ -133,9 +134,11 @@ class World:
 
     def one_pass(self, mode="apply", run=None, **request):
         request = request if "cancel" in request else {"groups": self.names} | request
-        context = Context(self.config, self.store, self, self, None, lambda: self.now)
+        context = context_over(self.config, self.store, aws=self, provider=self, clock=lambda: self.now)
         names = [] if "cancel" in request else ["nomad-roll"]
-        (self.result,) = context.run(names, Request(mode=mode, **request), run or self.run, self.now + 180).results
+        (self.result,) = run_pass(
+            context, names, Request(mode=mode, **request), run or self.run, self.now + 180
+        ).results
         self.taken += [(a.action, self._name_of(a.target)) for a in self.result.actions if a.outcome == "done"]
         return self.result
 

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from unittest import mock
 
 from fleetmend.core.listing import ListedPod, Listing
-from fleetmend.core.pod_witness import SECOND_LOOK
-from fleetmend.fixes.consul import zombies
-from fleetmend.systems.allocations import Allocation, AllocationListing, Client
+from fleetmend.fixes.consul.pods.witness import SECOND_LOOK
+from fleetmend.fixes.consul.zombies import fix as zombies
+from fleetmend.fixes.consul.zombies.allocations import Allocation, AllocationListing, Client
 from fleetmend.systems.consul.agents import AgentAnswers
-from lab.simulation.run import MemoryStore
+from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW, build
 
 NODE, NODE_ADDRESS = "host-1", "10.0.0.5"

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fleetmend.app.commands import approve_command, cancel_command, with_flags
+from fleetmend.app.context import load_context
+from fleetmend.app.recorder import APPROVALS, SWEEPS, Approval, Sweep
+from fleetmend.app.unfinished import running, tolerating
 from fleetmend.core.errors import FleetmendError
 from fleetmend.core.model import Json
+from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause, Paused, Store, unpack
 from fleetmend.core.version import VERSION
-from fleetmend.fixes import FIXES
-from fleetmend.fixes.commands import approve_command, cancel_command, with_flags
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.recorder import APPROVALS, SWEEPS, Approval, Sweep
-from fleetmend.fixes.unfinished import running, tolerating
+from fleetmend.fixes.registry import all_specs, installed
 
 MANUAL = "manual"
 """The mode of a fix that runs only when a person runs the command."""
@@ -28,17 +29,18 @@ class Installation:
     problems: Sequence[str]
 
 
-def configured_fixes(environ: Mapping[str, str]) -> tuple[list[str], list[str]]:
+def configured_fixes(settings: Settings) -> tuple[list[str], list[str]]:
     """The fixes that have a cluster, and what is wrong with the config."""
     try:
-        context = Context.load(environ)
+        config = load_context(settings).config
     except FleetmendError as error:
         return [], [f"No fix can run: {error}"]
-    return [name for name in FIXES if context.configured(name)], []
+    problems = [f"{name} cannot run: {why}" for name, why in installed().broken.items() if name in config.plugins]
+    return [spec.name for spec in all_specs() if spec.is_configured(config)], problems
 
 
-def this_command(environ: Mapping[str, str]) -> Installation:
-    fixes, problems = configured_fixes(environ)
+def this_command(settings: Settings) -> Installation:
+    fixes, problems = configured_fixes(settings)
     return Installation(stack=None, version=VERSION, modes=dict.fromkeys(fixes, MANUAL), problems=problems)
 
 

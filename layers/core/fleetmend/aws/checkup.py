@@ -1,41 +1,71 @@
-"""`{"doctor": true}`: the doctor's checks from inside a function, and those that only a function has."""
+"""What a function says about itself: `{"doctor": true}` and `{"status": true}`."""
 
 import json
-import os
 import uuid
+from typing import TYPE_CHECKING
 
+from fleetmend.app.context import load_context
+from fleetmend.app.doctor import Doctor, failure, row, summary
+from fleetmend.app.status import configured_fixes
 from fleetmend.aws.driver import ended
+from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.model import Json
-from fleetmend.fixes import FIXES
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.doctor import Doctor, remedy, row, summary
+from fleetmend.core.settings import Settings
+from fleetmend.core.spec import Spec
+from fleetmend.core.version import VERSION
+from fleetmend.moved import superseded_in
+
+if not TYPE_CHECKING:
+    __getattr__ = superseded_in(__name__)
 
 
-def checkup(fix: str, event: Json) -> Json:
-    if "function" in event:  # The state machine, answering the check below.
+def answer_status(event: Json, settings: Settings) -> Json:
+    _expect_only("status", event)
+    _, problems = configured_fixes(settings)
+    return {"version": VERSION, "mode": settings.mode, "problems": problems}
+
+
+def answer_doctor(spec: Spec, event: Json, settings: Settings) -> Json:
+    """The fix's own checks, and those that only a function has."""
+    if "function" in event:  # The state machine, answering `_start_probe`.
         return ended("done", "the state machine can call this function")
-    if event["doctor"] is not True or len(event) > 1:
-        raise UsageError('event: doctor: expected exactly {"doctor": true}')
+    _expect_only("doctor", event)
     try:
-        doctor = Doctor(Context.load(os.environ), [fix])
+        context = load_context(settings)
+        doctor = Doctor(context, [spec.name])
     except FleetmendError as error:
-        return summary([row("config", "readable", ("failed", str(error), remedy(error)))])
+        return summary([row("config", "readable", failure(error))])
     doctor.examine()
-    aws = doctor.context.aws
-    if FIXES[fix].workflow and (machine := os.environ.get("FLEETMEND_MACHINE")):
-        state = json.dumps({"retry_after": 0, "doctor": True, "function": os.environ.get("AWS_LAMBDA_FUNCTION_NAME")})
-        doctor.check(
-            "aws",
-            "state machine",
-            lambda: aws.call(
-                "stepfunctions", "start_execution", stateMachineArn=machine, name=f"doctor-{uuid.uuid4()}", input=state
-            ),
-        )
-    if queue := os.environ.get("FLEETMEND_QUEUE"):
-        doctor.check(
-            "aws", "queue", lambda: aws.call("sqs", "get_queue_attributes", QueueUrl=queue, AttributeNames=["QueueArn"])
-        )
-    if webhook := os.environ.get("FLEETMEND_WEBHOOK"):
-        doctor.check("aws", "webhook's secret", lambda: bool(doctor.context.references.file(webhook, "webhook")))
+    if spec.workflow and settings.state_machine:
+        doctor.check("aws", "state machine", lambda: _start_probe(context))
+    if settings.queue:
+        doctor.check("aws", "queue", lambda: _read_queue(context))
+    if settings.webhook:
+        doctor.check("aws", "webhook's secret", lambda: _read_webhook(context))
     return summary(doctor.checks)
+
+
+def _expect_only(key: str, event: Json) -> None:
+    if event[key] is not True or len(event) > 1:
+        raise UsageError(f'event: {key}: expected exactly {{"{key}": true}}')
+
+
+def _start_probe(context: Context) -> None:
+    state = {"retry_after": 0, "doctor": True, "function": context.settings.function}
+    context.aws.call(
+        "stepfunctions",
+        "start_execution",
+        stateMachineArn=context.settings.state_machine,
+        name=f"doctor-{uuid.uuid4()}",
+        input=json.dumps(state),
+    )
+
+
+def _read_queue(context: Context) -> None:
+    context.aws.call("sqs", "get_queue_attributes", QueueUrl=context.settings.queue, AttributeNames=["QueueArn"])
+
+
+def _read_webhook(context: Context) -> None:
+    """It returns nothing, because the doctor would show a text, and this one is a secret."""
+    context.references.file(context.settings.webhook, "webhook")

@@ -6,16 +6,20 @@ arrives during a step starts an execution of its own, and is never left to one t
 
 import hashlib
 import json
-import os
 import secrets
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, StoreError
 from fleetmend.core.model import HOOK_LIMIT, MAX_FAILURES, Json, Report, Request, new_run
 from fleetmend.core.state import Lease
 from fleetmend.core.values import RunId, Strict
-from fleetmend.fixes.context import Context
+from fleetmend.moved import superseded_in
+
+if not TYPE_CHECKING:
+    __getattr__ = superseded_in(__name__)
 
 MAX_STEPS = 2000
 """An execution's history holds 25,000 events, and a step makes nine."""
@@ -23,6 +27,8 @@ _SLACK = 60
 
 
 class Step(Strict):
+    """One pass of a run, as the state machine or the command asks for it."""
+
     run: RunId
     request: Request
     count: int = 0
@@ -49,21 +55,24 @@ class Step(Strict):
         """The next step, if there is one."""
         # One cluster that has failed for good must not end the run for another that is still at work.
         failing = all(result.status == "failed" for result in report.results if result.retry_after)
-        failures, reason = self.failures + 1 if failing else 0, report.why[:200]
+        failures = self.failures + 1 if failing else 0
+        reason = report.why[:200]
         if self.request.mode == "plan" or not report.retry_after or (failures > MAX_FAILURES and not self.holds_a_host):
             return None
         since = self.since if reason == self.reason else time.time()
         return self.model_copy(update={"count": self.count + 1, "failures": failures, "reason": reason, "since": since})
 
+    def waiting(self, delay: int, function: str) -> Json:
+        """The state machine's state, which has it call the function with this step after the delay."""
+        return {"status": "waiting", "retry_after": delay, "function": function, "step": self.model_dump(mode="json")}
+
 
 class Driver:
+    """Starts the execution for one request, unless another already waits to do the same."""
+
     def __init__(self, context: Context, fix: str, step: Step) -> None:
-        self._context, self._machine = context, os.environ.get("FLEETMEND_MACHINE")
-        # Running executions hold leases under this name, so the fields that later releases added stay out of it.
-        later: Json = {"trigger": True, "id": True, "node": True, "by": True, "hook": {"metadata"}}
-        asked = step.request.model_dump_json(exclude=later | ({} if step.request.cancel else {"cancel": True}))
-        wish = hashlib.sha256(asked.encode()).hexdigest()[:16]
-        self._lease = Lease(context.store, f"driver/{fix}/{wish}", context.clock, step.run)
+        self._context, self._machine = context, context.settings.state_machine
+        self._lease = Lease(context.store, f"driver/{fix}/{_identity(step.request)}", context.clock, step.run)
 
     @property
     def exists(self) -> bool:
@@ -82,7 +91,8 @@ class Driver:
             return True
 
     def start(self, step: Step, delay: int) -> None:
-        name, state = f"{step.run}-{secrets.token_hex(2)}", waiting(step.model_copy(update={"count": 1}), delay)
+        name = f"{step.run}-{secrets.token_hex(2)}"
+        state = step.model_copy(update={"count": 1}).waiting(delay, self._context.settings.function)
         try:
             self._context.aws.call(
                 "stepfunctions", "start_execution", stateMachineArn=self._machine, name=name, input=json.dumps(state)
@@ -92,11 +102,13 @@ class Driver:
             raise
 
 
-def waiting(step: Step, delay: int) -> Json:
-    """The state machine's state while there is more to do."""
-    function = os.environ.get("AWS_LAMBDA_FUNCTION_NAME", "")
-    return {"status": "waiting", "retry_after": delay, "function": function, "step": step.model_dump(mode="json")}
+def _identity(request: Request) -> str:
+    """Running executions hold leases under this name, so the fields that later releases added stay out of it."""
+    left_out: Json = {"trigger": True, "id": True, "node": True, "by": True, "hook": {"metadata"}}
+    left_out |= {name: True for name in ("cancel", "extra") if not getattr(request, name)}
+    return hashlib.sha256(request.model_dump_json(exclude=left_out).encode()).hexdigest()[:16]
 
 
 def ended(status: str, message: str) -> Json:
+    """The state that ends an execution."""
     return {"status": status, "retry_after": 0, "message": message[:2000]}

@@ -1,19 +1,42 @@
-"""A lifecycle hook's heartbeat. In apply mode, only the drain's `release-host` step completes it."""
+"""What a function does for a lifecycle hook before each pass. In apply mode, only the fix itself completes it."""
 
-import os
 import time
+from typing import TYPE_CHECKING
 
+from fleetmend.aws.driver import Step
 from fleetmend.aws.telemetry import logger
 from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError, StoreError
+from fleetmend.core.hook_owner import HookOwner
 from fleetmend.core.journal import Entry
-from fleetmend.core.model import Action, Hook, Request, Result
+from fleetmend.core.model import Action, Hook, Result
+from fleetmend.core.settings import Settings
 from fleetmend.moved import superseded_in
-from fleetmend.store import open_store
+from fleetmend.store import store_for
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.aws import Aws
 
-__getattr__ = superseded_in(__name__)
+if not TYPE_CHECKING:
+    __getattr__ = superseded_in(__name__)
+
+
+def why_not_ours(step: Step, settings: Settings) -> str:
+    """Empty if the step has no hook, or one that this stack answers."""
+    objection = HookOwner.of(settings).objection(step.request.hook) if step.request.hook else ""
+    if objection:
+        logger.info("a hook is left to its owner", reason=objection)
+    return objection
+
+
+def after_heartbeat(step: Step, fix: str, settings: Settings) -> Step:
+    """Keeps our hook alive before anything else can fail. In plan mode, it is completed instead."""
+    request = step.request
+    if request.hook and request.mode == "plan":
+        if request.trigger == "event":
+            _release_in_plan_mode(step, request.hook, fix, settings)
+    elif request.hook and request.notice != "lapsed" and not still_holds(request.hook):
+        return step.model_copy(update={"request": request.model_copy(update={"notice": "lapsed"})})
+    return step
 
 
 def still_holds(hook: Hook) -> bool:
@@ -25,13 +48,13 @@ def still_holds(hook: Hook) -> bool:
         return True
 
 
-def release_in_plan_mode(run: str, request: Request, hook: Hook) -> None:
+def _release_in_plan_mode(step: Step, hook: Hook, fix: str, settings: Settings) -> None:
     """As if there were no stack, so it waits neither for the config nor for the store."""
-    aws, (instance,) = Aws(), request.instance_ids
+    aws, (instance,) = Aws(), step.request.instance_ids
     AutoScaling(aws).complete(hook)
-    release = Action("release-host", instance, "the stack is in plan mode", host=instance, outcome="done")
+    release = Action("release-host", instance, evidence="the stack is in plan mode", host=instance, outcome="done")
     try:
-        result = Result("nomad-drain", "", actions=[release])
-        Entry(open_store(os.environ, aws.client), run, request, result, time.time(), Config().retention).close()
+        store, result = store_for(settings, aws.client), Result(fix, "", actions=[release])
+        Entry(store, step.run, step.request, result, now=time.time(), keep=Config().retention).close()
     except StoreError as error:
         logger.error("the release was not recorded", reason=str(error))

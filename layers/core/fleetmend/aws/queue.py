@@ -1,103 +1,121 @@
 """A clean-up's SQS batch. Messages that differ only in their instance become one pass."""
 
-import os
 import time
 from collections import defaultdict
-from collections.abc import Callable
-
-from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
-from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
-from aws_lambda_powertools.utilities.typing import LambdaContext
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fleetmend.aws import events
-from fleetmend.aws.telemetry import count, logger
+from fleetmend.aws.telemetry import Telemetry, logger
 from fleetmend.core.errors import FleetmendError, RemoteError, UsageError
 from fleetmend.core.model import PLANNED_WAIT, Json, Report, Request
+from fleetmend.core.settings import Settings
 from fleetmend.core.values import chunks
+from fleetmend.moved import superseded_in
 from fleetmend.systems.aws import Aws
+
+if not TYPE_CHECKING:
+    __getattr__ = superseded_in(__name__)
 
 FAILURE_DELAY = 30
 SWEEP_DELIVERIES = 25
 """A busy fleet always has something to wait for. After this many deliveries, the next sweep goes on with it."""
 
 
-def handle(fix: str, event: Json, lambda_context: LambdaContext, run: Callable[[Request], Report]) -> Json:
-    """Unfinished messages are delivered again."""
-    records = _records(event)
-    groups: dict[Request, list[tuple[SQSRecord, Request]]] = defaultdict(list)
-    again: dict[str, tuple[int, str]] = {}
-    for message in records:
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """One SQS message, whose body is an event."""
+
+    id: str
+    receipt: str
+    body: str
+    deliveries: int
+    sent: float
+    """0 if the message does not say."""
+
+
+def handle_batch(fix: str, event: Json, settings: Settings, run: Callable[[Request], Report]) -> Json:
+    """The answer names the unfinished messages, which SQS then delivers again."""
+    messages, telemetry = _messages(event), Telemetry(settings.stack)
+    requests: dict[Message, Request] = {}
+    delays: dict[Message, int] = {}
+    for message in messages:
         try:
-            request = events.request_for(fix, events.loads(message.body), events.stack_mode())
+            requests[message] = events.request_for(fix, events.loads(message.body), settings.mode)
         except UsageError as error:
-            logger.error("message rejected", message_id=message.message_id, reason=str(error))
-            count(Failures=1)
-            again[message.message_id] = (FAILURE_DELAY, str(error))
-        else:
-            placeholder = ("",) if request.instance_ids else ()
-            groups[request.model_copy(update={"instance_ids": placeholder})].append((message, request))
-    for kind, group in groups.items():
-        instances = tuple(sorted({instance for _, request in group for instance in request.instance_ids}))
-        worn = not instances and min(_deliveries(message) for message, _ in group) >= SWEEP_DELIVERIES
-        if unfinished := _attempt(kind.model_copy(update={"instance_ids": instances}), run, worn):
-            again |= {message.message_id: unfinished for message, _ in group}
-    returning = [(message, again[message.message_id][0]) for message in records if message.message_id in again]
-    _redeliver(returning)
-    sent = [
-        int(m.raw_event.get("attributes", {}).get("SentTimestamp", 0)) for m, delay in returning if delay < PLANNED_WAIT
-    ]
-    count(WaitSeconds=max((time.time() - when / 1000 for when in sent if when), default=0))
+            telemetry.failure("message rejected", str(error), message_id=message.id)
+            delays[message] = FAILURE_DELAY
+    for request, group in _merged(requests):
+        if delay := _delay_after(request, run, deliveries=min(message.deliveries for message in group)):
+            delays |= dict.fromkeys(group, delay)
 
-    def settle(record: SQSRecord) -> None:
-        if record.message_id in again:
-            raise FleetmendError(again[record.message_id][1])
-
-    processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)
-    return dict(process_partial_response(event, settle, processor, lambda_context))
+    returning = {message: delays[message] for message in messages if message in delays}
+    if settings.queue:
+        _redeliver(settings.queue, returning)
+    stuck = [message for message, delay in returning.items() if delay < PLANNED_WAIT and message.sent]
+    telemetry.count(WaitSeconds=max((time.time() - message.sent for message in stuck), default=0))
+    return {"batchItemFailures": [{"itemIdentifier": message.id} for message in returning]}
 
 
-def _attempt(request: Request, run: Callable[[Request], Report], worn: bool) -> tuple[int, str] | None:
+def _merged(requests: Mapping[Message, Request]) -> list[tuple[Request, list[Message]]]:
+    """One request for each group of messages, with all their instances. A sweep does not join those that name some."""
+    groups: dict[tuple[Request, bool], list[Message]] = defaultdict(list)
+    for message, request in requests.items():
+        groups[request.model_copy(update={"instance_ids": ()}), bool(request.instance_ids)].append(message)
+    merged = []
+    for (common, _), group in groups.items():
+        instances = {instance for message in group for instance in requests[message].instance_ids}
+        merged.append((common.model_copy(update={"instance_ids": tuple(sorted(instances))}), group))
+    return merged
+
+
+def _delay_after(request: Request, run: Callable[[Request], Report], *, deliveries: int) -> int:
+    """Runs the pass, and returns the seconds after which its messages are to come back. 0 means never."""
     try:
         report = run(request)
-    except FleetmendError as error:
-        return FAILURE_DELAY, str(error)
-    delay = report.retry_after or (FAILURE_DELAY if report.status == "failed" else 0)
-    # A sweep that cannot go on is not worth keeping: the schedule brings the next one.
-    if not delay or (not request.instance_ids and report.status == "refused") or (worn and report.status == "waiting"):
-        return None
-    return delay, report.why
+    except FleetmendError:  # The run has logged it.
+        return FAILURE_DELAY
+    if not request.instance_ids:  # A sweep that cannot go on is not worth keeping: the schedule brings the next one.
+        worn_out = report.status == "waiting" and deliveries >= SWEEP_DELIVERIES
+        if worn_out or report.status == "refused":
+            return 0
+    return report.retry_after or (FAILURE_DELAY if report.status == "failed" else 0)
 
 
-def _deliveries(message: SQSRecord) -> int:
-    return int((message.raw_event.get("attributes") or {}).get("ApproximateReceiveCount", 0))
-
-
-def _records(event: Json) -> list[SQSRecord]:
+def _messages(event: Json) -> list[Message]:
     if not isinstance(event["Records"], list) or not event["Records"]:
         raise UsageError("event: Records: expected a list of SQS messages")
-    for number, raw in enumerate(event["Records"]):
-        for key in ("messageId", "receiptHandle", "body"):
-            if not isinstance(raw, dict) or not isinstance(raw.get(key), str):
-                raise UsageError(f"event: Records[{number}].{key}: expected a string")
-    return [SQSRecord(raw) for raw in event["Records"]]
+    return [_message(record, f"event: Records[{number}]") for number, record in enumerate(event["Records"])]
 
 
-def _redeliver(messages: list[tuple[SQSRecord, int]]) -> None:
+def _message(record: Json, what: str) -> Message:
+    for key in ("messageId", "receiptHandle", "body"):
+        if not isinstance(record, dict) or not isinstance(record.get(key), str):
+            raise UsageError(f"{what}.{key}: expected a string")
+    attributes = record.get("attributes") or {}
+    return Message(
+        id=record["messageId"],
+        receipt=record["receiptHandle"],
+        body=record["body"],
+        deliveries=int(attributes.get("ApproximateReceiveCount", 0)),
+        sent=int(attributes.get("SentTimestamp", 0)) / 1000,
+    )
+
+
+def _redeliver(queue: str, delays: Mapping[Message, int]) -> None:
     """Ask for each message again after its delay, which grows by a second with each delivery."""
-    if not (queue := os.environ.get("FLEETMEND_QUEUE")):
-        return
     aws = Aws()
-    for chunk in chunks(messages, 10):
-        entries = [
-            {
-                "Id": str(number),
-                "ReceiptHandle": message.receipt_handle,
-                "VisibilityTimeout": max(delay, _deliveries(message)),
-            }
-            for number, (message, delay) in enumerate(chunk)
-        ]
+    for chunk in chunks(list(delays.items()), 10):
         try:
-            aws.call("sqs", "change_message_visibility_batch", QueueUrl=queue, Entries=entries)
+            aws.call("sqs", "change_message_visibility_batch", QueueUrl=queue, Entries=_entries(chunk))
         except RemoteError as error:
             logger.warning("the messages return after the queue's own timeout", reason=str(error))
             return
+
+
+def _entries(delays: Sequence[tuple[Message, int]]) -> list[Json]:
+    return [
+        {"Id": str(number), "ReceiptHandle": message.receipt, "VisibilityTimeout": max(delay, message.deliveries)}
+        for number, (message, delay) in enumerate(delays)
+    ]

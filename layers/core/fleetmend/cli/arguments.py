@@ -2,12 +2,13 @@
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fleetmend.cli.history import moment
+from fleetmend.core.options import Option
 from fleetmend.core.values import seconds
 from fleetmend.core.version import VERSION
-from fleetmend.fixes import FIXES
+from fleetmend.fixes.registry import all_specs, options_of
 
 _EPILOG = "Exit status: 0 done or nothing to do, 1 failed, 2 bad usage or config, 3 a guard refused."
 
@@ -39,7 +40,23 @@ _duration = _explained(seconds)
 _moment = _explained(lambda text: moment(text, time.time()))
 
 
+def _add_option(command: argparse.ArgumentParser, option: Option, fixes: Sequence[str]) -> None:
+    single = _Once if option.only_once else "store"
+    summary = f"{fixes[0]}: {option.help}" if len(fixes) == 1 else option.help
+    command.add_argument(
+        "--" + option.name.replace("_", "-"),
+        dest=option.key,
+        action="append" if option.many else single,
+        type=_explained(option.parse) if option.parse else str,
+        metavar=option.metavar,
+        help=summary.replace("%", "%%"),
+    )
+
+
 def parser() -> argparse.ArgumentParser:
+    specs = all_specs()
+    names = [spec.name for spec in specs]
+
     def shared(default: object) -> argparse.ArgumentParser:
         common = argparse.ArgumentParser(add_help=False, argument_default=default)
         common.add_argument("--config", metavar="FILE", help="the YAML config, as a path or a reference")
@@ -66,18 +83,10 @@ def parser() -> argparse.ArgumentParser:
 
     for name, summary in (("plan", "show what would be done, and why"), ("apply", "do it, without a prompt")):
         run = command(name, summary)
-        run.add_argument("fixes", nargs="*", metavar="FIX", help=f"{', '.join(FIXES)}; default: all that have a sweep")
-        run.add_argument(
-            "--instance-id", dest="instance_ids", action="append", metavar="ID", help="look only at this instance"
-        )
+        run.add_argument("fixes", nargs="*", metavar="FIX", help=f"{', '.join(names)}; default: all that have a sweep")
         run.add_argument("--cluster", metavar="NAME", help="look only at clusters of this name")
-        run.add_argument(
-            "--service", dest="services", action="append", metavar="NAME", help="consul-zombies: only this service"
-        )
-        run.add_argument("--critical-for", type=_duration, metavar="TIME", help="consul-zombies: let time count")
-        run.add_argument("--id", action=_Once, help="consul-zombies: remove this one instance, on your word")
-        run.add_argument("--node", action=_Once, help="consul-zombies: the Consul node that has that id")
-        run.add_argument("--group", dest="groups", action="append", metavar="NAME", help="nomad-roll: a group to roll")
+        for option in options_of(specs):
+            _add_option(run, option, [spec.name for spec in specs if option in spec.options])
         run.add_argument("--approve", metavar="RUN", help="lift the cap for exactly the targets of that run")
         run.add_argument("--timeout", type=_duration, metavar="TIME", help="give up waiting after this long")
 
@@ -108,7 +117,7 @@ def parser() -> argparse.ArgumentParser:
     history = command("history", "show what was done or kept, why, and who asked")
     history.add_argument("run", nargs="?", metavar="RUN", help="only this run")
     history.add_argument("--host", "--instance-id", metavar="HOST", help="an instance id, or part of a target's name")
-    history.add_argument("--fix", choices=[*FIXES, "undo"], metavar="FIX")
+    history.add_argument("--fix", choices=[*names, "undo"], metavar="FIX")
     history.add_argument("--cluster", metavar="NAME")
     history.add_argument("--since", type=_moment, default="7d", metavar="TIME", help="a span or a time; default: 7d")
     history.add_argument("--until", type=_moment, metavar="TIME")

@@ -7,29 +7,32 @@ import uuid
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
+from dataclasses import replace
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
 from fleetmend.app import pausing
+from fleetmend.app.commands import with_flags
+from fleetmend.app.context import load_context
+from fleetmend.app.doctor import Doctor, failure, row, summary
+from fleetmend.app.schema import config_schema
 from fleetmend.app.status import status, this_command
 from fleetmend.aws.events import MAX_EVENT_BYTES, loads
 from fleetmend.cli import history, render, render_status
 from fleetmend.cli.arguments import parser
 from fleetmend.cli.passes import PASS_SECONDS
-from fleetmend.cli.place import Place
+from fleetmend.cli.place import Place, flags_of
 from fleetmend.cli.running import Run
 from fleetmend.cli.signals import exit_status, stoppable
-from fleetmend.core.config import Config
 from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Json
+from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause
 from fleetmend.core.values import decoded
-from fleetmend.fixes.commands import with_flags
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.doctor import Doctor, remedy, row, summary
+from fleetmend.fixes.registry import find
 from fleetmend.systems.http import each
 
 EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
@@ -37,26 +40,33 @@ EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
 
 def main(argv: list[str] | None = None) -> int:
     args = parser().parse_args(argv)
-    place = Place(stack=args.stack, config=args.config)
+    flags = flags_of(stack=args.stack, config=args.config)
     try:
-        if args.config is not None:
-            if not args.config.strip():
-                raise UsageError("--config: has no value")
-            os.environ["FLEETMEND_CONFIG"] = args.config
-        if args.stack is not None and (args.config or not args.stack.strip()):
-            raise UsageError("--stack takes a name, and no --config: a stack has its own")
-        if "salt-wake" in vars(args).get("fixes", ()) and Path("/etc/salt/pki/master").exists():
-            os.environ.setdefault("FLEETMEND_SALT", "local")
+        place = Place(stack=args.stack, flags=flags, settings=_settings(args))
         with stoppable():
             return _COMMANDS[args.command](args, place)
     except FleetmendError as error:
-        problem = with_flags(str(error), place.flags)
+        problem = with_flags(str(error), flags)
         render.console(errors=True).print(render.plain(f"fleetmend: {problem}"), soft_wrap=True)
         if args.json:
             render.as_json({"status": "failed", "error": problem})
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt as interrupt:
         return _interrupted(interrupt)
+
+
+def _settings(args: Namespace) -> Settings:
+    settings = Settings.read(os.environ)
+    if args.config is not None:
+        if not args.config.strip():
+            raise UsageError("--config: has no value")
+        settings = replace(settings, config=args.config.strip())
+    if args.stack is not None and (args.config or not args.stack.strip()):
+        raise UsageError("--stack takes a name, and no --config: a stack has its own")
+    for spec in map(find, vars(args).get("fixes", ())):
+        if spec and spec.when_named:
+            settings = spec.when_named(settings)
+    return settings
 
 
 def _interrupted(interrupt: KeyboardInterrupt, advice: str = "") -> int:
@@ -94,7 +104,7 @@ def _run(args: Namespace, place: Place) -> int:
 
 def _status(args: Namespace, place: Place) -> int:
     store = place.store
-    answer = status(store, place.stack.installation() if place.stack else this_command(os.environ), place.flags)
+    answer = status(store, place.stack.installation() if place.stack else this_command(place.settings), place.flags)
     if args.json:
         render.as_json(answer)
     else:
@@ -127,7 +137,7 @@ def _invoke(args: Namespace, place: Place) -> int:
         with redirect_stdout(sys.stderr):  # A function logs to standard output.
             from fleetmend.aws.runtime import handler_for
 
-            answer = handler_for(args.fix)(event, cast(Any, LocalContext()))
+            answer = handler_for(args.fix, settings=place.settings)(event, cast(Any, LocalContext()))
     if "status" in answer:
         return _show(args, place, answer)
     render.as_json(answer)
@@ -136,7 +146,7 @@ def _invoke(args: Namespace, place: Place) -> int:
 
 def _doctor(args: Namespace, place: Place) -> int:
     if (stack := place.stack) is None:
-        doctor = Doctor(Context.load(os.environ), args.fixes)
+        doctor = Doctor(load_context(place.settings), args.fixes)
         doctor.examine()
         return _show(args, place, summary(doctor.checks))
 
@@ -144,7 +154,7 @@ def _doctor(args: Namespace, place: Place) -> int:
         try:
             checks = stack.invoke(fix, {"doctor": True})["checks"]
         except FleetmendError as error:
-            checks = [row("function", "invoked", ("failed", str(error), remedy(error)))]
+            checks = [row("function", "invoked", failure(error))]
         return [check | {"subject": f"{fix}: {check['subject']}"} for check in checks]
 
     answers = each(ask, stack.deployed(args.fixes or stack.fixes))
@@ -164,7 +174,7 @@ def _history(args: Namespace, place: Place) -> int:
 
 
 def _schema(args: Namespace, place: Place) -> int:
-    render.as_json({"$schema": "https://json-schema.org/draft/2020-12/schema"} | Config.model_json_schema())
+    render.as_json(config_schema())
     return 0
 
 

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
+from fleetmend.app.unfinished import described, is_unfinished
 from fleetmend.core.model import MAX_FAILURES, Json
 from fleetmend.core.reports import joined
-from fleetmend.fixes.unfinished import described, is_unfinished
 
 PASS_SECONDS = 180
 

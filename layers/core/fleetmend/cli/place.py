@@ -7,19 +7,23 @@ import socket
 from functools import cached_property
 
 from fleetmend.cli.stack import Stack
+from fleetmend.core.settings import Settings
 from fleetmend.core.state import Store
-from fleetmend.store import open_store
+from fleetmend.store import store_for
 from fleetmend.systems.aws import Aws
+
+
+def flags_of(*, stack: str | None, config: str | None) -> str:
+    """What a command that is printed needs in order to come here too."""
+    given = {"--config": config, "--stack": stack}
+    return " ".join(f"{flag} {shlex.quote(value)}" for flag, value in given.items() if value)
 
 
 class Place:
     """It never reads the config: a broken one must not stand in the way of a pause, the status or the record."""
 
-    def __init__(self, *, stack: str | None, config: str | None) -> None:
-        self._stack_name = stack
-        given = {"--config": config, "--stack": stack}
-        self.flags = " ".join(f"{flag} {shlex.quote(value)}" for flag, value in given.items() if value)
-        """What a command that is printed needs in order to come here too."""
+    def __init__(self, *, stack: str | None, flags: str, settings: Settings) -> None:
+        self._stack_name, self.flags, self.settings = stack, flags, settings
 
     @cached_property
     def stack(self) -> Stack | None:
@@ -27,7 +31,7 @@ class Place:
 
     @cached_property
     def store(self) -> Store:
-        return self.stack.store if self.stack else open_store(os.environ, Aws().client)
+        return self.stack.store if self.stack else store_for(self.settings, Aws().client)
 
     def caller(self) -> str:
         """Who runs the command, for the record."""

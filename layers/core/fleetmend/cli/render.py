@@ -12,9 +12,9 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
+from fleetmend.app.commands import cancel_command, commands_in, with_flags
+from fleetmend.app.unfinished import is_unfinished, stage
 from fleetmend.core.model import Json
-from fleetmend.fixes.commands import cancel_command, commands_in, with_flags
-from fleetmend.fixes.unfinished import is_unfinished, stage
 
 ROWS = 200
 _STYLES = {

@@ -5,12 +5,12 @@ import textwrap
 from rich.console import Console
 from rich.text import Text
 
+from fleetmend.app.commands import commands_in, how_to_cancel, with_flags
 from fleetmend.app.status import MANUAL
+from fleetmend.app.unfinished import stage
 from fleetmend.cli.render import plain, state
 from fleetmend.core.model import Json
-from fleetmend.fixes import FIXES
-from fleetmend.fixes.commands import commands_in, how_to_cancel, with_flags
-from fleetmend.fixes.unfinished import stage
+from fleetmend.fixes.registry import find
 
 WIDTH = 80
 _GLUE = "\N{NO-BREAK SPACE}"
@@ -80,7 +80,8 @@ def _fixes(answer: Json, out: Console) -> None:
     _heading(out, f"{'Fix':18}{'Mode':9}Last sweep" if names else "No fix is configured.")
     for name in names:
         lines = [_sweep(sweep) for sweep in sweeps if sweep["fix"] == name]
-        none = "none on record" if name not in FIXES or FIXES[name].sweeps else "it has no sweep"
+        spec = find(name)
+        none = "it has no sweep" if spec and not spec.sweeps else "none on record"
         for number, line in enumerate(lines or [plain(none, "dim")]):
             start = "" if number else f"  {name:16}{modes.get(name, '-')}"
             out.print(Text.assemble(plain(f"{start:27}"), line), soft_wrap=True)

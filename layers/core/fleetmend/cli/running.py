@@ -1,38 +1,44 @@
 """`plan`, `apply`, `undo` and `cancel`: one run, followed to its end."""
 
-import os
 import time
 from argparse import Namespace
 from contextlib import suppress
 
+from fleetmend.app.cancel import work_of
+from fleetmend.app.commands import cancel_command, with_flags
+from fleetmend.app.context import load_context
+from fleetmend.app.runner import run_pass
 from fleetmend.app.status import under_way
+from fleetmend.app.unfinished import is_unfinished
 from fleetmend.cli import render
 from fleetmend.cli.passes import PASS_SECONDS, until_ended
 from fleetmend.cli.place import Place
 from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Json, Request, new_run
+from fleetmend.core.options import request_fields
 from fleetmend.core.values import validated
-from fleetmend.fixes import FIXES
-from fleetmend.fixes.cancel import work_of
-from fleetmend.fixes.commands import cancel_command, with_flags
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.unfinished import is_unfinished
+from fleetmend.fixes.registry import all_specs, is_workflow, options_of
 
 CLEAN_UP_TIMEOUT = 900
 WORKFLOW_TIMEOUT = 86400
+
+
+def _request(args: Namespace) -> Request:
+    given, options = vars(args), options_of(all_specs())
+    fields = {key: given[key] for key in ("cluster", "approve", "undo", "cancel") if given.get(key) is not None}
+    fields |= request_fields(options, {option.name: given.get(option.key) for option in options})
+    return validated(Request, {"mode": "plan" if args.command == "plan" else "apply", **fields}, "arguments")
 
 
 class Run:
     """One run of the command."""
 
     def __init__(self, args: Namespace, place: Place) -> None:
-        given = vars(args) | {"mode": "plan" if args.command == "plan" else "apply"}
-        fields = {key: given[key] for key in Request.model_fields if given.get(key) is not None}
-        request = validated(Request, fields, "arguments")
+        request = _request(args)
         self._request = request.model_copy(update={"by": place.caller()})
         self._id, self._place, self._fixes = new_run(time.time()), place, args.fixes
-        workflow = request.cancel or any(kind.workflow for name, kind in FIXES.items() if name in args.fixes)
+        workflow = request.cancel or any(map(is_workflow, args.fixes))
         usual = WORKFLOW_TIMEOUT if workflow else CLEAN_UP_TIMEOUT
         self._timeout = usual if args.timeout is None else args.timeout
         self._announced: set[str] = set()
@@ -74,9 +80,9 @@ class Run:
         return with_flags(advice, self._place.flags)
 
     def _local_pass(self, progress: render.Progress) -> Json:
-        context = Context.load(os.environ)
+        context = load_context(self._place.settings)
         context.progress, context.flags = progress, self._place.flags
-        return context.run(self._fixes, self._request, self._id, time.time() + PASS_SECONDS).public()
+        return run_pass(context, self._fixes, self._request, self._id, time.time() + PASS_SECONDS).public()
 
     def _refuse_ended_work(self, run: str) -> None:
         """To cancel twice is no error."""

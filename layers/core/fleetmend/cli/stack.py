@@ -4,14 +4,14 @@ import json
 from collections.abc import Callable, Sequence
 from itertools import count
 
+from fleetmend.app.cancel import work_of
 from fleetmend.app.status import Installation
-from fleetmend.core.errors import FleetmendError, RemoteError, UsageError
+from fleetmend.core.errors import FleetmendError, NothingToRun, RemoteError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import SEVERITY, Json, Request, Result
-from fleetmend.fixes import FIXES, module, sweeps_for
-from fleetmend.fixes.cancel import work_of
-from fleetmend.fixes.context import NOTHING_FITS
-from fleetmend.store import open_store
+from fleetmend.core.settings import Settings
+from fleetmend.fixes.registry import all_specs, spec_of
+from fleetmend.store import store_for
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.http import each
 
@@ -37,7 +37,7 @@ class Stack:
         if not {"Table", "Fixes"} <= outputs.keys():
             raise UsageError(f"--stack: {name} is not a fleetmend stack")
         self.name, self.fixes = found["StackName"], outputs["Fixes"].split()[1:]
-        self.store = open_store({"FLEETMEND_TABLE": outputs["Table"]}, self._aws.client)
+        self.store = store_for(Settings(table=outputs["Table"]), self._aws.client)
         parameters = {given["ParameterKey"]: given["ParameterValue"] for given in found.get("Parameters", ())}
         self._mode = parameters.get("Mode", "unknown")
         self._earlier: set[str] = set()
@@ -73,8 +73,8 @@ class Stack:
 
     def deployed(self, names: Sequence[str]) -> list[str]:
         for name in names:
-            module(name)
             if name not in self.fixes:
+                spec_of(name)  # A misspelt name gets a suggestion.
                 raise UsageError(f"the stack {self.name} has no {name}; it has: {', '.join(self.fixes) or 'no fix'}")
         return list(dict.fromkeys(names))
 
@@ -82,19 +82,12 @@ class Stack:
         answer = self._aws.call("lambda", "invoke", FunctionName=f"{self.name}-{fix}", Payload=json.dumps(event))
         payload: Json = json.load(answer["Payload"])
         if answer.get("FunctionError"):
-            kind = UsageError if payload.get("errorType") == "UsageError" else RemoteError
-            raise kind(f"{fix}: {payload.get('errorMessage')}")
+            raise _error_from(fix, payload)
         return payload
 
     def passes(self, names: Sequence[str], request: Request, run: str) -> Callable[[], Json]:
         """The first pass of a workflow also starts the state machine, so the work goes on if this command ends."""
-        if request.undo:
-            names = ["consul-zombies"] if "consul-zombies" in self.fixes else self.fixes[:1]
-        elif request.cancel:
-            names = [key.fix for key, _ in work_of(self.store, request.cancel)]
-        elif request.approve and not names:
-            names = sorted({head["fix"] for head in Journal(self.store).passes(request.approve)} & FIXES.keys())
-        chosen = self.deployed(names or [name for name in sweeps_for(request) if name in self.fixes])
+        chosen = self.deployed(self._functions_for(names, request))
         numbers = count()
 
         def one_pass() -> Json:
@@ -114,6 +107,16 @@ class Stack:
             return {"run": run, "mode": request.mode, "status": status, "retry_after": delay, "results": results}
 
         return one_pass
+
+    def _functions_for(self, names: Sequence[str], request: Request) -> Sequence[str]:
+        specs = [spec for spec in all_specs() if spec.name in self.fixes]
+        if request.undo:  # Only the role of a fix that can restore has the rights. Any function can say why not.
+            return [spec.name for spec in specs if spec.undo][:1] or self.fixes[:1]
+        if request.cancel:
+            return [key.fix for key, _ in work_of(self.store, request.cancel)]
+        if request.approve and not names:
+            names = sorted({head["fix"] for head in Journal(self.store).passes(request.approve)} - {"undo"})
+        return names or [spec.name for spec in specs if spec.sweeps_for(request)]
 
     def _step(self, fix: str, step: Json) -> list[Json]:
         """A function of an earlier release refuses `by` before it does anything, so it is asked again without."""
@@ -136,5 +139,15 @@ class Stack:
         """Among several functions, one that fails or lacks the cluster does not stop the others."""
         try:
             return self._step(fix, step)
+        except NothingToRun:
+            return []
         except (RemoteError, UsageError) as error:
-            return [] if NOTHING_FITS in str(error) else [Result(fix, "", status="failed", message=str(error)).public()]
+            return [Result(fix, "", status="failed", message=str(error)).public()]
+
+
+def _error_from(fix: str, payload: Json) -> FleetmendError:
+    """Lambda hands on only an error's class name and text. Here it gets its type back."""
+    text = str(payload.get("errorMessage"))
+    if payload.get("errorType") != "UsageError":
+        return RemoteError(f"{fix}: {text}")
+    return NothingToRun(f"{fix}: {text}") if text.startswith(NothingToRun.OPENING) else UsageError(f"{fix}: {text}")

@@ -4,7 +4,19 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from fleetmend.core.values import Duration, InstanceId, Matching, Name, Network, OneOrMore, Share, Strict, url
+from fleetmend.core.values import (
+    Duration,
+    InstanceId,
+    M,
+    Matching,
+    Name,
+    Network,
+    OneOrMore,
+    Share,
+    Strict,
+    url,
+    validated,
+)
 from fleetmend.core.window import checked
 
 Region = Annotated[str, Matching(r"[a-z]{2,4}(-[a-z]+)+-\d", "a region such as us-east-1")]
@@ -209,6 +221,11 @@ class Config(Strict):
     salt: tuple[SaltMaster, ...] = Field((), max_length=100)
     stack: Name = "fleetmend"
     fixes: dict[Name, FixSettings] = Field({})
+    plugins: dict[Name, dict[str, Any] | None] = Field({}, repr=False)
+    """Each plugin's own section. One config serves many functions, and only those that have a plugin can check it."""
+
+    def section(self, plugin: str, model: type[M]) -> M:
+        return validated(model, self.plugins.get(plugin) or {}, f"plugins: {plugin}")
 
     def limits_for(self, fix: str) -> Limits:
         own = self.fixes.get(fix, FixSettings()).limits

@@ -9,6 +9,7 @@ import yaml
 from fleetmend.core.config import Config
 from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Json
+from fleetmend.core.settings import Settings
 from fleetmend.core.values import validated
 
 MAX_VALUES = 50_000
@@ -44,17 +45,21 @@ _VARIABLES = {
 
 
 def read_config(text: str, environ: Mapping[str, str], what: str = "config") -> Config:
+    return config_from(text, Settings.read(environ), what)
+
+
+def config_from(text: str, settings: Settings, what: str) -> Config:
     """A system that the text does not mention comes from the environment. The two are never mixed for one cluster."""
     data = read_yaml(text, what)
     if data is None:
         data = {}
     if isinstance(data, dict):
         for system in _VARIABLES.keys() - data.keys():
-            data[system] = _from_environment(system, environ)
-        if "salt" not in data and environ.get("FLEETMEND_SALT", "false") != "false":
-            data["salt"] = [{"local": environ["FLEETMEND_SALT"] == "local"}]
-        if stack := environ.get("FLEETMEND_STACK"):
-            data["stack"] = stack
+            data[system] = _from_environment(system, settings.environ)
+        if "salt" not in data and settings.salt != "off":
+            data["salt"] = [{"local": settings.salt == "local"}]
+        if settings.stack:
+            data["stack"] = settings.stack
     return validated(Config, data, what)
 
 

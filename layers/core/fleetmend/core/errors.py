@@ -9,6 +9,17 @@ class UsageError(FleetmendError):
     """The config, an event or an argument is wrong. Trying again cannot help."""
 
 
+class NothingToRun(UsageError):
+    """No configured fix and cluster fit the request."""
+
+    OPENING = "there is nothing to run: "
+    """How its text begins. A function's error reaches the command as text, from every release."""
+
+
+class NoRegion(UsageError):
+    """AWS is needed, and nothing says in which region."""
+
+
 class StoreError(FleetmendError):
     """The state store cannot be read or written."""
 
@@ -34,5 +45,5 @@ NO_ANSWER = (RemoteError, UsageError, LookupError, TypeError, ValueError, Attrib
 """What asking a cluster raises if it is silent, if its token cannot be read, or if its answer has a strange shape."""
 
 
-def explain(error: Exception) -> str:
+def explain(error: BaseException) -> str:
     return str(error) if isinstance(error, FleetmendError) else f"unexpected {type(error).__name__}: {error}"

@@ -71,7 +71,7 @@ class Interface:
 
 
 class Provider(Protocol):
-    """Each answer covers every configured account and region, or the call raises."""
+    """Says which hosts exist. Each answer covers every configured account and region, or the call raises."""
 
     def by_id(self, ids: Collection[str]) -> Sequence[Instance]: ...
 
@@ -81,6 +81,12 @@ class Provider(Protocol):
 
     def interfaces(self) -> Mapping[str, Sequence[Interface]]:
         """Every network interface, under each address that it holds."""
+
+    def own(self, ids: Sequence[str]) -> list[Instance]:
+        """Like `by_id`, but only in the caller's own account and region."""
+
+    def select(self, ids: Sequence[str], tags: Mapping[str, str]) -> list[Instance]:
+        """The hosts with these ids, or else with these tags, that a transport can reach. Raises if one is missing."""
 
 
 def exempt(labels: Mapping[str, str] | None) -> bool:

@@ -24,7 +24,7 @@ PLANNED_WAIT = 60
 """A pass that asks for this many seconds or more waits by design, and is not stuck."""
 HOOK_LIMIT = 48 * 3600
 """No lifecycle hook holds an instance for longer."""
-_COMMON = {"mode", "cluster", "approve", "trigger", "cancel", "by"}
+_COMMON = {"mode", "cluster", "approve", "trigger", "cancel", "by", "extra"}
 
 
 class Hook(Strict):
@@ -59,14 +59,22 @@ class Request(Strict):
     """The work to cancel."""
     by: str = Field("", max_length=300)
     """Who or what asks, in the caller's own word. It is for the record, and grants nothing."""
+    extra: dict[str, Any] = Field({})
+    """The options that have no field of their own, as they were given. `Option.value` reads one."""
+
+    def __hash__(self) -> int:
+        return hash(frozenset((name, value) for name, value in self if name != "extra"))
 
     @property
     def caller(self) -> str:
         return self.by or {"person": "a person", "event": "an event", "schedule": "the schedule"}[self.trigger]
 
     def options(self) -> set[str]:
-        """The fields that are set, among those that only some fixes take."""
-        return self.model_dump(exclude_defaults=True).keys() - _COMMON
+        """The names of the options that are set. Only some fixes take each."""
+        return (self.model_dump(exclude_defaults=True).keys() - _COMMON) | self.extra.keys()
+
+    def option(self, name: str) -> object:
+        return self.extra[name] if name in self.extra else getattr(self, name)
 
 
 class Outcome(NamedTuple):

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from fleetmend.core.context import Context
 from fleetmend.core.machine import Observed, Turn
 from fleetmend.core.model import Json, Plan, Request
 from fleetmend.core.work import read_work
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.hosts import NO_LEADER
 from fleetmend.fixes.lifecycle.drain import fix, state
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.nomad.participant import Cluster, Host
+from fleetmend.fixes.shared.host_fix import NO_LEADER
 
 SPOT_NOTICE, SPOT_MARGIN, OVERTIME = state.SPOT_NOTICE, state.SPOT_MARGIN, state.OVERTIME
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fleetmend.core.config import EtcdCluster
+from fleetmend.core.context import Context
 from fleetmend.core.machine import Observed
 from fleetmend.core.model import Json, Plan, Request
 from fleetmend.core.work import Ended, Key, Work, read_work
 from fleetmend.core.workflow import Workflow
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.etcd import fix
 from fleetmend.fixes.etcd.plan import plan
 from fleetmend.fixes.etcd.seen import Cluster, Dependant, settling

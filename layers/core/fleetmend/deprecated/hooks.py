@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fleetmend.aws.hooks import still_holds
+from fleetmend.core.hook_owner import HookOwner
 from fleetmend.core.model import Request
-from fleetmend.fixes.lifecycle.drain.owner import HookOwner
+from fleetmend.core.settings import Settings
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.aws import Aws
 
@@ -24,7 +25,7 @@ class Hold:
 def lifecycle(request: Request) -> Iterator[Hold]:
     hook, hold = request.hook, Hold()
     if hook:
-        hold.objection = HookOwner.of(os.environ).objection(hook)
+        hold.objection = HookOwner.of(Settings.read(os.environ)).objection(hook)
         if not hold.objection and not still_holds(hook):
             hold.objection = "the hook no longer holds this instance"
     yield hold

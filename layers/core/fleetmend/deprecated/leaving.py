@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+from fleetmend.core.context import Context
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Action, Json, Outcome
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.lifecycle.voters import way_out
 from fleetmend.fixes.nomad import leaving, participant
 from fleetmend.fixes.nomad.participant import Host, NomadParticipant, shared_addresses
-from fleetmend.fixes.raft import NOTED_FOR, released_in
+from fleetmend.fixes.shared.raft import NOTED_FOR, released_in
 from fleetmend.systems.nomad import Nomad
 
 REMEMBERED = NOTED_FOR
@@ -43,7 +43,7 @@ class Leaving:
         self.nomad, self._context, self._participant = nomad, context, NomadParticipant(nomad, context)
 
     def look(self, instances: Sequence[Instance], leaving: Collection[str]) -> Cluster:
-        holders = self._context.ec2.by_address({instance.address for instance in instances} - {""})
+        holders = self._context.provider.by_address({instance.address for instance in instances} - {""})
         found = self._participant.look(instances, leaving=leaving, shared=shared_addresses(instances, holders))
         return Cluster(**vars(found))
 

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fleetmend.core.config import KubernetesCluster
+from fleetmend.core.context import ReferenceReader
 from fleetmend.core.hosts import Node
 from fleetmend.core.ledger import Survey
 from fleetmend.core.listing import ListedPod, Listing, Pod
-from fleetmend.core.pod_finder import Claim
-from fleetmend.core.pod_witness import PodWitness
 from fleetmend.core.testimony import Testimony
 from fleetmend.core.values import Network, within
-from fleetmend.fixes.consul.agent_pods import AgentPods, agent_claims
+from fleetmend.fixes.consul.hosts.agent_pods import AgentPods, agent_claims
+from fleetmend.fixes.consul.pods.finder import Claim
+from fleetmend.fixes.consul.pods.witness import PodWitness
 from fleetmend.systems.kubernetes import read_listing
-from fleetmend.systems.references import References
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Pods:
         return AgentPods(self.witness(agent_claims(survey, self.networks))).about_agent(survey, node, grace)
 
 
-def list_pods(clusters: Sequence[KubernetesCluster], references: References) -> Pods:
+def list_pods(clusters: Sequence[KubernetesCluster], references: ReferenceReader) -> Pods:
     """Raises unless every page of every cluster arrived."""
     networks = [network for cluster in clusters for network in cluster.pod_networks]
     pods = Pods(networks, all(cluster.exclusive for cluster in clusters))

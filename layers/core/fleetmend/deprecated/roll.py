@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fleetmend.core.config import RollSettings
+from fleetmend.core.context import Context
 from fleetmend.core.machine import Observed, Turn
 from fleetmend.core.model import Action, Json, Plan, Request
 from fleetmend.core.work import Key, Work, read_work
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.hosts import NO_LEADER
 from fleetmend.fixes.lifecycle.roll import fix, starting
 from fleetmend.fixes.lifecycle.roll.plan import plan
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.nomad.participant import Cluster, Host
+from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.systems.autoscaling import Group
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from fleetmend.core.context import Context
 from fleetmend.core.machine import Observed, Turn
 from fleetmend.core.model import Action, Json, Outcome, Plan, Request
 from fleetmend.core.work import Work
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.salt import fix
 from fleetmend.fixes.salt.hosts import Host
 from fleetmend.fixes.salt.pings import NO_KEYS, Mark

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fleetmend.core.strangers import Strangers
 from fleetmend.deprecated.pods import Pods
-from fleetmend.fixes.consul.allocation_witness import AllocationWitness
-from fleetmend.fixes.consul.witnesses import Witnesses, claims_of
-from fleetmend.fixes.consul.zombie_plan import Catalog, clock_key
-from fleetmend.systems.allocations import Allocation, AllocationListing
+from fleetmend.fixes.consul.strangers import Strangers
+from fleetmend.fixes.consul.zombies.allocation_witness import AllocationWitness
+from fleetmend.fixes.consul.zombies.allocations import Allocation, AllocationListing
+from fleetmend.fixes.consul.zombies.plan import Catalog, clock_key
+from fleetmend.fixes.consul.zombies.witnesses import Witnesses, claims_of
 from fleetmend.systems.consul.catalog import Entry
 
 ABSENT = "absent"

@@ -4,17 +4,22 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fleetmend.core.settings import Settings
 from fleetmend.core.state import Store
 
 
-def open_store(environ: Mapping[str, str], aws_client: Callable[[str], Any]) -> Store:
-    if table := environ.get("FLEETMEND_TABLE"):
+def store_for(settings: Settings, aws_client: Callable[[str], Any]) -> Store:
+    if settings.table:
         from fleetmend.store.dynamodb import DynamoStore
 
-        return DynamoStore(aws_client("dynamodb"), table)
+        return DynamoStore(aws_client("dynamodb"), settings.table)
 
     from fleetmend.store.sqlite import SqliteStore
 
-    if path := environ.get("FLEETMEND_STATE"):
-        return SqliteStore(Path(path).expanduser())
-    return SqliteStore(Path(environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fleetmend/state.db")
+    if settings.state_file:
+        return SqliteStore(settings.state_file.expanduser())
+    return SqliteStore((settings.state_home or Path.home() / ".local/state") / "fleetmend/state.db")
+
+
+def open_store(environ: Mapping[str, str], aws_client: Callable[[str], Any]) -> Store:
+    return store_for(Settings.read(environ), aws_client)

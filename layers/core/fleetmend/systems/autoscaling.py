@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from fleetmend.core.context import AwsApi
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.model import HOOK_LIMIT, Hook, Json
-from fleetmend.systems.aws import Aws
 
 _REFRESHING = ("Pending", "InProgress", "Cancelling", "RollbackInProgress", "Baking")
 _LEAVING = ("Terminat", "Warmed")
@@ -38,7 +38,7 @@ class Group:
 
 
 class AutoScaling:
-    def __init__(self, aws: Aws) -> None:
+    def __init__(self, aws: AwsApi) -> None:
         self._aws = aws
 
     def _call(self, operation: str, **arguments: object) -> Json:

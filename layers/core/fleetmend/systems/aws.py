@@ -3,18 +3,30 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 from functools import cached_property, lru_cache
 from typing import Any
 
 import boto3
 from botocore.config import Config as BotoConfig
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    ConnectTimeoutError,
+    CredentialRetrievalError,
+    EndpointConnectionError,
+    NoCredentialsError,
+    PartialCredentialsError,
+    ReadTimeoutError,
+)
 
 from fleetmend.core.config import Account
-from fleetmend.core.errors import RemoteError, UsageError
+from fleetmend.core.errors import NoRegion, RemoteError
 from fleetmend.core.model import Json
 
 _PATIENCE = BotoConfig(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 3})
+_DENIED = ("AccessDenied", "AccessDeniedException", "AuthorizationError", "UnauthorizedOperation")
+_NO_CREDENTIALS = (NoRegion, NoCredentialsError, PartialCredentialsError, CredentialRetrievalError)
 
 
 @lru_cache(maxsize=1)
@@ -34,7 +46,31 @@ def translated(what: str) -> Iterator[None]:
         raise RemoteError(f"{what}: {error}") from error
 
 
+class Trouble(Enum):
+    """Why a call to AWS failed, as far as the remedy differs."""
+
+    UNREACHABLE = auto()
+    DENIED = auto()
+    NO_CREDENTIALS = auto()
+
+
+def trouble_behind(error: BaseException | None) -> Trouble | None:
+    """Looks through the error's causes, since the store and Powertools wrap botocore's errors in their own."""
+    while error:
+        code = error.response["Error"].get("Code", "") if isinstance(error, ClientError) else ""
+        if isinstance(error, EndpointConnectionError | ConnectTimeoutError | ReadTimeoutError):
+            return Trouble.UNREACHABLE
+        if code in _DENIED:
+            return Trouble.DENIED
+        if isinstance(error, _NO_CREDENTIALS) or code == "AuthFailure":
+            return Trouble.NO_CREDENTIALS
+        error = error.__cause__ or error.__context__
+    return None
+
+
 class Aws:
+    """The real `AwsApi`. With an account that has a role, it assumes that role."""
+
     def __init__(self, account: Account | None = None, region: str | None = None) -> None:
         self.account, self._region = account or Account(), region
         self._clients: dict[str, Any] = {}
@@ -48,7 +84,7 @@ class Aws:
     def region(self) -> str:
         if region := self._region or self.session.region_name:
             return str(region)
-        raise UsageError("no AWS region: set AWS_REGION, or list `regions` under `accounts` in the config")
+        raise NoRegion("no AWS region: set AWS_REGION, or list `regions` under `accounts` in the config")
 
     @property
     def name(self) -> str:

@@ -13,8 +13,8 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from fleetmend.core.config import Endpoint
+from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import RemoteError, UsageError
-from fleetmend.systems.references import References
 from fleetmend.systems.time_limit import POOLS, RetryInTime, limited
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ def tls(ca: str | None, identity: str | None, *, verify: bool, what: str) -> ssl
     return context
 
 
-def endpoint_tls(endpoint: Endpoint, references: References, what: str) -> ssl.SSLContext:
+def endpoint_tls(endpoint: Endpoint, references: ReferenceReader, what: str) -> ssl.SSLContext:
     ca = references.file(endpoint.ca_cert, f"{what}: ca_cert") if endpoint.ca_cert else None
     identity = None
     if endpoint.client_cert and endpoint.client_key:
@@ -137,7 +137,8 @@ def unreachable(what: str, error: BaseException) -> RemoteError:
 
 def rejected(what: str, status: int, body: str, token: str) -> RemoteError:
     text = " ".join((body.replace(token, "[token]") if token else body).split())
-    return RemoteError(f"{what}: HTTP {status} {text[:200]}".rstrip(), status=status)
+    code = "tls" if "HTTP request to an HTTPS" in text else ""  # Go's answer to the wrong scheme.
+    return RemoteError(f"{what}: HTTP {status} {text[:200]}".rstrip(), status=status, code=code)
 
 
 def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -10,6 +10,7 @@ from aws_lambda_powertools.utilities.parameters import GetParameterError, Secret
 from pydantic import SecretStr
 
 from fleetmend.core.errors import RemoteError, UsageError
+from fleetmend.core.settings import Settings
 from fleetmend.core.values import decoded
 from fleetmend.systems.aws import Aws, translated
 
@@ -22,19 +23,16 @@ def local_path(reference: str) -> Path | None:
     return None if found and found[1] != "file:" else Path(found[2].strip() if found else reference).expanduser()
 
 
-def cache_seconds() -> int:
-    """How long a function keeps what it read from Parameter Store. The template sets it where many run at once."""
-    return int(os.environ.get("FLEETMEND_PARAMETER_CACHE") or 0)
-
-
 @lru_cache(maxsize=1)
-def _lasting_provider(_stack: str | None) -> SSMProvider:
+def _lasting_provider(_stack: str) -> SSMProvider:
     return SSMProvider(boto3_client=Aws().client("ssm"))
 
 
 class References:
-    def __init__(self, aws: Aws) -> None:
-        self._aws = aws
+    """The real `ReferenceReader`."""
+
+    def __init__(self, aws: Aws, settings: Settings | None = None) -> None:
+        self._aws, self._settings = aws, settings or Settings()
 
     def secret(self, value: SecretStr | None, what: str) -> str:
         """A token, given as itself or as a reference."""
@@ -85,6 +83,6 @@ class References:
             raise UsageError(f"secret:{name} is not a JSON object, so it has no key {field!r}") from None
 
     def _parameter(self, name: str) -> str:
-        if seconds := cache_seconds():
-            return str(_lasting_provider(os.environ.get("FLEETMEND_STACK")).get(name, decrypt=True, max_age=seconds))
+        if seconds := self._settings.parameter_cache:
+            return str(_lasting_provider(self._settings.stack).get(name, decrypt=True, max_age=seconds))
         return str(SSMProvider(boto3_client=self._aws.client("ssm")).get(name, decrypt=True))

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from fleetmend.core.config import ConsulCluster
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.raft import Departures, Raft, probe, released_in, seats_of
+from fleetmend.fixes.shared.raft import Departures, Raft, probe, released_in, seats_of
 
 
 class ConsulParticipant:

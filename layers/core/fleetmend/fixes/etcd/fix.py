@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fleetmend.core.config import EtcdCluster
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.machine import Machine, Triggers, Turn
 from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.etcd.hosts import Hosts, exemption
 from fleetmend.fixes.etcd.plan import plan
 from fleetmend.fixes.etcd.seen import Cluster, settling
@@ -24,9 +24,8 @@ from fleetmend.fixes.etcd.steps import (
     RestartMember,
     RestoreFiles,
 )
-from fleetmend.systems.etcd import Change, Etcd, FailedPartWay, OutcomeUnknown, Restart
+from fleetmend.systems.etcd import MEMBER_SCRIPT, Change, Etcd, FailedPartWay, OutcomeUnknown, Restart
 from fleetmend.systems.http import each
-from fleetmend.systems.ssm import Ssm
 
 __all__ = ["EtcdRestart", "State", "build"]
 
@@ -47,8 +46,8 @@ class EtcdRestart(Machine[State, Cluster]):
             "etcd", config.name, store=context.store, clock=context.clock, run=context.run_id, request=request
         )
         self.config, self.context = config, context
-        self.etcd = Etcd(config, Ssm(context.aws, f"{context.config.stack}-etcd"))
-        self._hosts = Hosts(config, context.ec2, self.etcd)
+        self.etcd = Etcd(config, context.transport(MEMBER_SCRIPT))
+        self._hosts = Hosts(config, context.provider, self.etcd)
 
     def members(self) -> list[Instance]:
         return self._hosts.members()

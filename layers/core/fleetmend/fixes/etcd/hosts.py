@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from fleetmend.core.config import EtcdCluster
 from fleetmend.core.errors import RemoteError
-from fleetmend.core.hosts import Instance
+from fleetmend.core.hosts import Instance, Provider
 from fleetmend.fixes.etcd.seen import Absence, Absent, Cluster, Dependant
 from fleetmend.fixes.etcd.state import State
-from fleetmend.systems.ec2 import Ec2
 from fleetmend.systems.etcd import Etcd, Member
 from fleetmend.systems.http import each
 
@@ -16,15 +15,15 @@ from fleetmend.systems.http import each
 class Hosts:
     """The hosts of one cluster. No command goes to an exempt one, not even an inspection."""
 
-    def __init__(self, config: EtcdCluster, ec2: Ec2, etcd: Etcd) -> None:
-        self._config, self._ec2, self._etcd = config, ec2, etcd
+    def __init__(self, config: EtcdCluster, provider: Provider, etcd: Etcd) -> None:
+        self._config, self._provider, self._etcd = config, provider, etcd
 
     def members(self) -> list[Instance]:
-        return self._ec2.select(self._config.instances, self._config.tags or {"fleetmend:etcd": self._config.name})
+        return self._provider.select(self._config.instances, self._config.tags or {"fleetmend:etcd": self._config.name})
 
     def existing(self, ids: Sequence[str]) -> list[Instance]:
         """As EC2 has them at this moment."""
-        found = self._ec2.own(list(dict.fromkeys(ids))) if ids else []
+        found = self._provider.own(list(dict.fromkeys(ids))) if ids else []
         return sorted((instance for instance in found if instance.state != "terminated"), key=lambda host: host.id)
 
     def before_a_roll(self, seen: Cluster) -> Cluster:
@@ -68,7 +67,7 @@ class Hosts:
             (host, wanted.unit)
             for wanted in self._config.dependants
             for host in (
-                self._ec2.select(wanted.instances, wanted.tags) if wanted.tags or wanted.instances else members
+                self._provider.select(wanted.instances, wanted.tags) if wanted.tags or wanted.instances else members
             )
         ]
 

@@ -8,12 +8,12 @@ from pydantic import Field
 
 from fleetmend.core import model, work
 from fleetmend.core.model import Json, Outcome
+from fleetmend.core.remote import DELIVERY
 from fleetmend.core.work import Record
 from fleetmend.fixes.etcd.first_release import upgraded
 from fleetmend.fixes.etcd.steps import MemberChange, Sent
 from fleetmend.systems.certificates import Chain
 from fleetmend.systems.etcd import Install, Material, Member
-from fleetmend.systems.ssm import DELIVERY
 
 Phase = Literal[
     "awaiting-window",

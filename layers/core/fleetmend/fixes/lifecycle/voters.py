@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from fleetmend.core.context import Context
 from fleetmend.core.model import DONE, Outcome, Quorum
 from fleetmend.core.steps import Step
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.nomad.leaving import RetireServer, TransferLeadership
 from fleetmend.fixes.nomad.participant import Cluster, Host
-from fleetmend.fixes.raft import Departures, Raft, Seat
+from fleetmend.fixes.shared.raft import Departures, Raft, Seat
 
 
 class CountAsDead(Step):

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, exempt, instance_in
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.model import Json, Quorum
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.raft import PROBE_TIMEOUT, Departures, Raft, Seat, probe, released_in, seats_of
+from fleetmend.fixes.shared.raft import PROBE_TIMEOUT, Departures, Raft, Seat, probe, released_in, seats_of
 from fleetmend.systems.gossip import Member, Peer
 from fleetmend.systems.http import each
 from fleetmend.systems.nomad import PRUNES_SINCE, Nomad, oldest_build

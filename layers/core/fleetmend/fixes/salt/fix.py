@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from fleetmend.core.config import SaltMaster
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.machine import Machine, Triggers, Turn
@@ -11,7 +12,6 @@ from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.state import Cell
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import EARLIER_RELEASE
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.salt import outcomes
 from fleetmend.fixes.salt.look import Lookout
 from fleetmend.fixes.salt.masters import Location, find_masters
@@ -123,7 +123,7 @@ class SaltWake(Machine[State, RollCall]):
 
     def _delete(self, steps: Sequence[DeleteKey]) -> list[Outcome]:
         try:
-            if self.instance and any(master.ignored for master in self.context.ec2.by_id([self.instance])):
+            if self.instance and any(master.ignored for master in self.context.provider.by_id([self.instance])):
                 return [Outcome("refused", "the master is exempt by fleetmend=ignore")] * len(steps)
             left = self.master.delete({step.target: step.fingerprint for step in steps})
         except RemoteError as error:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from fleetmend.core.context import Context
 from fleetmend.core.hosts import Instance, Node, instance_in
 from fleetmend.core.ledger import Binding, Ledger, Survey
 from fleetmend.core.testimony import Testimony, Verdict, alive, unheard, weigh
 from fleetmend.core.values import stamp
 from fleetmend.core.witness import EXEMPT, exempted, look_for_absence, testimony_about
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.salt.answers import Answer
 
 
@@ -32,7 +32,7 @@ def addresses_of(answers: Mapping[str, Sequence[str]], context: Context) -> dict
     """Of the addresses that each minion reports, the one that is an instance's own."""
     valid = {name: [a for a in found if re.fullmatch(r"[\d.]{7,15}", str(a))] for name, found in answers.items()}
     several = {address for found in valid.values() if len(found) > 1 for address in found}
-    held = {instance.address for instance in context.ec2.by_address(several)}
+    held = {instance.address for instance in context.provider.by_address(several)}
     own = {name: [a for a in found if len(found) == 1 or a in held] for name, found in valid.items()}
     return {name: found[0] for name, found in own.items() if len(found) == 1}
 
@@ -71,12 +71,12 @@ def silent_hosts(
             node.address = addresses.get(name, "") if answering else (was and was.address) or _address_in(name)
             node.instance = instance_in(name)
         nodes.append(node)
-    survey = ledger.survey(nodes, (), context.ec2, context.clock())
-    look_for_absence(survey, context.ec2, context.config.grace)
+    survey = ledger.survey(nodes, (), context.provider, context.clock())
+    look_for_absence(survey, context.provider, context.config.grace)
     silent = [node for node in nodes if not node.alive]
     proven = any(survey.bindings[node.id].terminated for node in silent if node.name in last)
     if deleting and proven and not survey.interfaces:
-        survey.interfaces = context.ec2.interfaces()
+        survey.interfaces = context.provider.interfaces()
     return {node.name: _host(survey, node, last.get(node.name), context.config.grace) for node in silent}
 
 

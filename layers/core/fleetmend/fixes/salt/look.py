@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.state import Sheet
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.salt.answers import Answer, AnswerBook, label, newest, placed
 from fleetmend.fixes.salt.hosts import bindings_of, displaced, silent_hosts
 from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters
@@ -90,7 +90,7 @@ class Lookout:
         listing, ledger = self.own.listing, Ledger(self._context.store, f"salt-wake/{self._cluster}")
         pooled = newest(self.own.answers.read(), books)
         last = {name: pooled[key] for name in seen.keys if (key := label(name, listing)) in pooled}
-        last = placed(last, bindings_of(seen.keys, ledger), self._context.ec2)
+        last = placed(last, bindings_of(seen.keys, ledger), self._context.provider)
         self.own.answers.update(last, listing, seen.now)
         answers = {name: last[name].addresses if name in last else [] for name in seen.elsewhere}
         answers |= {name: mark.addresses for name, mark in seen.marks.items() if mark.addresses is not None}

@@ -6,12 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from fleetmend.core.config import SaltMaster
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import Json
 from fleetmend.core.state import Cell
-from fleetmend.fixes.context import Context
-from fleetmend.systems.salt import Listing, Master, run_here
-from fleetmend.systems.ssm import Ssm
+from fleetmend.systems.salt import MASTER_SCRIPT, Listing, Master, run_here
 
 MISSED_FOR = 3600
 """Seconds for which a master counts after EC2 stopped showing it. By then, a terminated one looks the same."""
@@ -32,14 +31,14 @@ class Connection:
 
     def __init__(self, location: Location, context: Context) -> None:
         self._location, self._context = location, context
-        self.ssm = Ssm(context.aws, f"{context.config.stack}-salt")
+        self.ssm = context.transport(MASTER_SCRIPT)
         run = run_here if location.config.local else partial(self.ssm.run, location.instance)
         self.master = Master(run, location.config.config_dir)
 
     def instance(self) -> str:
         """If `find_masters` could not find it, this says why."""
         if not self._location.instance:
-            self._context.ec2.select((), _tags(self._location.config))
+            self._context.provider.select((), _tags(self._location.config))
             raise RemoteError("the master could not be looked up a moment ago")
         return self._location.instance
 
@@ -60,7 +59,7 @@ def find_masters(context: Context) -> list[Location]:
         instances = list(config.instances)
         if _by_tags(config):
             with suppress(RemoteError):
-                instances = [instance.id for instance in context.ec2.select((), _tags(config))]
+                instances = [instance.id for instance in context.provider.select((), _tags(config))]
         for instance in instances or [""]:
             cluster = f"{config.name}.{instance}" if instance and len(config.instances) != 1 else config.name
             found.append(Location(config, cluster, instance))
@@ -87,7 +86,7 @@ def absent_masters(cluster: str, others: Sequence[Location], context: Context) -
     }
     known: Json = memory.read() or {}
     lost = {name: was for name, was in known.items() if name not in found and was["entry"] in tags}
-    shown = {instance.id: instance for instance in context.ec2.own([was["instance"] for was in lost.values()])}
+    shown = {instance.id: instance for instance in context.provider.own([was["instance"] for was in lost.values()])}
     missing = {}
     for name, was in lost.items():
         instance, since = shown.get(was["instance"]), was.get("missed_since", now)

@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from fleetmend.core.context import Context
 from fleetmend.core.model import Json, Outcome
 from fleetmend.core.state import Sheet
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.salt.answers import AnswerBook
 from fleetmend.fixes.salt.masters import Connection, Location
 from fleetmend.fixes.salt.steps import Ping

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import DONE, Outcome
+from fleetmend.core.remote import Transport
 from fleetmend.core.state import Sheet, Store
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.salt.steps import RestartMinion
 from fleetmend.systems.http import each
-from fleetmend.systems.ssm import Ssm
+from fleetmend.systems.salt import MINION_SCRIPT
 
 BECAME_EXEMPT = Outcome("kept", "its host has become exempt by fleetmend=ignore")
 
@@ -29,8 +30,8 @@ def restarts_of(store: Store, cluster: str) -> dict[str, Restart]:
 
 def restart(steps: Sequence[RestartMinion], cluster: str, context: Context, *, window: float) -> list[Outcome]:
     """Through SSM, because Salt is what does not work."""
-    ssm = Ssm(context.aws, f"{context.config.stack}-salt-minion")
-    exempt = {instance.id for instance in context.ec2.by_id({step.host for step in steps}) if instance.ignored}
+    ssm = context.transport(MINION_SCRIPT)
+    exempt = {instance.id for instance in context.provider.by_id({step.host for step in steps}) if instance.ignored}
     outcomes = each(lambda step: BECAME_EXEMPT if step.host in exempt else _restart_one(step, ssm), steps)
     sheet, now = _sheet(context.store, cluster), context.clock()
     before = sheet.read()
@@ -42,7 +43,7 @@ def restart(steps: Sequence[RestartMinion], cluster: str, context: Context, *, w
     return outcomes
 
 
-def _restart_one(step: RestartMinion, ssm: Ssm) -> Outcome:
+def _restart_one(step: RestartMinion, ssm: Transport) -> Outcome:
     try:
         if ssm.offline([step.host]):
             return Outcome("failed", "its SSM agent is not online in this account and region")

@@ -13,12 +13,12 @@ import requests
 from consul.std import HTTPClient
 
 from fleetmend.core.config import ConsulCluster
+from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import exempt
 from fleetmend.core.model import Json
 from fleetmend.systems import http
 from fleetmend.systems.gossip import Member, Peer, host_of, peers_from
-from fleetmend.systems.references import References
 
 TXN_OPERATIONS = 64
 HIDDEN = "the token hides part of the catalog; it needs to read every node and service"
@@ -62,7 +62,7 @@ def transactions_for(groups: Sequence[Sequence[Json]]) -> list[list[int]]:
 
 
 class Consul:
-    def __init__(self, config: ConsulCluster, references: References) -> None:
+    def __init__(self, config: ConsulCluster, references: ReferenceReader) -> None:
         self.config, self._references = config, references
         self._what = f"consul {config.name}"
         self._filtered = False

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fleetmend.core.config import EtcdCluster
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
+from fleetmend.core.remote import HostScript, ScriptExited, Transport
 from fleetmend.systems.etcd import report
 from fleetmend.systems.etcd.commands import (
     Change,
@@ -18,9 +19,7 @@ from fleetmend.systems.etcd.commands import (
     Restoration,
 )
 from fleetmend.systems.etcd.member import Admission, Handshake, Material, Member, Side, Source
-from fleetmend.systems.host_script import HostScript
 from fleetmend.systems.http import each
-from fleetmend.systems.ssm import ScriptExited, Ssm
 
 __all__ = [
     "MEMBER_SCRIPT",
@@ -42,7 +41,7 @@ __all__ = [
     "Source",
 ]
 
-MEMBER_SCRIPT = HostScript(package=__name__, shell="on_member.sh")
+MEMBER_SCRIPT = HostScript(name="etcd", package=__name__, shell="on_member.sh")
 
 
 class Etcd:
@@ -52,7 +51,7 @@ class Etcd:
     `FailedPartWay` or `OutcomeUnknown`.
     """
 
-    def __init__(self, config: EtcdCluster, ssm: Ssm) -> None:
+    def __init__(self, config: EtcdCluster, ssm: Transport) -> None:
         self.config, self.ssm = config, ssm
 
     def inspect(self, instances: Sequence[Instance], roll: str, *, check_source: bool = True) -> list[Member]:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Json
+from fleetmend.core.remote import inflated
 from fleetmend.systems import certificates
 from fleetmend.systems.etcd.commands import Left, Restoration
 from fleetmend.systems.etcd.member import Admission, Handshake, Material, Member, Side, Source
-from fleetmend.systems.ssm import inflated
 
 
 class _Facts:

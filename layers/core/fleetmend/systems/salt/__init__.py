@@ -2,24 +2,20 @@
 
 import base64
 import json
-import os
 import re
 import secrets
-import subprocess
-import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from fleetmend.core.errors import RemoteError
-from fleetmend.systems.host_script import HostScript
+from fleetmend.core.remote import HostScript, inflated
 from fleetmend.systems.http import each
-from fleetmend.systems.ssm import DELIVERY, PATIENCE, inflated, script_failed
+from fleetmend.systems.remote.local import Local
 
-MASTER_SCRIPT = HostScript(package=__name__, shell="on_master.sh", program="on_master.py")
-MINION_SCRIPT = HostScript(package=__name__, shell="on_minion.sh")
+MASTER_SCRIPT = HostScript(name="salt", package=__name__, shell="on_master.sh", program="on_master.py")
+MINION_SCRIPT = HostScript(name="salt-minion", package=__name__, shell="on_minion.sh")
 
 Run = Callable[[Mapping[str, object]], str]
 UNUSABLE = "unusable"
@@ -112,13 +108,5 @@ def _is_address(value: object) -> bool:
 
 
 def run_here(parameters: Mapping[str, object]) -> str:
-    """Runs the same script that SSM would."""
-    script = MASTER_SCRIPT.text({"Deadline": int(time.time()) + DELIVERY} | dict(parameters))
-    env = {"FLEETMEND_HOME": str(Path.home() / ".cache/fleetmend")} | dict(os.environ)
-    try:
-        done = subprocess.run(["sh"], input=script, env=env, capture_output=True, text=True, timeout=PATIENCE)
-    except subprocess.TimeoutExpired:
-        raise RemoteError(f"Salt did not finish in {PATIENCE} s") from None
-    if done.returncode:
-        raise script_failed("this host", done.stderr)
-    return done.stdout
+    """Runs the master's script on this host."""
+    return Local(MASTER_SCRIPT).run("", parameters)

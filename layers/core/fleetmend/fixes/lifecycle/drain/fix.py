@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from fleetmend.core.context import Context
 from fleetmend.core.errors import NO_ANSWER, RemoteError, UsageError, explain
 from fleetmend.core.hosts import Instance
 from fleetmend.core.machine import Machine, Triggers, Turn
@@ -12,8 +13,6 @@ from fleetmend.core.state import Cell
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import read_work
 from fleetmend.fixes.consul.participant import ConsulParticipant
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.hosts import NO_LEADER
 from fleetmend.fixes.lifecycle.drain import put_back
 from fleetmend.fixes.lifecycle.drain.instances import Described, describe, describe_in_turn
 from fleetmend.fixes.lifecycle.drain.plan import plan
@@ -24,8 +23,9 @@ from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
 from fleetmend.fixes.lifecycle.voters import CountAgain, CountAsDead
 from fleetmend.fixes.nomad import leaving
 from fleetmend.fixes.nomad.participant import Cluster, Host, NomadParticipant, jobs_on
-from fleetmend.fixes.raft import Departures
-from fleetmend.fixes.server_list import ServerList
+from fleetmend.fixes.shared.host_fix import NO_LEADER
+from fleetmend.fixes.shared.raft import Departures
+from fleetmend.fixes.shared.server_list import ServerList
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
 

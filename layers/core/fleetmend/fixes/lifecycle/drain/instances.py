@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, exempt
 from fleetmend.core.state import Cell, take_turn, unpack
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.nomad.participant import shared_addresses
 
 TURNS = 2
@@ -31,9 +31,9 @@ class Described:
 
 def describe(context: Context, ids: Collection[str], *, own: bool) -> dict[str, Described]:
     """With `own`, the instances are in the caller's account and region, as those of its hooks and warnings are."""
-    instances = context.ec2.own(sorted(ids)) if own else context.ec2.by_id(ids)
+    instances = context.provider.own(sorted(ids)) if own else context.provider.by_id(ids)
     try:
-        shared = shared_addresses(instances, context.ec2.by_address({a for i in instances for a in i.addresses}))
+        shared = shared_addresses(instances, context.provider.by_address({a for i in instances for a in i.addresses}))
     except RemoteError as error:
         return {instance.id: Described(instance, instance.addresses, str(error)) for instance in instances}
     return {instance.id: Described(instance, sorted(shared.intersection(instance.addresses))) for instance in instances}

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from fleetmend.core.context import Context
 from fleetmend.core.ledger import Ledger
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.lifecycle.drain.state import Role
-from fleetmend.fixes.server_list import ServerList
+from fleetmend.fixes.shared.server_list import ServerList
 
 
 def role_on_record(context: Context, cluster: str, instance: str, from_ec2: Sequence[str]) -> Role:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fleetmend.core.model import Json, Request
 from fleetmend.fixes.lifecycle.drain.state import OVERTIME, SPOT_NOTICE, DrainState
 from fleetmend.fixes.nomad.participant import Cluster, Host
-from fleetmend.fixes.raft import Raft
+from fleetmend.fixes.shared.raft import Raft
 
 
 @dataclass(kw_only=True)

@@ -6,7 +6,7 @@ from fleetmend.fixes.lifecycle.roll.moves import Move, act, patience, waiting
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import PruneServer, PurgeNode, RemoveServer
-from fleetmend.systems.gossip import nodes_of
+from fleetmend.fixes.shared.dead_members import nodes_of
 
 
 def with_the_cleaned_forgotten(state: RollState, seen: RollSeen) -> RollState:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.nomad.participant import Host
-from fleetmend.fixes.raft import Raft
+from fleetmend.fixes.shared.raft import Raft
 
 
 def with_voters_noted(state: RollState, seen: RollSeen) -> RollState:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.machine import Machine, Turn
 from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
-from fleetmend.fixes.context import Context
 from fleetmend.fixes.lifecycle.roll.cleaning import without_retired
 from fleetmend.fixes.lifecycle.roll.look import Reader
 from fleetmend.fixes.lifecycle.roll.plan import plan
@@ -15,9 +15,9 @@ from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import PruneServer, PurgeNode, RemoveServer, ResizeGroup, TerminateInstance
 from fleetmend.fixes.lifecycle.voters import CountAgain, CountAsDead
 from fleetmend.fixes.nomad import leaving
-from fleetmend.fixes.nomad.clients import purge
+from fleetmend.fixes.nomad.clients.fix import purge
 from fleetmend.fixes.nomad.leaving import DrainNode, MakeEligible, NomadStep, StopDrain, TransferLeadership
-from fleetmend.systems.gossip import erase
+from fleetmend.fixes.shared.dead_members import erase
 from fleetmend.systems.nomad import Nomad
 
 State = RollState

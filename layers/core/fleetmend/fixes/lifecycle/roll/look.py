@@ -3,18 +3,18 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from fleetmend.core.context import Context
 from fleetmend.core.errors import NO_ANSWER, explain
 from fleetmend.core.hosts import Instance, instance_in
 from fleetmend.core.model import Json
 from fleetmend.fixes.consul.participant import ConsulParticipant
-from fleetmend.fixes.context import Context
-from fleetmend.fixes.hosts import NO_LEADER
 from fleetmend.fixes.lifecycle.roll.batch import work_on
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import LABEL, RollState
 from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
 from fleetmend.fixes.nomad.leaving import drained_by_another
 from fleetmend.fixes.nomad.participant import Cluster, NomadParticipant, jobs_on, shared_addresses
+from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.http import each
 from fleetmend.systems.nomad import Nomad
@@ -51,7 +51,7 @@ class Reader:
 
     def objection_to(self, step: TerminateInstance) -> str:
         """The last look. A plan reads a whole fleet, so its word on one host can be seconds old."""
-        instances = self.context.ec2.own([step.target])
+        instances = self.context.provider.own([step.target])
         cluster = self.participant.look(instances, leaving=[step.target], shared=self._shared(instances))
         host, group = cluster.hosts.get(step.target), self.scaling.find(step.group)
         if not host or not group or step.target not in group.instances or group.desired != step.desired:
@@ -76,13 +76,14 @@ class Reader:
         groups = {group.name: group for group in found}
         members = {instance for group in groups.values() for instance in (*group.instances, *group.leaving)}
         terminated = {gone.instance for gone in state.all_gone}
-        living = [i for i in self.context.ec2.own(sorted(members | terminated)) if i.state != "terminated"]
+        living = [i for i in self.context.provider.own(sorted(members | terminated)) if i.state != "terminated"]
         instances = [instance for instance in living if instance.id in members]
         lingering = terminated & {instance.id for instance in living}
         return replace(seen, groups=groups, lingering=lingering), instances, self._shared(instances)
 
     def _shared(self, instances: Sequence[Instance]) -> set[str]:
-        return shared_addresses(instances, self.context.ec2.by_address({a for i in instances for a in i.addresses}))
+        addresses = {address for instance in instances for address in instance.addresses}
+        return shared_addresses(instances, self.context.provider.by_address(addresses))
 
     def _nomad(
         self, state: RollState, seen: RollSeen, instances: Sequence[Instance], shared: Collection[str]

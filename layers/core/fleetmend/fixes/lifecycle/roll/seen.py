@@ -7,7 +7,7 @@ from fleetmend.core.config import RollSettings
 from fleetmend.core.model import Json
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
 from fleetmend.fixes.nomad.participant import Cluster, Host
-from fleetmend.fixes.raft import Raft
+from fleetmend.fixes.shared.raft import Raft
 from fleetmend.systems.autoscaling import Group
 
 

@@ -1,0 +1,1 @@
+"""Emulated AWS, and the template deployed on it."""

@@ -1,0 +1,153 @@
+"""A real Salt master, with the sample engine and no minion data cache, and real minions."""
+
+import json
+import shutil
+import signal
+import subprocess
+
+import yaml
+
+from lab import ROOT
+from lab.aws.events import sample
+from lab.process import PATH, UNPRIVILEGED, USER, hand_over, until
+from lab.programs import program
+
+_QUIET = {"enable_fqdns_grains": False, "enable_gpu_grains": False, "metadata_server_grains": False, "user": USER}
+
+
+class Salt:
+    """One master. With `twin`, it has that master's own key, as failover needs."""
+
+    def __init__(self, lab, twin=None):
+        self.lab, self.bin = lab, program("salt").parent
+        self.host = host = lab.launch(tags={"fleetmend:salt": "master"})
+        host.environment = {"PATH": f"{lab.ssm.bin}:{self.bin}:{PATH}"}
+        self.folder = folder = host.folder("salt-master")
+        self.keys = folder / "etc/salt/pki/master/minions"
+        if twin:
+            self.keys.mkdir(parents=True)
+            for name in ("master.pem", "master.pub"):
+                shutil.copy(twin.keys.parent / name, self.keys.parent)
+        shutil.copytree(ROOT / "samplecfg/salt", folder / "engines")
+        (folder / "instance-id").write_text(f"{host.id}\n")
+        config = yaml.safe_load((ROOT / "samplecfg/salt/master.conf").read_text())
+        config["engines"][0]["fleetmend_events"]["instance_file"] = str(folder / "instance-id")
+        config |= _QUIET | {
+            "engines_dirs": [str(folder / "engines")],
+            "id": "master",
+            "root_dir": str(folder),
+            "interface": host.address,
+            "auto_accept": True,
+            "minion_data_cache": False,
+            "loop_interval": 1,
+            "worker_threads": 3,
+            "file_roots": {"base": [str(folder / "files")]},
+            "pillar_roots": {"base": [str(folder / "pillar")]},
+            "log_level": "info",
+        }
+        (folder / "master").write_text(yaml.safe_dump(config))
+        host.run("salt-master", [self.bin / "salt-master", "-c", folder], lab.ssm.environment(host))
+        self.announced("Salt Master Started")
+
+    def settings(self, **changes):
+        usual = {"name": "lab", "instances": self.host.id, "config_dir": str(self.folder)}
+        return usual | {"settle": 0, "timeout": 3, "deadline": 30} | changes
+
+    def command(self, name, *arguments):
+        command = [self.bin / name, "-c", self.folder, *arguments]
+        env = self.lab.ssm.environment(self.host)
+        return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, **UNPRIVILEGED).stdout
+
+    def add(self, *names, **settings):
+        """`{id}` in a name stands for the minion's instance."""
+        hosts = [self.lab.launch(tags={"fleetmend:salt": "minion"}) for _ in names]
+        for host, name in zip(hosts, names, strict=True):
+            host.minion = name.replace("{id}", host.id)
+        return self._start(hosts, settings)
+
+    def move(self, old, new, **settings):
+        """Starts the minion of the host `old`, with its name and key, on the host `new`."""
+        new.minion = old.minion
+        shutil.copytree(old.folder("salt-minion") / "etc", new.folder("salt-minion") / "etc")
+        self._start([new], settings)
+        return new
+
+    def _start(self, hosts, settings):
+        for host in hosts:
+            folder = host.folder("salt-minion")
+            config = {
+                "id": host.minion,
+                "master": self.host.address,
+                "root_dir": str(folder),
+                "grains": {"ipv4": [host.address]},
+            }
+            config |= {"acceptance_wait_time": 1, "mine_enabled": False, "log_level": "info"}
+            (folder / "minion").write_text(yaml.safe_dump(_QUIET | config | settings))
+            host.run("salt-minion", [self.bin / "salt-minion", "-c", folder], self.lab.ssm.environment(host))
+        for host in hosts:
+            until(
+                lambda host=host: "Minion is ready" in host.processes["salt-minion"].log.read_text(), host.minion, 120
+            )
+        return hosts
+
+    def reset(self, minions):
+        """Leave only these minions accepted, with the master running and all of them answering."""
+        names = {host.minion for host in minions}
+        for name in self.accepted() - names:
+            (self.keys / name).unlink()  # Unlike salt-key, this causes no rotation.
+        if not self.host.processes["salt-master"].running:
+            self.restart()
+            for host in minions:
+                host.kill()  # A new process connects at once, where a running one may take a minute.
+        for process in (host.processes["salt-minion"] for host in minions):
+            if not process.running:
+                # They name a killed child, which Salt takes for a running minion until that has been reaped.
+                for pid_file in process.directory.glob("var/run/*.pid"):
+                    pid_file.unlink()
+                process.start()
+        until(lambda: not (self.folder / "var/cache/salt/master/.dfn").exists(), "a rotation that is due")
+        until(lambda: self.ping() == names, "the minions", 120)
+
+    def accepted(self):
+        return {path.name for path in self.keys.iterdir()}
+
+    def accept(self, names, like):
+        """Keys with no minion behind them."""
+        for name in names:
+            shutil.copy(self.keys / like.minion, self.keys / name)
+        hand_over(self.keys)
+
+    def share(self, host, other):
+        """Lets the master `other` accept this minion's key too."""
+        shutil.copy(self.keys / host.minion, other.keys)
+        hand_over(other.keys)
+
+    def authentications(self):
+        """The ids that the master has let in, in order."""
+        lines = self.host.processes["salt-master"].log.read_text().splitlines()
+        return [
+            line.partition("Authentication accepted from ")[2] for line in lines if "Authentication accepted" in line
+        ]
+
+    def ping(self):
+        """What an operator's own command reaches."""
+        answers = json.loads(self.command("salt", "--static", "--out=json", "*", "test.ping") or "{}")
+        return {name for name, answer in answers.items() if answer is True}
+
+    def rotate(self, like):
+        self.accept(["spare"], like)
+        self.command("salt-key", "-y", "-d", "spare")
+        return self.announced("Salt Key Rotated")
+
+    def restart(self):
+        self.host.processes["salt-master"].stop(signal.SIGTERM)
+        self.host.processes["salt-master"].start()
+        return self.announced("Salt Master Started")
+
+    def announced(self, kind):
+        """The event that the engine has sent, as EventBridge would deliver it."""
+        events = self.lab.ssm.events
+        entry = until(lambda: next((entry for entry in events if entry["DetailType"] == kind), None), kind, 90)
+        events.remove(entry)
+        fields = {"source": entry["Source"], "detail-type": kind, "detail": json.loads(entry["Detail"])}
+        return sample("salt-rotated") | fields

@@ -1,0 +1,1 @@
+"""Hosts of Consul and Nomad that come and go, with the clean-ups at work."""

@@ -1,0 +1,1 @@
+"""Salt masters and their minions, with salt-wake at work."""

@@ -1,0 +1,49 @@
+"""The commands that reports suggest. Each must work as it is printed, so it needs the --stack or --config in use."""
+
+import re
+import shlex
+
+from fleetmend.core.model import Json
+from fleetmend.core.settings import Settings
+from fleetmend.fixes.registry import all_specs
+
+_RUN = r"\d{8}T\d{6}Z-[0-9a-f]{8}"
+_VALUE = r"""(?:'[^']*'|"'")+|[\w@%+=:,./-]*[\w/]"""
+
+
+def cancel_command(run: str) -> str:
+    return f"fleetmend cancel {run}"
+
+
+def how_to_cancel(work: Json) -> str:
+    """The words before the command, for work in its public form."""
+    return "To cancel it:" if work["can_be_cancelled"] else "AWS is taking the host, so this is refused:"
+
+
+def approve_command(run: str) -> str:
+    return f"fleetmend apply --approve {run}"
+
+
+def commands_in(text: str) -> list[str]:
+    return _command().findall(text)
+
+
+def with_flags(text: str, flags: str) -> str:
+    """Complete each command in the text, unless it has a stack or a config already."""
+
+    def complete(command: re.Match[str]) -> str:
+        return command[0] if re.search(" --(stack|config) ", command[0]) else f"{command[0]} {flags}"
+
+    return _command().sub(complete, text) if flags and "fleetmend " in text else text
+
+
+def flags_in_function(settings: Settings) -> str:
+    """Outside Lambda, FLEETMEND_STACK only names the SSM documents, and the store is not the stack's."""
+    return f"--stack {shlex.quote(settings.stack)}" if settings.stack and settings.function else ""
+
+
+def _command() -> re.Pattern[str]:
+    """Finds a command in a sentence. Every release stores its messages as text, so nothing else marks it."""
+    fixes = "|".join(sorted((spec.name for spec in all_specs()), key=len, reverse=True))
+    argument = rf"(?:{_RUN}|RUN|{fixes})\b|--[a-z-]+ (?:{_VALUE})"
+    return re.compile(rf"\bfleetmend (?:plan|apply|cancel|undo|resume|status|doctor|history)\b(?: (?:{argument}))*")

@@ -1,0 +1,59 @@
+"""Builds a `Context` from the real things: the config, the store, EC2 and SSM."""
+
+import time
+
+from fleetmend.app.commands import flags_in_function
+from fleetmend.core.config import Config
+from fleetmend.core.config_source import config_from
+from fleetmend.core.context import Context
+from fleetmend.core.errors import UsageError
+from fleetmend.core.settings import Settings
+from fleetmend.core.values import nearest
+from fleetmend.fixes.registry import all_specs, find
+from fleetmend.store import store_for
+from fleetmend.systems.aws import Aws
+from fleetmend.systems.ec2 import Ec2
+from fleetmend.systems.references import References
+from fleetmend.systems.remote.ssm import Ssm
+
+
+def load_context(settings: Settings) -> Context:
+    aws = Aws()
+    return _context(_read_config(settings, aws), settings, aws)
+
+
+def context_without_config(settings: Settings) -> Context:
+    """For what needs only the store and AWS, and must work while the config cannot be read."""
+    return _context(Config(), settings, Aws())
+
+
+def _read_config(settings: Settings, aws: Aws) -> Config:
+    source = settings.config
+    text = References(aws, settings).file(source, "config") if source else ""
+    if source and not text.strip():
+        raise UsageError(f"{source}: the config is empty")
+    config = config_from(text, settings, source or "environment")
+    for name in sorted(config.fixes.keys() - config.plugins.keys()):
+        if find(name) is None:
+            known = [*(spec.name for spec in all_specs()), *config.plugins]
+            raise UsageError(f"{source}: fixes: unknown fix {name!r}; {nearest(name, known)}")
+    for name in config.plugins:
+        if spec := find(name):
+            if spec.config is None:
+                raise UsageError(f"{source}: plugins: {name} is no plugin; its limits go under `fixes`")
+            config.section(name, spec.config)
+    return config
+
+
+def _context(config: Config, settings: Settings, aws: Aws) -> Context:
+    return Context(
+        config=config,
+        settings=settings,
+        store=store_for(settings, aws.client),
+        provider=Ec2(config.accounts, aws),
+        transport=lambda script: Ssm(aws, f"{config.stack}-{script.name}"),
+        aws=aws,
+        references=References(aws, settings),
+        clock=time.time,
+        flags=flags_in_function(settings),
+    )

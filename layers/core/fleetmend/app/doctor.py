@@ -1,0 +1,127 @@
+"""`fleetmend doctor`: tries what each fix needs, from where it runs, and changes nothing in a cluster."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+
+from fleetmend.app.commands import cancel_command, with_flags
+from fleetmend.app.unfinished import described, running
+from fleetmend.core.checks import Finding
+from fleetmend.core.context import Context
+from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError, explain
+from fleetmend.core.model import Json
+from fleetmend.core.state import Cell, Pause
+from fleetmend.fixes.registry import all_specs, find, installed, spec_of
+from fleetmend.systems.aws import Trouble, trouble_behind
+
+
+def summary(checks: Sequence[Json]) -> Json:
+    return {"status": "failed" if any(check["status"] == "failed" for check in checks) else "done", "checks": checks}
+
+
+def row(subject: str, check: str, finding: Finding) -> Json:
+    status, detail, advice = finding
+    return {"subject": subject, "check": check, "status": status, "detail": detail, "remedy": advice}
+
+
+def failure(error: FleetmendError) -> Finding:
+    return Finding("failed", str(error), remedy(error))
+
+
+def remedy(error: FleetmendError) -> str:
+    match error, trouble_behind(error):
+        case RemoteError(code="tls"), _:
+            return "check the address's scheme, ca_cert and server_name, and for mTLS client_cert and client_key"
+        case (RemoteError(code="unreachable"), _) | (_, Trouble.UNREACHABLE):
+            return "check the address, routes and security groups; in a VPC, AWS needs NAT or an endpoint"
+        case RemoteError(status=401 | 403), _:
+            return "check that the token exists and has the policy from samplecfg/"
+        case _, Trouble.DENIED:
+            return (
+                "allow this action in the caller's IAM role; in a stack, check the names against the prefix parameters"
+            )
+        case _, Trouble.NO_CREDENTIALS:
+            return "give this shell AWS credentials and a region, or set `accounts: []` if no host is on EC2"
+        case RemoteError(code="InvalidDocument"), _:
+            return "deploy the stack with this system turned on, and name it as `stack` in the config"
+        case StoreError(), _:
+            return "check FLEETMEND_TABLE or FLEETMEND_STATE"
+    return "correct the config, or what the message names"
+
+
+class Doctor:
+    """Runs the checks that the specs name, and collects a row for each in `checks`."""
+
+    def __init__(self, context: Context, names: Sequence[str]) -> None:
+        """With no names, it looks at every configured fix, and at the plugins."""
+        self.context, self.checks = context, list[Json]()
+        self._asked = [spec_of(name) for name in names] or all_specs()
+        self._specs = [spec for spec in self._asked if spec.is_configured(context.config)]
+        self.names = [spec.name for spec in self._specs]
+        self._missing_plugins = {} if names else _missing_plugins(context)
+        if not self.names and not self._missing_plugins:
+            raise UsageError("nothing is configured for this: set CONSUL_HTTP_ADDR or NOMAD_ADDR, or pass --config")
+
+    def check(self, subject: str, name: str, probe: Callable[[], object]) -> bool:
+        try:
+            finding = _as_finding(probe())
+        except FleetmendError as error:
+            finding = failure(error)
+        self._report(subject, name, finding)
+        return finding.status != "failed"
+
+    def any_of(self, *names: str) -> bool:
+        return bool(set(names) & set(self.names))
+
+    def examine(self) -> None:
+        if self.check("state", "store", self._store):
+            self._unfinished_work()
+        for name, finding in self._missing_plugins.items():
+            self._report(f"plugin {name}", "installed", finding)
+        needs: dict[str, set[str]] = defaultdict(set)
+        for check in (check for spec in self._specs for check in spec.checks):
+            needs[check.examine].update(check.needs)
+        for examine, needed in needs.items():
+            try:
+                resolve_name(examine)(self, needed)
+            except Exception as error:  # One broken check must not hide the others.
+                self._report(examine, "runs", Finding("failed", explain(error)))
+
+    def _report(self, subject: str, name: str, finding: Finding) -> None:
+        self.checks.append(row(subject, name, finding._replace(remedy=with_flags(finding.remedy, self.context.flags))))
+
+    def _store(self) -> Finding:
+        cell = Cell(self.context.store, "doctor", secrets.token_hex(8))
+        cell.write(True, self.context.clock() + 60)
+        list(self.context.store.scan("doctor"))
+        cell.change(lambda _: None)
+        if paused := Pause(self.context.store).reason():
+            return Finding("warning", paused, "fleetmend resume")
+        return Finding("ok", self.context.settings.table)
+
+    def _unfinished_work(self) -> None:
+        damaged: list[str] = []
+        for work in running(self.context.store, damaged, [spec.name for spec in self._asked]):
+            detail = with_flags(described(work), self.context.flags)
+            advice = f"let it end, or cancel it: {cancel_command(work['run'])}"
+            self._report(f"{work['fix']} on {work['cluster']}", "unfinished work", Finding("warning", detail, advice))
+        for problem in damaged:
+            advice = "see what that work has left in the cluster, then delete its record from the store"
+            self._report("state", "stored work", Finding("failed", problem, advice))
+
+
+def _as_finding(answer: object) -> Finding:
+    if isinstance(answer, tuple):
+        return Finding(*answer)
+    return Finding("ok", answer if isinstance(answer, str) else "")
+
+
+def _missing_plugins(context: Context) -> dict[str, Finding]:
+    absent = Finding(
+        "warning", "it has a section in the config, but is not installed here", "install it, or check its name"
+    )
+    findings = {name: absent for name in context.config.plugins if find(name) is None}
+    for name, why in installed().broken.items():
+        findings[name] = Finding("failed", why, "correct that package, or uninstall it")
+    return findings

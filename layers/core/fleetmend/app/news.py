@@ -1,0 +1,84 @@
+"""Which parts of a report are news, so that people are told of each thing once."""
+
+import hashlib
+import re
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Literal
+
+from fleetmend.app.unfinished import is_unfinished
+from fleetmend.core.errors import StoreError
+from fleetmend.core.model import Json
+from fleetmend.core.state import Cell, Store
+
+Kind = Literal["started", "cancelled", "acted", "warning", "refused", "failed"]
+
+QUIET: Mapping[Kind, int] = {
+    "started": 30 * 86400,
+    "cancelled": 30 * 86400,
+    "acted": 86400,
+    "warning": 7 * 86400,
+    "refused": 30 * 86400,
+    "failed": 3600,
+}
+"""Seconds for which the same news is not told again."""
+_VARYING = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}|after \d+ in this window|cap of \d+|0x[0-9a-f]+|command [0-9a-f-]{36}")
+"""The parts of a message that differ from run to run, while its cause stays the same."""
+
+
+def news_in(report: Json, *, ended: bool) -> dict[str, Kind]:
+    """Each piece of news, under a key that is the same whenever it is. A run that goes on has little to tell."""
+    news = {key: kind for result in report["results"] for key, kind in _news(report["run"], result).items()}
+    kinds = set(QUIET) if ended else {"refused", "started", "cancelled"}
+    if report["mode"] == "plan":  # It only shows the work of other runs.
+        kinds.remove("started")
+    return {key: kind for key, kind in news.items() if kind in kinds}
+
+
+def _news(run: str, result: Json) -> dict[str, Kind]:
+    def key(kind: str, *what: object) -> str:
+        return f"{result['cluster']} {kind} {hashlib.sha256(repr(what).encode()).hexdigest()[:12]}"
+
+    news: dict[str, Kind] = {}
+    work = result.get("work")
+    if work and work["phase"] == "cancelled":  # Every run that took part reports this same ending.
+        return {key("cancelled", work["run"]): "cancelled"}
+    if work and work["changing"] and is_unfinished(result):
+        news[key("started", work["run"])] = "started"
+    if result["status"] in ("failed", "refused"):
+        targets = sorted(action["target"] for action in result["actions"] if action["outcome"] == result["status"])
+        news[key(result["status"], _VARYING.sub("", result["message"]), targets)] = result["status"]
+    if result["warnings"]:
+        news[key("warning", result["warnings"])] = "warning"
+    if any(action["outcome"] == "done" and not action["quiet"] for action in result["actions"]):
+        news[key("acted", run)] = "acted"
+    return news
+
+
+class Announced:
+    """The news that one fix has told lately. If the store fails, all news is fresh: a broken store is news too."""
+
+    def __init__(self, store: Store, fix: str) -> None:
+        self._cell = Cell(store, "told", fix)
+
+    def claim(self, news: Mapping[str, Kind], clean_clusters: Collection[str]) -> set[str]:
+        """The keys not told yet. A clean sweep forgets its cluster's troubles, so that their return is told."""
+        now, fresh = time.time(), set(news)
+        over = tuple(f"{cluster} {kind} " for cluster in clean_clusters for kind in ("failed", "refused"))
+
+        def edit(told: Json | None) -> Json | None:
+            kept = {key: until for key, until in (told or {}).items() if until > now and not key.startswith(over)}
+            fresh.intersection_update(news.keys() - kept.keys())
+            kept |= {key: now + QUIET[news[key]] for key in fresh}
+            return dict(list(kept.items())[-1000:]) or None
+
+        if news or clean_clusters:
+            with suppress(StoreError):
+                self._cell.change(edit)
+        return fresh
+
+    def give_back(self, keys: Collection[str]) -> None:
+        """For news that could not be sent, so that the next run tries again."""
+        with suppress(StoreError):
+            self._cell.change(lambda told: {key: until for key, until in (told or {}).items() if key not in keys})

@@ -1,0 +1,123 @@
+"""Tells people about a run that began, acted, refused or failed: by SNS, by a webhook and by an EventBridge event."""
+
+import html
+import json
+from collections.abc import Callable
+from contextlib import suppress
+
+import requests
+from pydantic import SecretStr
+
+from fleetmend.app.commands import cancel_command, how_to_cancel, with_flags
+from fleetmend.app.news import Announced, news_in
+from fleetmend.app.unfinished import is_unfinished, stage
+from fleetmend.core.errors import FleetmendError, RemoteError, StoreError
+from fleetmend.core.journal import Journal
+from fleetmend.core.model import Json
+from fleetmend.core.settings import Settings
+from fleetmend.store import store_for
+from fleetmend.systems import http
+from fleetmend.systems.aws import Aws
+from fleetmend.systems.references import References
+
+LINES = 20
+WEBHOOK_TIMEOUT = 5
+
+
+class Notifier:
+    """Sends one fix's news through every channel. `on_failure` hears why one did not take it."""
+
+    def __init__(self, fix: str, settings: Settings, on_failure: Callable[[str], None]) -> None:
+        self._fix, self._settings, self._on_failure = fix, settings, on_failure
+        self._aws = Aws()
+
+    def notify(self, report: Json, *, ended: bool, swept: bool, had_earlier_passes: bool) -> None:
+        """`swept` says that the run looked at its clusters whole."""
+        if not self._settings.topic:
+            return
+        store = store_for(self._settings, self._aws.client)
+        if ended and had_earlier_passes:
+            with suppress(StoreError):  # A broken store is news too, and must not stop it.
+                report = Journal(store).whole(report)
+        news, announced = news_in(report, ended=ended), Announced(store, self._fix)
+        clean = [result["cluster"] for result in report["results"] if swept and result["status"] == "done"]
+        fresh = announced.claim(news, clean)
+        if fresh and not self._send(report, _headline(report, {news[key] for key in fresh})):
+            announced.give_back(fresh)
+
+    def _send(self, report: Json, headline: str) -> bool:
+        """True if any channel took it."""
+        stack = self._settings.stack or "fleetmend"
+        subject = f"{stack} {self._fix}: {headline}"[:100]
+        body = with_flags(_body(self._fix, report), f"--stack {stack}")
+        channels: list[Callable[[], None]] = [lambda: self._publish(subject, body), lambda: self._put_event(report)]
+        if self._settings.webhook:
+            channels.append(lambda: _post(self._webhook_url(), f"{subject}\n{body}"))
+        sent = False
+        for channel in channels:
+            try:
+                channel()
+                sent = True
+            except FleetmendError as error:
+                self._on_failure(str(error))
+        return sent
+
+    def _publish(self, subject: str, body: str) -> None:
+        self._aws.call("sns", "publish", TopicArn=self._settings.topic, Subject=subject, Message=body)
+
+    def _put_event(self, report: Json) -> None:
+        keys = ("cluster", "status", "totals", "work")
+        detail = {
+            "run": report["run"],
+            "mode": report["mode"],
+            "status": report["status"],
+            "fix": self._fix,
+            "results": [{key: result[key] for key in keys if key in result} for result in report["results"][:200]],
+            "stack": self._settings.stack or None,
+        }
+        entry = {"Source": "fleetmend", "DetailType": "fleetmend Run", "Detail": json.dumps(detail)}
+        if self._aws.call("events", "put_events", Entries=[entry]).get("FailedEntryCount"):
+            raise RemoteError("EventBridge did not take the event")
+
+    def _webhook_url(self) -> str:
+        return References(self._aws, self._settings).secret(SecretStr(self._settings.webhook), "webhook")
+
+
+def _headline(report: Json, kinds: set[str]) -> str:
+    if "cancelled" in kinds and report["status"] != "failed":
+        return "cancelled"
+    return "started" if "started" in kinds and report["status"] in ("done", "waiting") else str(report["status"])
+
+
+def _body(fix: str, report: Json) -> str:
+    lines = [line for result in report["results"] for line in _lines(fix, result)]
+    text = "\n".join(" ".join(line.split())[:1000] for line in lines)[:30_000]
+    works = {result["work"]["run"]: result["work"] for result in report["results"] if is_unfinished(result)}
+    cancels = [f"{how_to_cancel(work)} {cancel_command(run)}" for run, work in works.items()]
+    return "\n".join([text, *cancels, f"fleetmend history {report['run']}"])
+
+
+def _lines(fix: str, result: Json) -> list[str]:
+    lines = [f"{result['cluster'] or fix}: {result['status']}. {result['message']}".strip()]
+    if is_unfinished(result):
+        lines.append(f"- started by {result['work']['started_by']}, and now in {stage(result['work'])}")
+    lines += [f"- warning: {warning}" for warning in result["warnings"][:LINES]]
+    actions = [action for action in result["actions"] if not action["quiet"]]
+    for action in actions[:LINES]:
+        lines.append(f"- {action['outcome']}: {action['action']} {action['target']} ({action['evidence']})")
+    if len(actions) > LINES:
+        lines.append(f"- and {len(actions) - LINES} more")
+    return lines
+
+
+def _post(url: str, text: str) -> None:
+    """The URL is the secret, so no error may quote it. Slack reads `<!channel>` and links unless they are escaped."""
+    try:
+        with http.session(http.tls(None, None, verify=True, what="webhook")) as session:
+            status = session.post(
+                url, json={"text": html.escape(text, quote=False), "mrkdwn": False}, timeout=WEBHOOK_TIMEOUT
+            ).status_code
+    except requests.RequestException as error:
+        raise RemoteError(f"the webhook: {type(error).__name__}") from None
+    if status >= 300:
+        raise RemoteError(f"the webhook: HTTP {status}")

@@ -1,0 +1,66 @@
+"""Reads the work that the workflows have stored, whichever release stored it."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from fleetmend.core.errors import explain
+from fleetmend.core.model import Json
+from fleetmend.core.state import Cell, Store, unpack
+from fleetmend.core.work import ENDINGS, Key, State, Work, cancelled_by, progress, read_work
+from fleetmend.fixes.registry import is_workflow, spec_of
+
+
+@contextmanager
+def tolerating(damaged: list[str] | None, record: str) -> Iterator[None]:
+    """Given a list, a record that cannot be read is named there, and does not hide the others."""
+    try:
+        yield
+    except Exception as error:
+        if damaged is None:
+            raise
+        damaged.append(f"Cannot read {record}: {explain(error)}")
+
+
+def all_work(
+    store: Store, damaged: list[str] | None = None, fixes: Collection[str] | None = None
+) -> Iterator[tuple[Key, Work[State]]]:
+    """The last work of each fix, cluster and subject. A workflow's module names its kind of state `State`."""
+    for text, raw in store.scan("work"):
+        fix, _, rest = text.partition("/")
+        cluster, _, subject = rest.rpartition("/")
+        key, work = Key(fix, cluster, subject), None
+        if is_workflow(fix) and (fixes is None or fix in fixes):
+            with tolerating(damaged, f"work/{text}"):
+                work = read_work(key, unpack(raw), spec_of(fix).load().State)
+        if work:
+            yield key, work
+
+
+def running(store: Store, damaged: list[str] | None = None, fixes: Collection[str] | None = None) -> list[Json]:
+    """One row for each piece of work that has not ended."""
+    rows = []
+    for key, work in all_work(store, damaged, fixes):
+        if work.ended:
+            continue
+        canceller = last_message = ""
+        with tolerating(damaged, f"cancel/{key}"):
+            canceller = cancelled_by(store, key, work)
+        with tolerating(damaged, f"message/{key}"):
+            last_message = (Cell(store, "message", str(key)).read() or "").strip()
+        rows.append(key._asdict() | progress(work, last_message) | {"cancelled_by": canceller})
+    return rows
+
+
+def is_unfinished(result: Json) -> bool:
+    """Whether a result, in its public form, is of work that has not ended."""
+    return "work" in result and result["work"]["phase"] not in ENDINGS
+
+
+def stage(work: Json) -> str:
+    return f"phase {work['phase']}, step {work['step']} of {work['steps']}"
+
+
+def described(work: Json) -> str:
+    """How work stands, on one line."""
+    waiting = f": {work['waiting_for']}" if work["waiting_for"] else ""
+    return stage(work) + waiting + (f" (until {work['until']})" if work["until"] else "")

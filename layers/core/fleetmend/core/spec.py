@@ -1,0 +1,59 @@
+"""How a fix declares itself. The command's flags, the console event, event routing and doctor follow from this."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from pydantic import BaseModel
+
+from fleetmend.core.checks import Check
+from fleetmend.core.config import Config
+from fleetmend.core.events import Event
+from fleetmend.core.model import Request
+from fleetmend.core.options import Option
+from fleetmend.core.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """All that shared code knows of a fix. Every function loads every spec, so a spec imports no client library."""
+
+    name: str
+    module: str
+    """Its `build(context, request)` returns the fix for each cluster. A workflow's module also has its `State`."""
+    systems: tuple[str, ...] = ()
+    """Keys of the config. It runs only if one of them has a cluster."""
+    config: type[BaseModel] | None = None
+    """A plugin's own section, under `plugins` in the config. It runs only if that is there."""
+    workflow: bool = False
+    """It takes many passes and keeps state. Otherwise it is a clean-up."""
+    sweeps: bool = True
+    """It runs on the schedule, and in a `plan` or `apply` that names no fix."""
+    options: tuple[Option, ...] = ()
+    events: tuple[Event, ...] = ()
+    checks: tuple[Check, ...] = ()
+    undo: str = ""
+    """A module whose `build_undo(context, passes)` returns the fix that restores what those passes removed."""
+    cannot_undo: Mapping[str, str] = field(default_factory=dict)
+    """By action: what `fleetmend undo` says instead."""
+    when_named: Callable[[Settings], Settings] | None = None
+    """Adjusts the settings of a command that names this fix."""
+
+    def load(self) -> Any:
+        """The fix's module. It is imported on demand, so that a function loads only its own."""
+        return import_module(self.module)
+
+    def is_configured(self, config: Config) -> bool:
+        has_its_section = self.config is None or self.name in config.plugins
+        has_a_cluster = not self.systems or any(getattr(config, system) for system in self.systems)
+        return has_its_section and has_a_cluster
+
+    def not_taken(self, request: Request) -> list[str]:
+        """The options that the request has, and this fix has no use for."""
+        from_events = {name for event in self.events for name in event.fields}
+        return sorted(request.options() - {option.key for option in self.options} - from_events)
+
+    def sweeps_for(self, request: Request) -> bool:
+        """Whether it is among the fixes of a request that names none."""
+        return self.sweeps and not self.not_taken(request)

@@ -1,0 +1,1 @@
+"""consul-hosts: removes what a dead host left in Consul."""

@@ -1,0 +1,18 @@
+"""How consul-hosts is called, and what it needs."""
+
+from fleetmend.core.checks import Check
+from fleetmend.core.spec import Spec
+from fleetmend.fixes.shared.host_spec import HOST_EVENTS, INSTANCE_OPTION, ONLY_ITS_AGENT
+
+SPEC = Spec(
+    name="consul-hosts",
+    module="fleetmend.fixes.consul.hosts.fix",
+    systems=("consul",),
+    options=(INSTANCE_OPTION,),
+    events=HOST_EVENTS,
+    checks=(
+        Check("fleetmend.fixes.consul.doctor:examine", needs=("kubernetes",)),
+        Check("fleetmend.fixes.shared.doctor:examine", needs=("absence",)),
+    ),
+    cannot_undo={"remove-host": ONLY_ITS_AGENT},
+)

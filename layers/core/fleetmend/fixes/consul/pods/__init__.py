@@ -1,0 +1,1 @@
+"""Kubernetes as a witness, for agents and services that ran in pods."""

@@ -1,0 +1,1 @@
+"""consul-zombies: removes service instances whose workload is gone."""

@@ -1,0 +1,304 @@
+"""Decides what consul-zombies removes, and explains what it keeps. It makes no call."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fleetmend.core.config import ConsulCluster
+from fleetmend.core.hosts import exempt
+from fleetmend.core.model import Action, Json, Plan, Request, Skip
+from fleetmend.core.state import digest
+from fleetmend.core.testimony import Testimony, Verdict, gone, unknown, weigh
+from fleetmend.core.values import is_address, stamp
+from fleetmend.fixes.consul.pods.witness import SECOND_LOOK
+from fleetmend.fixes.consul.zombies.deregister import Deregister, out_of_reach
+from fleetmend.fixes.consul.zombies.witnesses import Witnesses, is_ignored
+from fleetmend.systems.consul import HIDDEN, addressable, by_hand
+from fleetmend.systems.consul.agents import AgentAnswers
+from fleetmend.systems.consul.catalog import Entry, parsed
+
+Group = Sequence[Entry]
+"""An instance and then its sidecars."""
+
+ENTERPRISE_NODE = "it looks empty, but it may have services in a namespace that the token cannot read"
+
+
+@dataclass
+class Catalog:
+    """What one pass has seen."""
+
+    now: float
+    entries: list[Entry]
+    unreadable: list[str]
+    """The names of the services that no URL can ask for."""
+    synthetic: list[Json]
+    hidden: bool
+    """The token hides part of the catalog."""
+    workloads: Witnesses
+    problems: list[str]
+    """Why a configured witness gave no answer."""
+    since: dict[str, float] = field(default_factory=dict)
+    """Since when each entry has been critical, by `clock_key`."""
+    agents: AgentAnswers = field(default_factory=AgentAnswers)
+
+
+def clock_key(entry: Entry) -> str:
+    """Names one unbroken time of being critical. A recovery between two sweeps shows only as a new index."""
+    return digest((entry.target, entry.created, entry.changed))
+
+
+@dataclass
+class ZombiePlanner:
+    """Plans one request for one cluster."""
+
+    cluster: ConsulCluster
+    request: Request
+    deregister: Deregister
+    several_clusters: bool
+    waits_until: float
+    """Until when this run waits for second looks."""
+
+    def in_scope(self, entry: Entry) -> bool:
+        request = self.request
+        if request.id and (entry.id != request.id or request.node not in (None, entry.node)):
+            return False
+        return not request.services or entry.service in request.services
+
+    def is_suspect(self, seen: Catalog, entry: Entry) -> bool:
+        """Whether an entry in scope is judged, and is reported if it stays."""
+        named = bool(self.request.id or self.request.services)
+        return named or entry.failing or seen.workloads.accuse(entry) or bool(seen.workloads.duplicate_of(entry))
+
+    def plan(self, seen: Catalog) -> Plan:
+        plan = Plan(population=len(seen.entries))
+        if self.request.id:
+            self._plan_the_named_id(plan, seen)
+        else:
+            self._plan_the_sweep(plan, seen)
+        plan.skipped += [Skip(name, "its name cannot be part of a URL, so it was not read") for name in seen.unreadable]
+        missing = set(self.request.services) - {entry.service for entry in seen.entries} - set(seen.unreadable)
+        plan.skipped += [Skip(name, "no service has this name") for name in sorted(missing)]
+        if left_alone := {skip.target for skip in plan.skipped}:
+            plan.commands = {entry.target: self._command(entry) for entry in seen.entries if entry.target in left_alone}
+        return plan
+
+    # A sweep
+
+    def _plan_the_sweep(self, plan: Plan, seen: Catalog) -> None:
+        staying = Counter(entry.node for entry in seen.entries)
+        unreachable = set()
+        for group in _groups(seen.entries):
+            entry = group[0]
+            if not self.in_scope(entry) or not self.is_suspect(seen, entry):
+                continue
+            if spared := self._spared(group):
+                plan.skipped.append(Skip(entry.target, spared))
+                continue
+            verdict = self._verdict(seen, entry)
+            if _withheld(seen, entry, verdict):
+                plan.withheld += 1
+            if verdict.kind == "keep":
+                plan.skipped.append(Skip(entry.target, self._why_it_stays(seen, entry, verdict)))
+            elif verdict.kind == "wait":
+                self._wait(plan, seen, _removal(group, verdict))
+            elif obstacle := self._obstacle(seen, group):
+                plan.skipped.append(Skip(entry.target, f"{verdict.why}; but {obstacle}"))
+                unreachable.add(entry.node)
+            else:
+                plan.actions.append(_removal(group, verdict, forgotten=entry.target in seen.agents.forgotten))
+                staying[entry.node] -= len(group)
+        self._plan_empty_nodes(plan, seen, staying)
+        if unreachable:
+            nodes = ", ".join(sorted(unreachable)[:3]) + (" and others" if len(unreachable) > 3 else "")
+            plan.refuse(f"zombies on {nodes} are out of reach; each is listed with the command that removes it")
+        if seen.hidden:
+            plan.refuse(HIDDEN)
+        for problem in seen.problems:
+            plan.end("failed", problem)
+        plan.warnings += seen.workloads.doubts
+        self._name_a_missing_witness(plan, seen)
+
+    def _verdict(self, seen: Catalog, entry: Entry) -> Verdict:
+        testimony = seen.workloads.testimony(entry)
+        if entry.failing and not any(said.word == "gone" and not said.provisional for said in testimony):
+            testimony.append(self._from_the_clock(seen, entry))
+        verdict = weigh(testimony)
+        if verdict.kind == "weak" and seen.hidden:
+            return Verdict("keep", f"{verdict.why}; but the token hides entries that may speak against it")
+        # With fewer removals to count, the cap could let through what it would have stopped.
+        if verdict.kind == "weak" and (seen.problems or seen.workloads.may_be_wrong):
+            return Verdict("keep", f"{verdict.why}; but only proof counts while a witness fails or may be wrong")
+        return verdict
+
+    def _from_the_clock(self, seen: Catalog, entry: Entry) -> Testimony:
+        """Row 9."""
+        since = seen.since.get(clock_key(entry), seen.now)
+        why, limit = f"critical since {stamp(since)}", self.request.critical_for
+        if limit is None:
+            limit = self.cluster.zombies.critical_for_service(entry.service)
+        if entry.agent == "critical":
+            return unknown("its agent is lost, so its checks are stale; consul-hosts decides about the host")
+        if (entry.namespace, entry.service) not in seen.workloads.passing_services:
+            return unknown(f"{why}, but no instance of {entry.service} is passing, so this may be an outage")
+        if limit is None:
+            return unknown(f"{why}, which a sick service is too")
+        if seen.now - since < limit:
+            return unknown(f"{why}; it goes if that lasts until {stamp(since + limit)}")
+        pods = seen.workloads.pods
+        too_soon = pods is not None and pods.asked - since < SECOND_LOOK  # Its pod's address may not be listed yet.
+        return gone(f"{why}, which is at least {limit:g} s", weak=True, provisional=too_soon)
+
+    def _wait(self, plan: Plan, seen: Catalog, removal: Action) -> None:
+        removal.outcome, removal.detail = "waiting", f"it goes if a second look after {SECOND_LOOK} s agrees"
+        plan.actions.append(removal)
+        if seen.now < self.waits_until:
+            plan.wait(SECOND_LOOK, "an absence by address or name is looked at twice, since a new pod is listed late")
+
+    def _plan_empty_nodes(self, plan: Plan, seen: Catalog, staying: Counter[str]) -> None:
+        if seen.hidden or seen.unreadable:
+            return
+        enterprise = self.cluster.namespace or self.cluster.partition or any(e.namespace for e in seen.entries)
+        for node in seen.synthetic:
+            name = node["Node"]
+            in_scope = name in staying or not self.request.services
+            if not in_scope or staying[name] or not addressable(name) or exempt(node["Meta"]):
+                continue
+            if enterprise or node.get("Partition"):
+                plan.skipped.append(Skip(name, ENTERPRISE_NODE))
+            else:
+                why = "a synthetic node with no service"
+                plan.actions.append(Action("remove-node", target=name, evidence=why, data={"node": node}))
+
+    # The operator's own decision
+
+    def _plan_the_named_id(self, plan: Plan, seen: Catalog) -> None:
+        found = list(filter(self.in_scope, seen.entries))
+        plan.warnings += seen.problems
+        if seen.hidden and not (found and self.request.node):
+            plan.refuse(HIDDEN)
+        elif not found:
+            where = f" on {self.request.node}" if self.request.node else ""
+            plan.skipped.append(Skip(f"{self.request.id}{where}", "Consul has no such entry"))
+        elif len({entry.node for entry in found}) > 1:
+            plan.skipped += [Skip(entry.target, f"to remove this one: {self._command(entry)}") for entry in found]
+            plan.refuse(f"{len(found)} entries have this id; say which one goes, with --node")
+        elif len(found) > 1:
+            plan.refuse(f"{len(found)} namespaces have this id; name one of them as `namespace` in the config")
+        else:
+            self._plan_as_told(plan, seen, found[0])
+
+    def _plan_as_told(self, plan: Plan, seen: Catalog, entry: Entry) -> None:
+        group = next((group for group in _groups(seen.entries) if group[0] is entry), [entry])
+        if objection := self._spared(group) or self._obstacle(seen, group):
+            plan.skipped.append(Skip(entry.target, objection))
+            plan.refuse(f"{entry.target} stays: {objection}")
+            return
+        why = "the operator named it"
+        if signs_of_life := [said.why for said in seen.workloads.testimony(entry) if said.word == "alive"]:
+            why += f", although {signs_of_life[0]}"
+        plan.actions.append(_removal(group, Verdict("proven", why)))
+
+    # What stands in the way, and what the report says of it
+
+    def _spared(self, group: Group) -> str:
+        for member in group:
+            ignored = is_ignored(member, self.cluster.zombies.ignore)
+            if why := member.spared or ("ignored by the config" if ignored else ""):
+                return why if member is group[0] else f"its sidecar is {why}"
+        entry = group[0]
+        if self.request.id or self.request.services or entry.service in self.cluster.zombies.services:
+            return ""
+        if entry.vault:
+            return f"Vault's check is critical while it is sealed, so it is spared unless named. {self._offer(entry)}"
+        if entry.external:
+            return f"it was registered by hand, for consul-esm, so it is spared unless named. {self._offer(entry)}"
+        return ""
+
+    def _obstacle(self, seen: Catalog, group: Group) -> str:
+        """Why the agent that owns a group cannot be told to drop it, with the command that does."""
+        if group[0].agent != "passing":
+            return ""
+        items = parsed([member.raw for member in group])
+        if error := seen.agents.out_of_reach.get(group[0].node):
+            return out_of_reach(items[0], error)
+        if obstacle := self.deregister.obstacle(items, seen.agents.servers):
+            locally = f"On {group[0].node}, `{by_hand.on_its_host(items[0])}` removes it"
+            return f"{obstacle}. {locally}. From elsewhere, by hand: {self.deregister.command(items[0])}"
+        return ""
+
+    def _why_it_stays(self, seen: Catalog, entry: Entry, verdict: Verdict) -> str:
+        sentences = [verdict.why]
+        if duplicate := seen.workloads.duplicate_of(entry):
+            sentences[0] += f"; {duplicate.target} has the same address and port"
+        said = seen.workloads.second_witness(entry)
+        if said is None and entry.failing:
+            sentences.append(self._what_would_help(entry))
+        if said and said.word == "alive" and not duplicate and not self.request.services:
+            return verdict.why  # It is sick, and no suspect.
+        return ". ".join([*sentences, self._offer(entry)])
+
+    def _what_would_help(self, entry: Entry) -> str:
+        if entry.allocation:
+            return "Nomad could tell: add `nomad` to the config"
+        if not self.cluster.kubernetes:
+            return "If it runs in a pod, Kubernetes could tell: add `kubernetes` to the config"
+        if is_address(entry.address) and not all(found.pod_networks for found in self.cluster.kubernetes):
+            return "If it runs in a pod, Kubernetes could tell by its address: set `pod_networks`"
+        return "Nothing ties it to a pod or an allocation, so only `zombies.critical_for` could decide"
+
+    def _name_a_missing_witness(self, plan: Plan, seen: Catalog) -> None:
+        """A zombie whose check nobody runs stays passing, so it is not even listed."""
+        entries = [entry for entry in seen.entries if self.in_scope(entry)]
+        if seen.workloads.pods is None and any(entry.pod and not entry.agent for entry in entries):
+            plan.end(
+                "done", "entries name pods, and only Kubernetes knows if those run: add `kubernetes` to the config"
+            )
+        if seen.workloads.allocations is None and any(entry.allocation for entry in entries):
+            plan.end("done", "entries name allocations, and only Nomad knows if those run: add `nomad` to the config")
+
+    def _offer(self, entry: Entry) -> str:
+        return f"If you know that it is dead: {self._command(entry)}"
+
+    def _command(self, entry: Entry) -> str:
+        options = {"--id": entry.id, "--node": entry.node}
+        if self.several_clusters:
+            options["--cluster"] = self.cluster.name
+        return " ".join(["fleetmend apply consul-zombies", *(_option(*option) for option in options.items())])
+
+
+def _withheld(seen: Catalog, entry: Entry, verdict: Verdict) -> bool:
+    """Whether an entry might go on weak evidence, if its agent or Nomad had been heard."""
+    if verdict.kind == "weak":
+        return entry.node in seen.agents.out_of_reach
+    said = seen.workloads.second_witness(entry)
+    return bool(entry.allocation) and said is not None and said.failed
+
+
+def _option(flag: str, value: str) -> str:
+    """A value that starts with a dash would be read as another option."""
+    return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+
+
+def _removal(group: Group, verdict: Verdict, *, forgotten: bool = False) -> Action:
+    entry = group[0]
+    data: Json = {"entries": [member.raw for member in group]}
+    if forgotten:
+        data["forgotten"] = True
+    return Action(
+        "remove-service",
+        target=entry.target,
+        evidence=verdict.why + "".join(f"; its sidecar {sidecar.id} goes too" for sidecar in group[1:]),
+        key=f"{entry.target} #{entry.created}",
+        weak=verdict.kind == "weak",
+        data=data,
+    )
+
+
+def _groups(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """A sidecar shares its instance's fate. Only one whose instance is gone is judged by itself."""
+    sidecars = defaultdict(list)
+    for entry in (entry for entry in entries if entry.parent):
+        sidecars[entry.namespace, entry.node, entry.parent].append(entry)
+    groups = [[e, *sidecars.pop((e.namespace, e.node, e.id), ())] for e in entries if not e.parent]
+    return groups + [[sidecar] for orphans in sidecars.values() for sidecar in orphans]

@@ -1,0 +1,1 @@
+"""nomad-clients: removes what a dead client left in Nomad."""

@@ -1,0 +1,176 @@
+"""nomad-clients: purges the records of clients that are gone, and removes registrations that outlived their work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fleetmend.core.context import Context
+from fleetmend.core.errors import RemoteError
+from fleetmend.core.hosts import Node, exempt, instance_in
+from fleetmend.core.ledger import Binding, Survey
+from fleetmend.core.model import DONE, Action, Json, Outcome, Plan, Request
+from fleetmend.core.testimony import Testimony, Verdict, alive, gone, unknown, weigh
+from fleetmend.core.witness import exempted, testimony_about
+from fleetmend.fixes.nomad.clients import registrations, rejoined
+from fleetmend.fixes.nomad.clients.claims import claims_at_risk
+from fleetmend.fixes.nomad.clients.registrations import Registrations
+from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, Roster
+from fleetmend.systems.http import each
+from fleetmend.systems.nomad import Nomad
+
+LOST = ("down", "disconnected")
+AWAITED = unknown("a job asks Nomad to wait for this node; only a proven termination ends that")
+
+
+@dataclass
+class ClientRoster(Roster):
+    """The clients, and what else Nomad says about the lost ones. Each mapping goes by the lost node's id."""
+
+    successors: dict[str, Node] = field(default_factory=dict)
+    """The ready node that has taken its place."""
+    still_needed: Mapping[str, list[Testimony]] = field(default_factory=dict)
+    """For a node with a successor: what its allocations and claims say."""
+    claims: Mapping[str, Testimony] = field(default_factory=dict)
+    """For a node whose purge would strand a claim: what the volumes say."""
+    registrations: Registrations = field(default_factory=Registrations)
+
+
+class NomadHostFix(HostFix):
+    """A clean-up of one Nomad region."""
+
+    def __init__(self, nomad: Nomad, context: Context, request: Request) -> None:
+        super().__init__("nomad", nomad.config.name, context, request)
+        self.nomad = nomad
+
+
+class NomadClients(NomadHostFix):
+    """Removes what clients have left behind."""
+
+    name = "nomad-clients"
+    action = "purge-node"
+    batch = 32
+
+    def roster(self, known: Mapping[str, Binding]) -> Roster:
+        if not self.nomad.leader():
+            return Roster(refusal=NO_LEADER)
+        listed = self.nomad.nodes()
+        nodes = {n["ID"]: Node(n["ID"], n["Name"], n["Address"], n["Status"] not in LOST, n["Status"]) for n in listed}
+        # The list lacks the instance id and the meta, and a GET for every node would not scale.
+        named = set(self.request.instance_ids)
+
+        def unread(node: Node) -> bool:
+            if (was := known.get(node.id)) is None or was.address != node.address:
+                return True
+            return not node.alive and (not named or was.instance in named)
+
+        each(lambda node: _complete(node, self.nomad.node(node.id)), filter(unread, nodes.values()))
+        servers = [] if all(node.alive for node in nodes.values()) else self.nomad.members().values()
+        roster = ClientRoster(list(nodes.values()), neighbours=[server.address for server in servers if server.alive])
+        for old, new in rejoined.successors(self.nomad, _records(roster.nodes), listed).items():
+            roster.successors[old] = nodes[new["ID"]]
+            _complete(roster.successors[old], new)
+        return roster
+
+    def observe(self) -> tuple[Roster, Survey | None]:
+        roster, survey = super().observe()
+        if isinstance(roster, ClientRoster) and survey:
+            lost = _records(list(filter(survey.in_question, roster.nodes)))
+            roster.claims = claims_at_risk(self.nomad, lost)
+            roster.still_needed = rejoined.still_needed(self.nomad, [n for n in lost if n["ID"] in roster.successors])
+            if not survey.named:
+                roster.registrations = registrations.observe_registrations(self.nomad)
+        return roster, survey
+
+    def plan(self, seen: tuple[Roster, Survey | None]) -> Plan:
+        plan, (roster, survey) = super().plan(seen), seen
+        if isinstance(roster, ClientRoster) and survey:
+            for action in plan.actions:
+                if action.weak and (successor := _successor(roster, survey, action.key)):
+                    action.data = action.data | {"successor": successor.id}
+            exempt_nodes = {node.id for node in survey.nodes if exempted(survey, node)}
+            registrations.plan_registrations(plan, roster.registrations, exempt_nodes)
+        return plan
+
+    def verdict(self, roster: Roster, survey: Survey, node: Node) -> Verdict:
+        """The question about the record is weighed apart from that about the host, whose `alive` would end it."""
+        if exempted(survey, node):
+            return super().verdict(roster, survey, node)
+        grace, seen = self.context.config.grace, roster if isinstance(roster, ClientRoster) else ClientRoster()
+        about_the_host = testimony_about(survey, node, grace)
+        if node.status == "disconnected":
+            about_the_host = [AWAITED if said.weak else said for said in about_the_host]
+        proven = weigh(about_the_host).kind == "proven"
+        if not proven and (successor := _successor(seen, survey, node.id)):
+            return weigh([rejoined.from_its_successor(survey, node, successor, grace), *seen.still_needed[node.id]])
+        return weigh([*about_the_host, seen.claims[node.id]] if node.id in seen.claims else about_the_host)
+
+    def apply(self, actions: Sequence[Action]) -> list[Outcome]:
+        """The engine gives it one kind of action at a time."""
+        if actions and actions[0].action == registrations.REMOVE:
+            return registrations.remove_registrations(self.nomad, actions)
+        records = [action.data["node"] for action in actions if "node" in action.data]
+        claims = claims_at_risk(self.nomad, records)
+        needed = rejoined.still_needed(self.nomad, [a.data["node"] for a in actions if "successor" in a.data])
+
+        def purge_one(action: Action) -> Outcome:
+            heard = [gone(action.evidence), *needed.get(action.key, ())]
+            if action.key in claims:
+                heard.append(claims[action.key])
+            if "successor" in action.data:
+                successor = self.nomad.node(action.data["successor"])
+                if successor is None or not rejoined.replaces(successor, action.data["node"]):
+                    heard.append(alive("the node that took its place is no longer ready"))
+            last_look = weigh(heard)
+            objection = None if last_look.removes else Outcome("kept", last_look.why)
+            return _purge(self.nomad, action.key, action.data.get("node"), objection)
+
+        return each(purge_one, actions)
+
+
+def purge(nomad: Nomad, node: str, judged: Json | None) -> Outcome:
+    """Purge a node that the caller has judged gone, unless that would strand a CSI claim."""
+    claims = claims_at_risk(nomad, [judged] if judged else [])
+    verdict = weigh([gone("its caller has judged it"), *claims.values()])
+    return _purge(nomad, node, judged, None if verdict.removes else Outcome("kept", verdict.why))
+
+
+def _purge(nomad: Nomad, node: str, judged: Json | None, objection: Outcome | None) -> Outcome:
+    """Nomad purges a ready node as readily as a down one, and stops its work. So look again first."""
+    now = nomad.node(node)
+    if now is None:
+        return DONE
+    if now["Status"] not in LOST:
+        return Outcome("kept", "it came back")
+    if judged is None or any(now[key] != judged[key] for key in ("Status", "StatusUpdatedAt")):
+        return Outcome("waiting", "it changed since the plan")
+    if objection:
+        return objection
+    problem = "Nomad still lists it"
+    try:
+        nomad.purge(node)
+    except RemoteError as error:
+        problem = str(error)
+    return DONE if nomad.node(node) is None else Outcome("failed", problem)
+
+
+def _complete(node: Node, full: Json | None) -> None:
+    if full is None:
+        return
+    carried = (full.get("Attributes") or {}).get("unique.platform.aws.instance-id")
+    node.instance = instance_in(carried, (full.get("Meta") or {}).get("instance-id"), node.name)
+    node.ignored, node.status, node.alive = exempt(full.get("Meta")), full["Status"], full["Status"] not in LOST
+    if not node.alive:
+        node.died, node.data = full["StatusUpdatedAt"], {"node": full}
+
+
+def _records(nodes: Sequence[Node]) -> list[Json]:
+    """Nomad's whole record of each lost node that has been read."""
+    return [node.data["node"] for node in nodes if "node" in node.data]
+
+
+def _successor(roster: ClientRoster, survey: Survey, node: str) -> Node | None:
+    successor = roster.successors.get(node)
+    return successor if successor and rejoined.on_one_host(survey, node, successor.id) else None
+
+
+def build(context: Context, request: Request) -> list[NomadClients]:
+    return [NomadClients(Nomad(cluster, context.references), context, request) for cluster in context.config.nomad]

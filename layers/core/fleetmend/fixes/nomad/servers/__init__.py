@@ -1,0 +1,1 @@
+"""nomad-servers: removes dead servers from Nomad's gossip and raft."""

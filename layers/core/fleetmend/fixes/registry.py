@@ -1,0 +1,121 @@
+"""Finds the specs: those of this package's folders, and those that other packages add."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+
+from pydantic import BaseModel
+
+from fleetmend.core.errors import UsageError, explain
+from fleetmend.core.model import Request
+from fleetmend.core.options import Option
+from fleetmend.core.spec import Spec
+from fleetmend.core.values import nearest
+
+FOLDERS = (
+    "consul.hosts",
+    "consul.zombies",
+    "nomad.clients",
+    "nomad.servers",
+    "lifecycle.drain",
+    "lifecycle.roll",
+    "etcd",
+    "salt",
+    "ledger",
+)
+"""In the order in which a sweep runs them."""
+BUILT_IN: tuple[Spec, ...] = tuple(import_module(f"fleetmend.fixes.{folder}.spec").SPEC for folder in FOLDERS)
+
+ENTRY_POINTS = "fleetmend.fixes"
+_TAKEN_OPTIONS = {"command", "config", "doctor", "fixes", "help", "json", "stack", "status", "step", "timeout"}
+_TAKEN_OPTIONS |= {"detail", "function", "source"}
+"""Words that the command line or a function's event uses for something else."""
+
+
+@dataclass
+class Plugins:
+    """The fixes of other packages, by name."""
+
+    specs: dict[str, Spec] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+    """Why each of the others cannot be used. That must not stand in the way of a pause, or of another fix."""
+
+    def add(self, spec: Spec) -> None:
+        if self.specs.get(spec.name) == spec:
+            return
+        if objection := _objection(spec, [*BUILT_IN, *self.specs.values()]):
+            raise UsageError(objection)
+        self.specs[spec.name] = spec
+
+
+_registered = Plugins()
+
+
+def register(spec: Spec) -> None:
+    """Add a fix that has no entry point, as in a function that is not built from a package."""
+    if find(spec.name) != spec:
+        _registered.add(spec)
+
+
+@cache
+def installed() -> Plugins:
+    """Imports the module of each entry point."""
+    found = Plugins()
+    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: (entry.name, entry.value)):
+        try:
+            spec = entry.load()
+            if not isinstance(spec, Spec) or spec.name != entry.name:
+                raise UsageError(f"expected a fleetmend.Spec with the name {entry.name!r}")
+            found.add(spec)
+        except (Exception, SystemExit) as error:
+            found.broken[entry.name] = f"the plugin {entry.name} ({entry.value}) cannot be used: {explain(error)}"
+    # Of two packages with one name, neither may act on a config section that was meant for the other.
+    found.specs = {name: spec for name, spec in found.specs.items() if name not in found.broken}
+    return found
+
+
+def all_specs() -> list[Spec]:
+    return [*BUILT_IN, *(installed().specs | _registered.specs).values()]
+
+
+def find(name: str) -> Spec | None:
+    for spec in (*BUILT_IN, *_registered.specs.values()):
+        if spec.name == name:
+            return spec
+    return installed().specs.get(name)
+
+
+def spec_of(name: str) -> Spec:
+    if spec := find(name):
+        return spec
+    if problem := installed().broken.get(name):
+        raise UsageError(problem)
+    raise UsageError(f"unknown fix {name[:40]!r}; {nearest(name[:40], [spec.name for spec in all_specs()])}")
+
+
+def is_workflow(name: str) -> bool:
+    spec = find(name)
+    return spec is not None and spec.workflow
+
+
+def options_of(specs: Collection[Spec]) -> list[Option]:
+    """Each option once, though several fixes may take it."""
+    return list({option.name: option for spec in specs for option in spec.options}.values())
+
+
+def _objection(plugin: Spec, others: Collection[Spec]) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", plugin.name) or len(plugin.name) > 40:
+        return "its name must be up to 40 small letters, digits and hyphens, such as stale-dns"
+    if plugin.name in ("undo", *(spec.name for spec in others)):
+        return f"the name {plugin.name} is taken"
+    if not (isinstance(plugin.config, type) and issubclass(plugin.config, BaseModel)):
+        return "its spec needs `config`, the model of its section in the config"
+    known = options_of(others)
+    taken = {*_TAKEN_OPTIONS, *Request.model_fields, *(option.name for option in known)}
+    for option in (option for option in plugin.options if option not in known):
+        if option.name in taken or option.field or not re.fullmatch(r"[a-z][a-z0-9_]*", option.name):
+            return f"its option {option.name!r} needs a name of small letters and _ that is not taken, and no `field`"
+    return ""

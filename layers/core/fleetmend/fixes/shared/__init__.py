@@ -1,0 +1,1 @@
+"""What the fixes of several systems have in common."""

@@ -1,0 +1,73 @@
+"""What the fixes that remove dead hosts have in common."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from fleetmend.core.context import Context
+from fleetmend.core.hosts import Node
+from fleetmend.core.ledger import Binding, Ledger, Survey
+from fleetmend.core.model import Fix, Plan, Quorum, Request
+from fleetmend.core.testimony import Verdict
+from fleetmend.core.witness import judge, look_for_absence, plan_removals
+from fleetmend.fixes.shared.server_list import ServerList
+
+NO_LEADER = "the cluster has no leader, so its answers cannot be trusted"
+
+
+@dataclass
+class Roster:
+    nodes: list[Node] = field(default_factory=list)
+    quorum: Quorum | None = None
+    refusal: str = ""
+    problem: str = ""
+    """A failure that left the other evidence standing."""
+    neighbours: Collection[str] = ()
+    """Addresses of the cluster's other live members."""
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    """What the cluster's own rules say about a node. They replace a verdict to remove it."""
+
+
+class HostFix(Fix[tuple[Roster, Survey | None]]):
+    action: ClassVar[str]
+
+    def __init__(self, system: str, cluster: str, context: Context, request: Request) -> None:
+        super().__init__(system, cluster)
+        self.context, self.request = context, request
+
+    @abstractmethod
+    def roster(self, known: Mapping[str, Binding]) -> Roster: ...
+
+    def survey(self) -> tuple[Roster, Survey | None]:
+        ledger = Ledger(self.context.store, f"{self.name}/{self.cluster}")
+        roster = self.roster(ledger.known)
+        if roster.refusal:
+            return roster, None
+        bindings = ledger.known
+        try:
+            survey = ledger.survey(roster.nodes, self.request.instance_ids, self.context.provider, self.context.clock())
+            bindings = survey.bindings
+        finally:  # A new server goes on record even if EC2 fails.
+            if roster.quorum:
+                ServerList(self.context.store, self.raft_lease).update(roster.nodes, bindings)
+        survey.live = {*survey.live, *roster.neighbours}
+        return roster, survey
+
+    def observe(self) -> tuple[Roster, Survey | None]:
+        roster, survey = self.survey()
+        if survey:
+            look_for_absence(survey, self.context.provider, self.context.config.grace)
+        return roster, survey
+
+    def plan(self, seen: tuple[Roster, Survey | None]) -> Plan:
+        roster, survey = seen
+        if survey is None:
+            return Plan().refuse(roster.refusal, retry_after=15)
+        plan = plan_removals(survey, self.action, lambda node: self.verdict(roster, survey, node))
+        plan.quorum = roster.quorum
+        return plan.end("failed", roster.problem) if roster.problem else plan
+
+    def verdict(self, roster: Roster, survey: Survey, node: Node) -> Verdict:
+        verdict = judge(survey, node, self.context.config.grace)
+        return roster.verdicts.get(node.id, verdict) if verdict.removes else verdict

@@ -1,0 +1,1 @@
+"""Running a script on a host. Each module is one `Transport`."""

@@ -1,0 +1,26 @@
+"""Which messages return to their queue."""
+
+import json
+
+import pytest
+
+from fleetmend.aws import queue
+from fleetmend.core.model import Report, Result
+from fleetmend.core.settings import Settings
+from lab.aws.events import sample
+
+
+@pytest.mark.parametrize(
+    ("event", "deliveries", "returns"),
+    [
+        ("schedule", queue.SWEEP_DELIVERIES - 1, True),
+        ("schedule", queue.SWEEP_DELIVERIES, False),
+        ("ec2-terminated", queue.SWEEP_DELIVERIES, True),
+    ],
+)
+def test_a_sweep_that_keeps_waiting_is_left_to_the_next_and_an_event_is_not(event, deliveries, returns):
+    record = {"messageId": "1", "receiptHandle": "1", "body": json.dumps(sample(event))}
+    record["attributes"] = {"ApproximateReceiveCount": str(deliveries)}
+    waiting = Report("run", "apply", [Result("consul-hosts", "prod", status="waiting", retry_after=10)])
+    answer = queue.handle_batch("consul-hosts", {"Records": [record]}, Settings(), lambda request: waiting)
+    assert bool(answer["batchItemFailures"]) == returns
