@@ -21,7 +21,7 @@ lint: $(READY)
 	$(BIN)/shellcheck --external-sources --check-sourced --source-path=SCRIPTDIR layers/core/fleetmend/systems/*/*.sh
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/cfn-lint template.yaml samplecfg/second-account.yaml samplecfg/lifecycle-hook.yaml
+	$(BIN)/cfn-lint template.yaml samplecfg/second-account.yaml samplecfg/lifecycle-hook.yaml samplecfg/own-fix/template.yaml
 
 documents: $(READY)
 	$(BIN)/python -m lab.aws.documents

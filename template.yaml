@@ -2339,12 +2339,22 @@ Outputs:
   Topic:
     Description: Notifications and alarms.
     Value: !Ref Topic
+    Export: {Name: !Sub "${AWS::StackName}-Topic"}
   Table:
     Description: State and audit record.
     Value: !Ref Table
+    Export: {Name: !Sub "${AWS::StackName}-Table"}
   DeadLetters:
     Description: Events that failed for good.
     Value: !Ref DeadLetters
   Logs:
     Description: The log group of all functions.
     Value: !Ref Logs
+    Export: {Name: !Sub "${AWS::StackName}-Logs"}
+  BasePolicy:
+    Description: What the function of a plugin needs for logs, state, notifications and the config.
+    Value: !Ref BasePolicy
+    Export: {Name: !Sub "${AWS::StackName}-BasePolicy"}
+  Layer: # Its ARN changes with each upgrade, which CloudFormation would refuse while another stack imports it.
+    Description: The layer, for the function of a plugin. Give it to that stack as a parameter.
+    Value: !Ref Layer

@@ -14,6 +14,7 @@ if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"unknown benchmark {unknown.pop()}; expected some of: {' '.join(PARTS)}")
 with tempfile.TemporaryDirectory() as directory, mock.patch.dict(os.environ, clean_environment(), clear=True):
     built = Built(copy_of_source(Path(directory)))
+    built.compile_standard_library()
     for part in sys.argv[1:] or PARTS:
         print(f"\n| {part} | measured |\n|---|---|")
         with Lab() as lab:

@@ -1,3 +1,3 @@
-from fleetmend.aws.runtime import handler_for
+from fleetmend import handler_for
 
 handler = handler_for("nomad-servers")

@@ -44,12 +44,21 @@ def copy_of_source(directory):
     return shutil.copytree(ROOT, directory / "fleetmend", ignore=shutil.ignore_patterns(".*", "__pycache__"))
 
 
+def _sam_build(folder, *options):
+    sam = program("sam")
+    run(sam, "build", *options, cwd=folder, SAM_CLI_TELEMETRY="0", PATH=f"{sam.parent}:{os.environ['PATH']}")
+
+
 class Built:
     def __init__(self, source):
-        sam = program("sam")
-        run(sam, "build", cwd=source, SAM_CLI_TELEMETRY="0", PATH=f"{sam.parent}:{os.environ['PATH']}")
-        self._python, self._output = sam.parent / "python", source / ".aws-sam/build"
+        _sam_build(source)
+        self._python, self._output = program("sam").parent / "python", source / ".aws-sam/build"
         self.layer = self._output / "Layer/python"
+
+    def add_stack(self, folder):
+        """Builds another stack's functions, which then run on this one's layer."""
+        _sam_build(folder, "--build-dir", self._output.with_name("other"))
+        shutil.copytree(self._output.with_name("other"), self._output, dirs_exist_ok=True)
 
     def invoke(self, stack, fix, event=None, lifetime=None):
         """The reply and what it cost. With no event, the handler is only imported. The layer stays read-only."""
@@ -59,7 +68,12 @@ class Built:
         out = run(self._python, "-S", "-B", "-c", _RUN, argument, cwd=self._output / function["Logical"], **env)
         return json.loads(out.splitlines()[-1])
 
-    def import_time(self, *modules):
-        """Seconds that a new process takes to import these from the layer."""
-        code = f"import time; t = time.perf_counter(); import {', '.join(modules)}; print(time.perf_counter() - t)"
+    def compile_standard_library(self):
+        """The lab's Python comes without its bytecode, which would add the same long time to every import."""
+        code = "import compileall, os; compileall.compile_dir(os.path.dirname(os.__file__), quiet=2, workers=0)"
+        run(self._python, "-c", code, cwd=self.layer)
+
+    def import_time(self, statement):
+        """Seconds that a new process takes for this import from the layer."""
+        code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
         return float(run(self._python, "-S", "-B", "-c", code, cwd=self.layer))

@@ -38,6 +38,7 @@ def _resources(service, operation, given, region):
         "SecretId": lambda name: arn(f"secret:{name}-AbCdEf"),
         "Name": lambda name: arn(f"parameter{name}"),
         "Bucket": lambda name: f"arn:aws:s3:::{name}/{given['Key']}",
+        "HostedZoneId": lambda zone: f"arn:aws:route53:::hostedzone/{zone}",
         "QueueUrl": lambda url: arn(url.rpartition("/")[2]),
         **dict.fromkeys(("RoleArn", "TopicArn", "stateMachineArn"), str),
         "name": lambda name: arn(f"cluster/{name}"),

@@ -82,18 +82,11 @@ class Crash(BaseException):
 class Stack:
     def __init__(self, lab, config=None, swapped=False, **parameters):
         """Secrets and files in `config` move to where a deployment keeps them; `swapped`, to the other such place."""
-        self.lab, self.cloud, self.name = lab, lab.cloud, f"fleetmend-{uuid.uuid4().hex[:6]}"
-        self.log = io.StringIO()
-        self.used = set()
-        """Each role, policy and action that has allowed a call."""
-        self._entered, self._turn = [], threading.Condition()
+        self._begin(lab)
         if config is not None:
             parameters = self._store(config, swapped) | parameters
-        self.template = template = Template({"Mode": "apply"} | parameters, name=self.name, endpoint=self.cloud.url)
-        self.functions = {
-            function["FunctionName"].removeprefix(f"{self.name}-"): function | {"Logical": logical}
-            for logical, function in template.of_type("AWS::Lambda::Function").items()
-        }
+        template = Template({"Mode": "apply"} | parameters, name=self.name, endpoint=self.cloud.url)
+        self._take(template)
         table = template.resources["Table"]
         keys = {key: table[key] for key in ("AttributeDefinitions", "KeySchema", "BillingMode")}
         self.table = template.physical("Table")
@@ -106,6 +99,23 @@ class Stack:
         lab.stacks.append(self)
         self.cloud.stand_ins["cloudformation:DescribeStacks"] = lambda body, path: _describe(lab, body)
         self.cloud.stand_ins["lambda:Invoke"] = lambda body, path: _lambda(lab, body, path)
+
+    def _begin(self, lab):
+        self.lab, self.cloud, self.name = lab, lab.cloud, f"fleetmend-{uuid.uuid4().hex[:6]}"
+        self.log = io.StringIO()
+        self.used = set()
+        """Each role, policy and action that has allowed a call."""
+        self._entered, self._turn = [], threading.Condition()
+
+    def _take(self, template):
+        self.template = template
+        self.functions = {
+            function["FunctionName"].removeprefix(f"{self.name}-"): function | {"Logical": logical}
+            for logical, function in template.of_type("AWS::Lambda::Function").items()
+        }
+
+    def folder(self, fix):
+        return self.functions[fix]["Code"]["S3Key"]
 
     @cached_property
     def machine(self):
@@ -172,11 +182,11 @@ class Stack:
 
     def invoke(self, fix, event):
         function = self.functions[fix]
-        if FIXES[fix].workflow:
+        if fix in FIXES and FIXES[fix].workflow:
             assert self.machine
         with self._inside(fix):
             iam.enforce(self, fix)
-            handler = runpy.run_path(str(ROOT / function["Code"]["S3Key"] / "app.py"))["handler"]
+            handler = runpy.run_path(str(ROOT / self.folder(fix) / "app.py"))["handler"]
             return json.loads(json.dumps(handler(event, LocalContext(function["Timeout"]))))
 
     @contextmanager

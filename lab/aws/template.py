@@ -53,8 +53,8 @@ def transformed(path="template.yaml"):
 
 
 class Template:
-    def __init__(self, parameters=None, path="template.yaml", name=STACK, endpoint=""):
-        self.name, self._endpoint = name, endpoint
+    def __init__(self, parameters=None, path="template.yaml", name=STACK, endpoint="", imports=None):
+        self.name, self._endpoint, self._imports = name, endpoint, imports
         self._source = source = copy.deepcopy(transformed(path))
         self._values = {"AWS::StackName": name, "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}
         self._values |= {"AWS::Partition": "aws", "AWS::NoValue": _NOTHING}
@@ -72,6 +72,11 @@ class Template:
         }
         self.resources = {logical: self._resolve(source["Resources"][logical]["Properties"]) for logical in self._types}
         self.outputs = {key: self._resolve(output["Value"]) for key, output in source.get("Outputs", {}).items()}
+        self.exports = {
+            self._resolve(output["Export"]["Name"]): self.outputs[key]
+            for key, output in source.get("Outputs", {}).items()
+            if "Export" in output
+        }
 
     def decided(self, value=None):
         """The transformed template with each `Fn::If` decided, since moto keeps `AWS::NoValue` in lists."""
@@ -139,6 +144,7 @@ class Template:
                 "Fn::Not": lambda a: not a[0],
                 "Fn::Equals": lambda a: a[0] == a[1],
                 "Fn::Join": lambda a: a[0].join(a[1]),
+                "Fn::ImportValue": lambda a: self._imports[a],
                 "Fn::GetAtt": lambda a: self._attribute(*a),
             }[name](self._resolve(argument))
         return {key: item for key, raw in value.items() if (item := self._resolve(raw)) is not _NOTHING}

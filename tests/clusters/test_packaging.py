@@ -7,6 +7,7 @@ import pytest
 from lab import ROOT
 from lab.aws.built import Built, copy_of_source, run
 from lab.aws.events import about
+from lab.aws.plugin_stack import FOLDER, PluginStack, Zone
 from lab.aws.stack import Stack
 from lab.clusters.consul import ConsulCluster
 
@@ -44,19 +45,33 @@ def source(tmp_path_factory):
     return copy
 
 
-def test_the_output_of_sam_build_runs_with_only_its_layer(lab, consul, dead, source):
-    built, stack = (
-        Built(source),
-        Stack(lab, {"consul": [consul.settings()]}, NomadAddress="nomad", Etcd="true", Salt="true"),
-    )
+@pytest.fixture(scope="module")
+def built(source):
+    return Built(source)
+
+
+def test_the_sample_plugin_runs_on_the_layer(lab, source, built):
+    zone = Zone(lab)
+    host = zone.add(lab.launch())
+    host.terminate()
+    built.add_stack(source / FOLDER)
+    own = PluginStack(Stack(lab, {"plugins": {"stale-dns": {"zones": [zone.id]}}}), zone, Mode="apply")
+    assert built.invoke(own, "stale-dns", about(host))["reply"]["status"] == "done"
+    assert zone.hosts() == set()
+
+
+def test_the_output_of_sam_build_runs_with_only_its_layer(lab, consul, dead, built):
+    stack = Stack(lab, {"consul": [consul.settings()]}, NomadAddress="nomad", Etcd="true", Salt="true")
     assert built.invoke(stack, "consul-hosts", about(dead))["reply"]["status"] == "done"
     assert dead.consul_name not in consul.members()
     assert not (built.layer / "rich").exists()
     assert host_scripts(built.layer) == host_scripts(ROOT / "layers/core")
     assert len(stack.functions) == len(list(ROOT.glob("functions/*/app.py")))
     for fix in stack.functions:
-        clients = {"consul", "nomad"} & set(built.invoke(stack, fix)["modules"])
-        assert clients <= {fix.partition("-")[0]} or fix == "ledger"
+        modules = set(built.invoke(stack, fix)["modules"])
+        assert modules & {"consul", "nomad"} <= {fix.partition("-")[0]} or fix == "ledger"
+        assert "aws_lambda_powertools.utilities.data_classes" not in modules
+        assert "fleetmend.deprecated" not in modules
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

@@ -7,13 +7,14 @@ import pytest
 
 from fleetmend.aws.events import request_for
 from fleetmend.core.errors import UsageError
-from fleetmend.fixes import FIXES
+from fleetmend.fixes.registry import BUILT_IN, spec_of
 from lab import ROOT
 from lab.aws import iam
 from lab.aws.events import sample
 from lab.aws.stack import Stack, matching_rules
 from lab.aws.template import EVERYTHING, Template
 
+FIXES = {spec.name: spec for spec in BUILT_IN}
 HOSTS = {"consul-hosts", "nomad-clients", "nomad-servers"}
 ROUTES = {
     "acm-renewal": {"EtcdRenewalRule": {"etcd-restart"}},
@@ -44,9 +45,9 @@ def test_each_sample_matches_exactly_its_rules_and_their_targets_understand_it(t
     assert routes == ({} if name.startswith(("console-", "sqs-")) else ROUTES[name])
     for logical, rule in rules.items():
         for target in rule["Targets"]:
-            assert request_for(target["Id"], sample(name), "apply").options() <= set(FIXES[target["Id"]].options)
+            assert spec_of(target["Id"]).not_taken(request_for(target["Id"], sample(name), "apply")) == []
             own = target["Id"].title().replace("-", "")
-            if FIXES[target["Id"]].workflow:
+            if spec_of(target["Id"]).workflow:
                 assert target["Arn"] == template.arn(f"{own}Function")
                 assert iam.fnmatchcase(template.arn(logical), template.resources[f"{own}Permission"]["SourceArn"])
             else:
@@ -91,7 +92,7 @@ def test_a_call_outside_the_role_is_denied(lab):
     assert lab.denied.pop()[:2] == ("ConsulHostsRole", "secretsmanager:GetSecretValue")
 
 
-@pytest.mark.parametrize("fix", [name for name, kind in FIXES.items() if kind.sweeps and not kind.workflow])
+@pytest.mark.parametrize("fix", [name for name, spec in FIXES.items() if spec.sweeps and not spec.workflow])
 def test_a_sweep_that_fails_returns_to_its_queue(lab, fix):
     stack = Stack(lab, ConsulAddress="127.0.0.1:1", NomadAddress="127.0.0.1:1")
     stack.emit(sample("schedule"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from fleetmend import moved
 
 if TYPE_CHECKING:
-    from fleetmend.aws.runtime import handler_for
+    from fleetmend.aws.cold_start import handler_for
     from fleetmend.core.checks import Check, Examiner, Finding
     from fleetmend.core.context import Context
     from fleetmend.core.errors import FleetmendError, RemoteError, UsageError
@@ -19,18 +19,49 @@ if TYPE_CHECKING:
     from fleetmend.core.options import Option
     from fleetmend.core.spec import Spec
     from fleetmend.core.testimony import Testimony, Verdict, alive, gone, unheard, unknown, weigh
-    from fleetmend.core.values import Duration, Strict
+    from fleetmend.core.values import Duration, Name, Strict
     from fleetmend.fixes.shared.host_spec import HOST_EVENTS, INSTANCE_OPTION
 
 __all__ = [
-    "DONE", "HOST_EVENTS", "INSTANCE_OPTION", "Action", "Check", "Context", "Duration", "Envelope", "Event", "Examiner",
-    "Finding", "Fix", "FleetmendError", "Instance", "Option", "Outcome", "Plan", "Provider", "Quorum", "RemoteError",
-    "Request", "Skip", "Spec", "Strict", "Testimony", "UsageError", "Verdict", "alive", "gone", "handler_for",
-    "instance_in", "unheard", "unknown", "weigh",
-]  # fmt: skip
+    "DONE",
+    "HOST_EVENTS",
+    "INSTANCE_OPTION",
+    "Action",
+    "Check",
+    "Context",
+    "Duration",
+    "Envelope",
+    "Event",
+    "Examiner",
+    "Finding",
+    "Fix",
+    "FleetmendError",
+    "Instance",
+    "Name",
+    "Option",
+    "Outcome",
+    "Plan",
+    "Provider",
+    "Quorum",
+    "RemoteError",
+    "Request",
+    "Skip",
+    "Spec",
+    "Strict",
+    "Testimony",
+    "UsageError",
+    "Verdict",
+    "alive",
+    "gone",
+    "handler_for",
+    "instance_in",
+    "unheard",
+    "unknown",
+    "weigh",
+]
 
 _MODULES = {
-    "aws.runtime": ("handler_for",),
+    "aws.cold_start": ("handler_for",),
     "core.checks": ("Check", "Examiner", "Finding"),
     "core.context": ("Context",),
     "core.errors": ("FleetmendError", "RemoteError", "UsageError"),
@@ -40,7 +71,7 @@ _MODULES = {
     "core.options": ("Option",),
     "core.spec": ("Spec",),
     "core.testimony": ("Testimony", "Verdict", "alive", "gone", "unheard", "unknown", "weigh"),
-    "core.values": ("Duration", "Strict"),
+    "core.values": ("Duration", "Name", "Strict"),
     "fixes.shared.host_spec": ("HOST_EVENTS", "INSTANCE_OPTION"),
 }
 

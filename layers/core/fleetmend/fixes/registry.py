@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 
 from pydantic import BaseModel
 
+from fleetmend.core.config import Config
 from fleetmend.core.errors import UsageError, explain
 from fleetmend.core.model import Request
 from fleetmend.core.options import Option
@@ -113,9 +114,22 @@ def _objection(plugin: Spec, others: Collection[Spec]) -> str:
         return f"the name {plugin.name} is taken"
     if not (isinstance(plugin.config, type) and issubclass(plugin.config, BaseModel)):
         return "its spec needs `config`, the model of its section in the config"
-    known = options_of(others)
+    if unknown := [system for system in plugin.systems if system not in Config.model_fields]:
+        return f"its system {unknown[0]!r} is no key of the config"
+    return _objection_to_options(plugin, options_of(others))
+
+
+def _objection_to_options(plugin: Spec, known: Collection[Option]) -> str:
+    """All fixes share one command line. A plugin may take another fix's option, but not define its name anew."""
+    if not all(isinstance(option, Option) for option in plugin.options):
+        return "each of its options must be a fleetmend.Option"
     taken = {*_TAKEN_OPTIONS, *Request.model_fields, *(option.name for option in known)}
     for option in (option for option in plugin.options if option not in known):
         if option.name in taken or option.field or not re.fullmatch(r"[a-z][a-z0-9_]*", option.name):
             return f"its option {option.name!r} needs a name of small letters and _ that is not taken, and no `field`"
+        taken.add(option.name)
+    # A fix that ignored such a field would act on everything where it was asked about one thing.
+    keys = {option.key for option in plugin.options}
+    if stray := [name for event in plugin.events for name in event.fields if name not in keys]:
+        return f"its events give {stray[0]}, so it needs that option too"
     return ""

@@ -1,0 +1,231 @@
+"""Fixes of other packages: their options, events, checks and config, and what a broken one may cost."""
+
+import sys
+from dataclasses import replace
+from importlib.metadata import EntryPoint
+from types import ModuleType
+
+import pytest
+
+import fleetmend
+from fleetmend import DONE, HOST_EVENTS, Action, Check, Duration, Event, Finding, Fix, Option, Plan, Spec, Strict
+from fleetmend.aws.events import request_for
+from fleetmend.core.errors import UsageError
+from fleetmend.fixes import registry
+
+OLDER_THAN = Option(name="older_than", help="only locks of 100% this age", type=Duration, metavar="TIME")
+OWNER = Option(name="owner", help="only this owner's locks", many=True)
+CONFIG = {"plugins": {"stale-locks": {"locks": ["a", "b"]}}}
+built = []
+
+
+class Section(Strict):
+    locks: tuple[str, ...]
+
+
+class StaleLocks(Fix):
+    name = "stale-locks"
+
+    def __init__(self, locks, request):
+        super().__init__("locks", "prod")
+        self.locks, self.older_than, self.owners = locks, OLDER_THAN.value(request), OWNER.value(request)
+
+    def observe(self):
+        return self.locks
+
+    def plan(self, seen):
+        return Plan([Action("unlock", lock, "it is old", weak=True) for lock in seen])
+
+    def apply(self, actions):
+        return [DONE] * len(actions)
+
+
+def build(context, request):
+    built.append(StaleLocks(context.config.section("stale-locks", Section).locks, request))
+    return built[-1:]
+
+
+def examine(doctor, needs):
+    doctor.check("locks", "reachable", lambda: Finding("warning", "slow", "add a replica"))
+
+
+SPEC = Spec(
+    name="stale-locks",
+    module=__name__,
+    config=Section,
+    options=(OLDER_THAN, OWNER),
+    events=(Event(source="locks", detail_type="Lock Expired"),),
+    checks=(Check(f"{__name__}:examine"),),
+    cannot_undo={"unlock": "its owner must take it again"},
+)
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Adds an entry point, for a spec or with this text. The plugin above is there already."""
+
+    def add(name, spec):
+        if not isinstance(spec, str):
+            setattr(package, f"spec{len(entries)}", spec)
+            spec = f"a_package:spec{len(entries)}"
+        entries.append(EntryPoint(name, spec, registry.ENTRY_POINTS))
+        registry.installed.cache_clear()
+
+    entries, package = [], ModuleType("a_package")
+    monkeypatch.setitem(sys.modules, "a_package", package)
+    monkeypatch.setattr(registry, "entry_points", lambda group: entries)
+    add("stale-locks", SPEC)
+    yield add
+    registry.installed.cache_clear()
+
+
+pytestmark = pytest.mark.usefixtures("install")
+
+
+@pytest.mark.parametrize("name", fleetmend.__all__)
+def test_each_public_name_is_there(name):
+    assert getattr(fleetmend, name) is not None
+
+
+def test_its_options_are_flags(cli):
+    assert cli("plan", "stale-locks", "--older-than", "1h", "--owner", "x", "--owner", "y", **CONFIG).code == 0
+    assert built[-1].older_than == 3600
+    assert built[-1].owners == ("x", "y")
+    assert "stale-locks: only locks of 100% this age" in " ".join(cli.text("plan", "--help").out.split())
+
+
+def test_its_options_are_keys_of_its_console_event():
+    request = request_for("stale-locks", {"older_than": "1h", "owner": "x"}, "plan")
+    assert OLDER_THAN.value(request) == 3600
+    assert OWNER.value(request) == ("x",)
+
+
+@pytest.mark.parametrize(
+    ("event", "error"),
+    [
+        ({"older_then": "1h"}, "did you mean 'older_than'"),
+        ({"older_than": "soon"}, "older_than: expected a duration"),
+        ({"owner": []}, "owner: "),
+        ({"owner": None}, "owner: has no value"),
+    ],
+)
+def test_a_bad_console_event_is_refused(event, error):
+    with pytest.raises(UsageError, match=error):
+        request_for("stale-locks", event, "plan")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (["stale-locks", "--older-than", "soon"], "older_than: expected a duration"),
+        (["stale-locks", "--instance-id", "i-0123abcd"], "stale-locks does not take instance_ids"),
+        (["consul-hosts", "--owner", "x"], "consul-hosts does not take owner"),
+        (["--instance-id", "i-0123abcd"], "no configured fix has a use for this instance_ids"),
+    ],
+)
+def test_an_option_is_never_ignored(cli, arguments, error):
+    ran = cli("apply", *arguments, **CONFIG)
+    assert ran.code == 2
+    assert error in ran.report["error"]
+
+
+def test_an_approval_asks_with_the_options_of_the_refused_run(cli):
+    cli.config = CONFIG | {"limits": {"count": 1}}
+    refused = cli("apply", "stale-locks", "--owner", "x")
+    assert refused.code == 3
+    assert cli("apply", "--approve", refused.report["run"]).targets() == {"a", "b"}
+    assert built[-1].owners == ("x",)
+    assert cli("status").report["approvals"] == []
+
+
+def test_its_event_is_routed_to_it_alone():
+    event = {"source": "locks", "detail-type": "Lock Expired", "time": "2026-01-31T12:00:00Z", "detail": {}}
+    assert request_for("stale-locks", event, "apply").trigger == "event"
+    with pytest.raises(UsageError, match="consul-hosts does not handle"):
+        request_for("consul-hosts", event, "apply")
+
+
+def test_doctor_runs_its_checks(cli):
+    assert cli("doctor", **CONFIG).report["checks"][-1]["remedy"] == "add a replica"
+
+
+def test_undo_gives_its_reason(cli):
+    run = cli("apply", **CONFIG).report["run"]
+    assert cli("undo", run, **CONFIG).skipped == dict.fromkeys("ab", "its owner must take it again")
+
+
+def test_the_schema_has_its_section(cli):
+    schema = cli("schema").report
+    assert "stale-locks" in schema["$defs"]["Plugins"]["properties"]
+    assert "locks" in schema["$defs"]["Section"]["properties"]
+
+
+def test_installing_it_does_not_turn_it_on(cli):
+    assert "there is nothing to run" in cli("apply", grace=1).report["error"]
+    assert "add a section `stale-locks` under `plugins`" in cli("apply", "stale-locks", grace=1).report["error"]
+
+
+@pytest.mark.parametrize(
+    ("config", "error"),
+    [
+        ({"plugins": {"stale-locks": {"lock": []}}}, "plugins: stale-locks: unknown key 'lock'; did you mean 'locks'?"),
+        ({"plugins": {"stale-locks": None}}, "plugins: stale-locks: locks: Field required"),
+        ({"plugins": {"consul-hosts": {}}}, "consul-hosts is no plugin"),
+        (CONFIG | {"fixes": {"stale-lock": {}}}, "did you mean 'stale-locks'?"),
+    ],
+)
+def test_a_bad_section_names_its_cause(cli, config, error):
+    ran = cli("apply", **config)
+    assert ran.code == 2
+    assert error in ran.report["error"]
+
+
+def test_doctor_warns_of_a_section_whose_plugin_is_not_installed(cli):
+    check = cli("doctor", plugins={"stale-lokcs": {}}).report["checks"][-1]
+    assert check["subject"] == "plugin stale-lokcs"
+    assert check["status"] == "warning"
+
+
+OTHER = replace(SPEC, name="other", options=())
+BROKEN = {
+    "it cannot be imported": ("no_such_package:SPEC", "No module named 'no_such_package'"),
+    "it is no spec": (StaleLocks, "expected a fleetmend.Spec"),
+    "its entry point has another name": (replace(OTHER, name="another"), "with the name 'other'"),
+    "it has no section": (replace(OTHER, config=None), "its spec needs `config`"),
+    "its option is a flag of the command": (replace(OTHER, options=(replace(OWNER, name="json"),)), "option 'json'"),
+    "its option is another fix's": (replace(OTHER, options=(replace(OWNER, name="group"),)), "option 'group'"),
+    "it has an option twice": (
+        replace(OTHER, options=(replace(OWNER, name="x"), replace(OLDER_THAN, name="x"))),
+        "'x'",
+    ),
+    "its options are no options": (replace(OTHER, options=("owner",)), "options"),
+    "it would ignore an event's instance": (replace(OTHER, events=HOST_EVENTS), "instance_ids"),
+    "it needs an unknown system": (replace(OTHER, systems=("redis",)), "redis"),
+    "its module is missing": (replace(OTHER, module="no_such_module"), "No module named 'no_such_module'"),
+    "it builds another's fix": (OTHER, "must have the name 'other'"),
+}
+
+
+@pytest.mark.parametrize(("spec", "why"), BROKEN.values(), ids=BROKEN)
+def test_a_broken_plugin_fails_alone(cli, install, spec, why):
+    install("other", spec)
+    cli.config = {"plugins": CONFIG["plugins"] | {"other": {"locks": []}}}
+    ran = cli("apply")
+    assert ran.code == 1
+    assert ran.targets() == {"a", "b"}
+    assert why in ran.message
+    assert cli("status").code == 0
+    assert cli("pause", "it is broken").code == 0
+
+
+def test_a_plugin_cannot_take_the_name_of_a_built_in_fix(install):
+    install("consul-hosts", replace(OTHER, name="consul-hosts"))
+    assert registry.spec_of("consul-hosts") in registry.BUILT_IN
+    assert "is taken" in registry.installed().broken["consul-hosts"]
+
+
+def test_two_plugins_with_one_name_both_stay_off(cli, install):
+    install("stale-locks", replace(SPEC, sweeps=False))
+    ran = cli("apply", **CONFIG)
+    assert ran.actions() == []
+    assert "the name stale-locks is taken" in ran.message
