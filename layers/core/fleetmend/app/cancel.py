@@ -17,15 +17,17 @@ from fleetmend.core.work import EARLIER_RELEASE, Key, State, Work
 from fleetmend.fixes.registry import is_workflow, spec_of
 
 
-class Orphan(Machine[State, str]):
+class OrphanedWork(Machine[State, str]):
     """Ends work whose cluster the config no longer has. Nothing can be put back there."""
 
     step_types = ()
 
     def __init__(self, key: Key, state: State, context: Context, request: Request) -> None:
-        self.name, self.state_type = key.fix, type(state)  # type: ignore[misc]
+        self.name = key.fix
+        self.state_type = type(state)
+        systems = spec_of(key.fix).systems
         super().__init__(
-            next(iter(spec_of(key.fix).systems), key.fix),
+            systems[0] if systems else key.fix,
             key.cluster,
             store=context.store,
             clock=context.clock,
@@ -38,17 +40,18 @@ class Orphan(Machine[State, str]):
         return f"{self.cluster} is not among the configured clusters, so nothing was put back there."
 
     def decide(self, turn: Turn[State], seen: str) -> Decision[State]:
-        return Decision(turn.state and turn.state.changed(phase="cancelled"), message=seen)
+        state = turn.state.changed(phase="cancelled") if turn.state else None
+        return Decision(state, message=seen)
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:
         return []
 
 
-class Over(Fix[None]):
+class SupersededWork(Fix[None]):
     """Answers a cancel's last pass when its work has ended and newer work has taken its place in the store."""
 
     def __init__(self, note: Note) -> None:
-        self.name = note.fix  # type: ignore[misc]
+        self.name = note.fix
         super().__init__("cancel", note.cluster)
         self.lease = f"cancel/{note.run}"
 
@@ -96,7 +99,8 @@ def _belongs(store: Store, run: str, key: Key, work: Work[State]) -> bool:
     if work.started_by != EARLIER_RELEASE:
         return False
     with suppress(UsageError):  # Only the audit record says which runs the first release had at this work.
-        heads = [head for head in Journal(store).passes(run) if (head["fix"], head["cluster"]) == key[:2]]
+        passes = Journal(store).passes(run)
+        heads = [head for head in passes if head["fix"] == key.fix and head["cluster"] == key.cluster]
         return any(not key.subject or key.subject in head["request"].get("instance_ids", ()) for head in heads)
     return False
 
@@ -104,13 +108,16 @@ def _belongs(store: Store, run: str, key: Key, work: Work[State]) -> bool:
 def build_cancel(context: Context, request: Request, names: Sequence[str] = ()) -> list[Fix[Any]]:
     """With `names`, only the work of those fixes: a function's role reaches no other fix's systems."""
     assert request.cancel
-    if extra := request.options() | ({"approve"} if request.approve else set()):
+    extra = request.options()
+    if request.approve:
+        extra.add("approve")
+    if extra:
         raise UsageError(f"cancel does not take {', '.join(sorted(extra))}")
     try:
         found = work_of(context.store, request.cancel)
     except NoWork:
         if notes := [note for note in Journal(context.store).notes_on(context.run_id) if note.what == "cancelled"]:
-            return [Over(note) for note in notes]
+            return [SupersededWork(note) for note in notes]
         raise
     owners = sorted({key.fix for key, _ in found})
     if names and not set(names) & set(owners):
@@ -118,18 +125,23 @@ def build_cancel(context: Context, request: Request, names: Sequence[str] = ()) 
         raise UsageError(f"run {request.cancel} is not work of {names[0]}: send this to the function {functions}")
     fixes: list[Fix[Any]] = []
     for key, work in found:
-        if request.cluster not in (None, key.cluster) or (names and key.fix not in names):
-            continue
-        fields = {"cancel": work.run, "cluster": key.cluster} | work.state.options(key.subject)
-        own = request.model_copy(update=fields)
-        spec = spec_of(key.fix)
-        built = spec.load().build(context, own) if spec.is_configured(context.config) else ()
-        matching = [fix for fix in built if fix.key == key]
-        if not matching and request.cluster is None:
-            raise UsageError(
-                f"the config has no cluster {key.cluster}, so nothing could be put back there. Use the config that "
-                f"the run used. If that cluster is gone for good, name it: {cancel_command(work.run)} "
-                f"--cluster {key.cluster}"
-            )
-        fixes += matching or [Orphan(key, work.state, context, own)]
+        if request.cluster in (None, key.cluster) and (not names or key.fix in names):
+            fixes += _build_for(key, work, context, request)
     return fixes
+
+
+def _build_for(key: Key, work: Work[State], context: Context, request: Request) -> list[Fix[Any]]:
+    """The workflow that owns the work. Without its cluster, the work is ended only if the request names that."""
+    fields = {"cancel": work.run, "cluster": key.cluster} | work.state.options(key.subject)
+    narrowed = request.model_copy(update=fields)
+    spec = spec_of(key.fix)
+    built = spec.load().build(context, narrowed) if spec.is_configured(context.config) else ()
+    if owners := [fix for fix in built if fix.key == key]:
+        return owners
+    if request.cluster is None:
+        raise UsageError(
+            f"the config has no cluster {key.cluster}, so nothing could be put back there. Use the config that "
+            f"the run used. If that cluster is gone for good, name it: {cancel_command(work.run)} "
+            f"--cluster {key.cluster}"
+        )
+    return [OrphanedWork(key, work.state, context, narrowed)]

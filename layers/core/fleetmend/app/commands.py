@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from fleetmend.core.model import Json
+from fleetmend.core.public import WorkProgress
 from fleetmend.core.settings import Settings
 from fleetmend.fixes.registry import all_specs
 
@@ -15,8 +15,8 @@ def cancel_command(run: str) -> str:
     return f"fleetmend cancel {run}"
 
 
-def how_to_cancel(work: Json) -> str:
-    """The words before the command, for work in its public form."""
+def how_to_cancel(work: WorkProgress) -> str:
+    """The words before the command that cancels the work."""
     return "To cancel it:" if work["can_be_cancelled"] else "AWS is taking the host, so this is refused:"
 
 

@@ -4,25 +4,43 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
+from typing import Literal, TypedDict
 
 from fleetmend.app.commands import cancel_command, with_flags
 from fleetmend.app.unfinished import described, running
 from fleetmend.core.checks import Finding
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError, explain
-from fleetmend.core.model import Json
 from fleetmend.core.state import Cell, Pause
 from fleetmend.fixes.registry import all_specs, find, installed, spec_of
 from fleetmend.systems.aws import Trouble, trouble_behind
 
 
-def summary(checks: Sequence[Json]) -> Json:
-    return {"status": "failed" if any(check["status"] == "failed" for check in checks) else "done", "checks": checks}
+class CheckRow(TypedDict):
+    """A `Finding` in its public form, with what was checked."""
+
+    subject: str
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    remedy: str
 
 
-def row(subject: str, check: str, finding: Finding) -> Json:
-    status, detail, advice = finding
-    return {"subject": subject, "check": check, "status": status, "detail": detail, "remedy": advice}
+class DoctorAnswer(TypedDict):
+    """Every check. One that failed fails the whole; a warning does not."""
+
+    status: Literal["done", "failed"]
+    checks: Sequence[CheckRow]
+
+
+def summary(checks: Sequence[CheckRow]) -> DoctorAnswer:
+    failed = any(check["status"] == "failed" for check in checks)
+    return DoctorAnswer(status="failed" if failed else "done", checks=checks)
+
+
+def row(subject: str, check: str, finding: Finding) -> CheckRow:
+    status, detail, advice = finding  # Released programs pass a plain tuple.
+    return CheckRow(subject=subject, check=check, status=status, detail=detail, remedy=advice)
 
 
 def failure(error: FleetmendError) -> Finding:
@@ -55,7 +73,8 @@ class Doctor:
 
     def __init__(self, context: Context, names: Sequence[str]) -> None:
         """With no names, it looks at every configured fix, and at the plugins."""
-        self.context, self.checks = context, list[Json]()
+        self.context = context
+        self.checks: list[CheckRow] = []
         self._asked = [spec_of(name) for name in names] or all_specs()
         self._specs = [spec for spec in self._asked if spec.is_configured(context.config)]
         self.names = [spec.name for spec in self._specs]
@@ -80,8 +99,9 @@ class Doctor:
         for name, finding in self._missing_plugins.items():
             self._report(f"plugin {name}", "installed", finding)
         needs: dict[str, set[str]] = defaultdict(set)
-        for check in (check for spec in self._specs for check in spec.checks):
-            needs[check.examine].update(check.needs)
+        for spec in self._specs:
+            for check in spec.checks:
+                needs[check.examine].update(check.needs)
         for examine, needed in needs.items():
             try:
                 resolve_name(examine)(self, needed)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from fleetmend.app.unfinished import is_unfinished
 from fleetmend.core.errors import StoreError
-from fleetmend.core.model import Json
+from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.state import Cell, Store
 
 Kind = Literal["started", "cancelled", "acted", "warning", "refused", "failed"]
@@ -23,11 +23,14 @@ QUIET: Mapping[Kind, int] = {
     "failed": 3600,
 }
 """Seconds for which the same news is not told again."""
+QuietUntil = dict[str, float]
+"""For the key of each piece of news that was sent: when it may be sent again."""
+_MOST_KEPT = 1000
 _VARYING = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}|after \d+ in this window|cap of \d+|0x[0-9a-f]+|command [0-9a-f-]{36}")
 """The parts of a message that differ from run to run, while its cause stays the same."""
 
 
-def news_in(report: Json, *, ended: bool) -> dict[str, Kind]:
+def news_in(report: PublicReport, *, ended: bool) -> dict[str, Kind]:
     """Each piece of news, under a key that is the same whenever it is. A run that goes on has little to tell."""
     news = {key: kind for result in report["results"] for key, kind in _news(report["run"], result).items()}
     kinds = set(QUIET) if ended else {"refused", "started", "cancelled"}
@@ -36,7 +39,7 @@ def news_in(report: Json, *, ended: bool) -> dict[str, Kind]:
     return {key: kind for key, kind in news.items() if kind in kinds}
 
 
-def _news(run: str, result: Json) -> dict[str, Kind]:
+def _news(run: str, result: PublicResult) -> dict[str, Kind]:
     def key(kind: str, *what: object) -> str:
         return f"{result['cluster']} {kind} {hashlib.sha256(repr(what).encode()).hexdigest()[:12]}"
 
@@ -46,9 +49,10 @@ def _news(run: str, result: Json) -> dict[str, Kind]:
         return {key("cancelled", work["run"]): "cancelled"}
     if work and work["changing"] and is_unfinished(result):
         news[key("started", work["run"])] = "started"
-    if result["status"] in ("failed", "refused"):
-        targets = sorted(action["target"] for action in result["actions"] if action["outcome"] == result["status"])
-        news[key(result["status"], _VARYING.sub("", result["message"]), targets)] = result["status"]
+    status = result["status"]
+    if status in ("failed", "refused"):
+        targets = sorted(action["target"] for action in result["actions"] if action["outcome"] == status)
+        news[key(status, _VARYING.sub("", result["message"]), targets)] = status
     if result["warnings"]:
         news[key("warning", result["warnings"])] = "warning"
     if any(action["outcome"] == "done" and not action["quiet"] for action in result["actions"]):
@@ -64,14 +68,15 @@ class Announced:
 
     def claim(self, news: Mapping[str, Kind], clean_clusters: Collection[str]) -> set[str]:
         """The keys not told yet. A clean sweep forgets its cluster's troubles, so that their return is told."""
-        now, fresh = time.time(), set(news)
-        over = tuple(f"{cluster} {kind} " for cluster in clean_clusters for kind in ("failed", "refused"))
+        now = time.time()
+        fresh = set(news)
+        resolved = tuple(f"{cluster} {kind} " for cluster in clean_clusters for kind in ("failed", "refused"))
 
-        def edit(told: Json | None) -> Json | None:
-            kept = {key: until for key, until in (told or {}).items() if until > now and not key.startswith(over)}
+        def edit(stored: QuietUntil | None) -> QuietUntil | None:
+            kept = {key: until for key, until in (stored or {}).items() if until > now and not key.startswith(resolved)}
             fresh.intersection_update(news.keys() - kept.keys())
             kept |= {key: now + QUIET[news[key]] for key in fresh}
-            return dict(list(kept.items())[-1000:]) or None
+            return dict(list(kept.items())[-_MOST_KEPT:]) or None
 
         if news or clean_clusters:
             with suppress(StoreError):
@@ -81,4 +86,4 @@ class Announced:
     def give_back(self, keys: Collection[str]) -> None:
         """For news that could not be sent, so that the next run tries again."""
         with suppress(StoreError):
-            self._cell.change(lambda told: {key: until for key, until in (told or {}).items() if key not in keys})
+            self._cell.change(lambda stored: {key: until for key, until in (stored or {}).items() if key not in keys})

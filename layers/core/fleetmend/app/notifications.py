@@ -14,6 +14,7 @@ from fleetmend.app.unfinished import is_unfinished, stage
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Json
+from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.settings import Settings
 from fleetmend.store import store_for
 from fleetmend.systems import http
@@ -28,10 +29,12 @@ class Notifier:
     """Sends one fix's news through every channel. `on_failure` hears why one did not take it."""
 
     def __init__(self, fix: str, settings: Settings, on_failure: Callable[[str], None]) -> None:
-        self._fix, self._settings, self._on_failure = fix, settings, on_failure
+        self._fix = fix
+        self._settings = settings
+        self._on_failure = on_failure
         self._aws = Aws()
 
-    def notify(self, report: Json, *, ended: bool, swept: bool, had_earlier_passes: bool) -> None:
+    def notify(self, report: PublicReport, *, ended: bool, swept: bool, had_earlier_passes: bool) -> None:
         """`swept` says that the run looked at its clusters whole."""
         if not self._settings.topic:
             return
@@ -39,13 +42,14 @@ class Notifier:
         if ended and had_earlier_passes:
             with suppress(StoreError):  # A broken store is news too, and must not stop it.
                 report = Journal(store).whole(report)
-        news, announced = news_in(report, ended=ended), Announced(store, self._fix)
+        news = news_in(report, ended=ended)
+        announced = Announced(store, self._fix)
         clean = [result["cluster"] for result in report["results"] if swept and result["status"] == "done"]
         fresh = announced.claim(news, clean)
         if fresh and not self._send(report, _headline(report, {news[key] for key in fresh})):
             announced.give_back(fresh)
 
-    def _send(self, report: Json, headline: str) -> bool:
+    def _send(self, report: PublicReport, headline: str) -> bool:
         """True if any channel took it."""
         stack = self._settings.stack or "fleetmend"
         subject = f"{stack} {self._fix}: {headline}"[:100]
@@ -65,14 +69,13 @@ class Notifier:
     def _publish(self, subject: str, body: str) -> None:
         self._aws.call("sns", "publish", TopicArn=self._settings.topic, Subject=subject, Message=body)
 
-    def _put_event(self, report: Json) -> None:
-        keys = ("cluster", "status", "totals", "work")
+    def _put_event(self, report: PublicReport) -> None:
         detail = {
             "run": report["run"],
             "mode": report["mode"],
             "status": report["status"],
             "fix": self._fix,
-            "results": [{key: result[key] for key in keys if key in result} for result in report["results"][:200]],
+            "results": [_for_event(result) for result in report["results"][:200]],
             "stack": self._settings.stack or None,
         }
         entry = {"Source": "fleetmend", "DetailType": "fleetmend Run", "Detail": json.dumps(detail)}
@@ -83,13 +86,22 @@ class Notifier:
         return References(self._aws, self._settings).secret(SecretStr(self._settings.webhook), "webhook")
 
 
-def _headline(report: Json, kinds: set[str]) -> str:
+def _for_event(result: PublicResult) -> Json:
+    brief: Json = {"cluster": result["cluster"], "status": result["status"], "totals": result["totals"]}
+    if "work" in result:
+        brief["work"] = result["work"]
+    return brief
+
+
+def _headline(report: PublicReport, kinds: set[str]) -> str:
     if "cancelled" in kinds and report["status"] != "failed":
         return "cancelled"
-    return "started" if "started" in kinds and report["status"] in ("done", "waiting") else str(report["status"])
+    if "started" in kinds and report["status"] in ("done", "waiting"):
+        return "started"
+    return report["status"]
 
 
-def _body(fix: str, report: Json) -> str:
+def _body(fix: str, report: PublicReport) -> str:
     lines = [line for result in report["results"] for line in _lines(fix, result)]
     text = "\n".join(" ".join(line.split())[:1000] for line in lines)[:30_000]
     works = {result["work"]["run"]: result["work"] for result in report["results"] if is_unfinished(result)}
@@ -97,7 +109,7 @@ def _body(fix: str, report: Json) -> str:
     return "\n".join([text, *cancels, f"fleetmend history {report['run']}"])
 
 
-def _lines(fix: str, result: Json) -> list[str]:
+def _lines(fix: str, result: PublicResult) -> list[str]:
     lines = [f"{result['cluster'] or fix}: {result['status']}. {result['message']}".strip()]
     if is_unfinished(result):
         lines.append(f"- started by {result['work']['started_by']}, and now in {stage(result['work'])}")

@@ -11,9 +11,9 @@ KEEP = 3650 * 86400
 
 def pause(store: Store, reason: str, *, by: str, now: float) -> None:
     Pause(store).set(reason, stamp(now), by)
-    Journal(store).note(Note("paused", new_run(now), by, position(now), why=reason), now + KEEP)
+    Journal(store).note(Note("paused", run=new_run(now), by=by, order=position(now), why=reason), now + KEEP)
 
 
 def resume(store: Store, *, by: str, now: float) -> None:
     if Pause(store).clear():
-        Journal(store).note(Note("resumed", new_run(now), by, position(now)), now + KEEP)
+        Journal(store).note(Note("resumed", run=new_run(now), by=by, order=position(now)), now + KEEP)

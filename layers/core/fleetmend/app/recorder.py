@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 from fleetmend.core.errors import explain
 from fleetmend.core.journal import Journal, Note, position
@@ -21,7 +21,7 @@ SWEEPS, APPROVALS = "sweep", "approval"
 """Spaces of the store."""
 
 
-class Sweep(NamedTuple):
+class Sweep(TypedDict):
     """The last pass of a fix that looked at a whole cluster."""
 
     fix: str
@@ -33,7 +33,7 @@ class Sweep(NamedTuple):
     by: str
 
 
-class Approval(NamedTuple):
+class Approval(TypedDict):
     """A run whose targets go only if a person approves them."""
 
     fix: str
@@ -47,25 +47,33 @@ class Recorder:
     """Records one pass of a run. The audit record of its actions is the engine's, and does not depend on this."""
 
     def __init__(self, store: Store, run: str, request: Request, *, now: float, keep: float) -> None:
-        self._store, self._run, self._request = store, run, request
-        self._time, self._order, self._expires = stamp(now), position(now), now + keep
+        self._store = store
+        self._run = run
+        self._request = request
+        self._time = stamp(now)
+        self._order = position(now)
+        self._expires = now + keep
 
     def note_who_asked(self, fixes: Sequence[Fix[Any]]) -> None:
-        for fix in fixes if self._request.mode == "apply" else ():
+        if self._request.mode != "apply":
+            return
+        for fix in fixes:
             with _best_effort(f"who asked for {fix.name}"):
                 for note in self._notes(fix):
                     Journal(self._store).note(note, self._expires)
 
     def note_results(self, results: Sequence[Result]) -> None:
-        for result in () if self._request.cancel or self._request.undo else results:
+        if self._request.cancel or self._request.undo:
+            return
+        for result in results:
             with _best_effort(f"the status of {result.fix}"):
-                if self._is_full(result):
+                if self._is_sweep(result):
                     self._note_sweep(result)
                 self._note_approval(result)
 
     def _notes(self, fix: Fix[Any]) -> Iterator[Note]:
         request = self._request
-        note = Note("started", self._run, request.caller, self._order, fix=fix.name, cluster=fix.cluster)
+        note = Note("started", run=self._run, by=request.caller, order=self._order, fix=fix.name, cluster=fix.cluster)
         if request.approve:
             yield note._replace(what="approved", why=f"the targets of run {request.approve}", about=request.approve)
         if not isinstance(fix, Machine) or (work := fix.stored()) is None:
@@ -76,7 +84,7 @@ class Recorder:
         if work.run == fix.request.cancel and cancelled_by(self._store, fix.key, work) == request.caller:
             yield note._replace(what="cancelled", why=f"the work of run {work.run}", about=work.run)
 
-    def _is_full(self, result: Result) -> bool:
+    def _is_sweep(self, result: Result) -> bool:
         """Whether the pass looked at the whole cluster."""
         spec = find(result.fix)
         return bool(spec and spec.sweeps) and not self._request.options() and not self._request.approve
@@ -91,26 +99,29 @@ class Recorder:
             status=result.status,
             by=self._request.caller,
         )
-        self._store.put(SWEEPS, f"{result.fix}/{result.cluster}", pack(sweep._asdict()), self._expires)
+        self._store.put(SWEEPS, f"{result.fix}/{result.cluster}", pack(sweep), self._expires)
 
     def _note_approval(self, result: Result) -> None:
-        """There is one entry for each question that was refused. A full pass answers them all, and others their own."""
-        request, cluster = self._request, f"{result.fix}/{result.cluster}/"
-        key = cluster + digest([(option, request.option(option)) for option in sorted(request.options())])
+        """Each set of options that was refused has one entry. A sweep settles them all, another pass its own."""
+        request = self._request
+        prefix = f"{result.fix}/{result.cluster}/"
+        own_key = prefix + digest([(option, request.option(option)) for option in sorted(request.options())])
         targets = sum(action.awaits_approval for action in result.actions)
         if targets:
             approval = Approval(fix=result.fix, cluster=result.cluster, run=self._run, time=self._time, targets=targets)
-            self._store.put(APPROVALS, key, pack(approval._asdict()), self._expires)
+            self._store.put(APPROVALS, own_key, pack(approval), self._expires)
         elif not _saw_every_target(result, request.mode):
             return
-        entries = takewhile(lambda item: item[0].startswith(cluster), self._store.scan(APPROVALS, cluster))
-        for other, raw in list(entries):
+        entries = takewhile(lambda item: item[0].startswith(prefix), self._store.scan(APPROVALS, prefix))
+        for key, raw in list(entries):
             if request.approve:
-                answered = request.mode == "apply" and result.status == "done" and unpack(raw)["run"] == request.approve
+                settled = request.mode == "apply" and result.status == "done" and unpack(raw)["run"] == request.approve
+            elif key == own_key:
+                settled = not targets
             else:
-                answered = not targets if other == key else self._is_full(result)
-            if answered:
-                self._store.swap(APPROVALS, other, raw, None)
+                settled = self._is_sweep(result)
+            if settled:
+                self._store.swap(APPROVALS, key, raw, None)
 
 
 def _saw_every_target(result: Result, mode: Mode) -> bool:

@@ -2,20 +2,63 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypedDict, TypeVar, cast
 
 from fleetmend.app.commands import approve_command, cancel_command, with_flags
 from fleetmend.app.context import load_context
 from fleetmend.app.recorder import APPROVALS, SWEEPS, Approval, Sweep
-from fleetmend.app.unfinished import running, tolerating
+from fleetmend.app.unfinished import RunningWork, running, tolerating
 from fleetmend.core.errors import FleetmendError
-from fleetmend.core.model import Json
 from fleetmend.core.settings import Settings
-from fleetmend.core.state import Pause, Paused, Store, unpack
+from fleetmend.core.state import Pause, Store, unpack
 from fleetmend.core.version import VERSION
 from fleetmend.fixes.registry import all_specs, installed
 
 MANUAL = "manual"
 """The mode of a fix that runs only when a person runs the command."""
+
+
+_Stored = TypeVar("_Stored", Approval, Sweep)
+
+
+class PublicPause(TypedDict):
+    """A pause in force."""
+
+    since: str
+    reason: str
+    by: str
+
+
+class RunningRow(RunningWork):
+    """Work that has not ended, and the command that cancels it."""
+
+    cancel: str
+
+
+class ApprovalRow(Approval):
+    """A run that awaits approval, and the command that gives it."""
+
+    command: str
+
+
+class UnderWay(TypedDict):
+    """The pause and the unfinished work: what anybody should know before they change something."""
+
+    paused: bool
+    pause: PublicPause | None
+    running: list[RunningRow]
+    problems: list[str]
+
+
+class StatusAnswer(UnderWay):
+    """All that `fleetmend status` shows."""
+
+    stack: str | None
+    version: str | None
+    command_version: str
+    modes: dict[str, str]
+    approvals: list[ApprovalRow]
+    sweeps: list[Sweep]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,46 +87,55 @@ def this_command(settings: Settings) -> Installation:
     return Installation(stack=None, version=VERSION, modes=dict.fromkeys(fixes, MANUAL), problems=problems)
 
 
-def under_way(store: Store, flags: str) -> Json:
-    """The pause and the unfinished work: what anybody should know before they change something."""
+def under_way(store: Store, flags: str) -> UnderWay:
     problems: list[str] = []
-    # A pause that cannot be read stops every change too.
-    pause: Paused | None = Paused(since="", reason="its record cannot be read")
-    with tolerating(problems, "control/pause"):
-        pause = Pause(store).current()
-    rows = [
-        work
-        | {"waiting_for": with_flags(work["waiting_for"], flags)}
-        | {"cancel": with_flags(cancel_command(work["run"]), flags)}
-        for work in running(store, problems)
-    ]
-    return {"paused": pause is not None, "pause": pause and pause._asdict(), "running": rows, "problems": problems}
+    pause = _pause(store, problems)
+    rows = [_running_row(work, flags) for work in running(store, problems)]
+    return UnderWay(paused=pause is not None, pause=pause, running=rows, problems=problems)
 
 
-def status(store: Store, installation: Installation, flags: str) -> Json:
+def status(store: Store, installation: Installation, flags: str) -> StatusAnswer:
     """`flags` are those that lead to this store, for the commands in the answer."""
     now = under_way(store, flags)
     problems = [*installation.problems, *now["problems"]]
     approvals = [
-        approval | {"command": with_flags(approve_command(approval["run"]), flags)}
-        for approval in _records(store, APPROVALS, Approval._fields, problems)
+        ApprovalRow(**approval, command=with_flags(approve_command(approval["run"]), flags))
+        for approval in _records(store, APPROVALS, Approval, problems)
     ]
-    return {
-        "stack": installation.stack,
-        "version": installation.version,
-        "command_version": VERSION,
-        "modes": dict(installation.modes),
-        **now,
-        "approvals": sorted(approvals, key=lambda approval: approval["time"]),
-        "sweeps": _records(store, SWEEPS, Sweep._fields, problems),
-        "problems": problems,
-    }
+    sweeps = _records(store, SWEEPS, Sweep, problems)
+    return StatusAnswer(
+        stack=installation.stack,
+        version=installation.version,
+        command_version=VERSION,
+        modes=dict(installation.modes),
+        paused=now["paused"],
+        pause=now["pause"],
+        running=now["running"],
+        problems=problems,
+        approvals=sorted(approvals, key=lambda approval: approval["time"]),
+        sweeps=sweeps,
+    )
 
 
-def _records(store: Store, space: str, fields: Sequence[str], problems: list[str]) -> list[Json]:
+def _pause(store: Store, problems: list[str]) -> PublicPause | None:
+    with tolerating(problems, "control/pause"):
+        paused = Pause(store).current()
+        return None if paused is None else PublicPause(since=paused.since, reason=paused.reason, by=paused.by)
+    # A pause that cannot be read stops every change too.
+    return PublicPause(since="", reason="its record cannot be read", by="")
+
+
+def _running_row(work: RunningWork, flags: str) -> RunningRow:
+    row = RunningRow(**work, cancel=with_flags(cancel_command(work["run"]), flags))
+    row["waiting_for"] = with_flags(work["waiting_for"], flags)
+    return row
+
+
+def _records(store: Store, space: str, kind: type[_Stored], problems: list[str]) -> list[_Stored]:
+    """A record that lacks one of the keys of its kind is a problem. Keys that a later release adds are left out."""
     records = []
     for key, raw in store.scan(space):
         with tolerating(problems, f"{space}/{key}"):
             stored = unpack(raw)
-            records.append({name: stored[name] for name in fields})
+            records.append(cast(_Stored, {name: stored[name] for name in kind.__annotations__}))
     return records

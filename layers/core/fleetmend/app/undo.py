@@ -6,8 +6,8 @@ from typing import Any
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import UsageError
-from fleetmend.core.journal import Journal
-from fleetmend.core.model import Fix, Json, Request
+from fleetmend.core.journal import Journal, PassHead
+from fleetmend.core.model import Fix, Request
 from fleetmend.fixes.registry import find
 from fleetmend.fixes.shared.undo import BaseUndo
 
@@ -17,7 +17,7 @@ def build_undo(context: Context, request: Request) -> list[Fix[Any]]:
     if others := request.model_dump(exclude_defaults=True).keys() - {"mode", "cluster", "undo", "by"}:
         raise UsageError(f"undo does not take {', '.join(sorted(others))}")
     journal = Journal(context.store)
-    passes: dict[tuple[str, str], list[Json]] = defaultdict(list)
+    passes: dict[tuple[str, str], list[PassHead]] = defaultdict(list)
     for head in journal.passes(request.undo or ""):
         if request.cluster in (None, head["cluster"]):
             passes[head["fix"], head["cluster"]].append(head)

@@ -2,12 +2,28 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import TypedDict
 
 from fleetmend.core.errors import explain
-from fleetmend.core.model import Json
+from fleetmend.core.public import PublicResult, WorkProgress
 from fleetmend.core.state import Cell, Store, unpack
 from fleetmend.core.work import ENDINGS, Key, State, Work, cancelled_by, progress, read_work
 from fleetmend.fixes.registry import is_workflow, spec_of
+
+
+class WorkPlace(TypedDict):
+    """A `Key` in its public form."""
+
+    fix: str
+    cluster: str
+    subject: str
+
+
+class RunningWork(WorkPlace, WorkProgress):
+    """Work that has not ended."""
+
+    cancelled_by: str
+    """Empty unless it is backing out after a cancel."""
 
 
 @contextmanager
@@ -28,16 +44,17 @@ def all_work(
     for text, raw in store.scan("work"):
         fix, _, rest = text.partition("/")
         cluster, _, subject = rest.rpartition("/")
-        key, work = Key(fix, cluster, subject), None
-        if is_workflow(fix) and (fixes is None or fix in fixes):
-            with tolerating(damaged, f"work/{text}"):
-                work = read_work(key, unpack(raw), spec_of(fix).load().State)
+        if not is_workflow(fix) or (fixes is not None and fix not in fixes):
+            continue
+        key = Key(fix, cluster, subject)
+        work = None
+        with tolerating(damaged, f"work/{text}"):
+            work = read_work(key, unpack(raw), spec_of(fix).load().State)
         if work:
             yield key, work
 
 
-def running(store: Store, damaged: list[str] | None = None, fixes: Collection[str] | None = None) -> list[Json]:
-    """One row for each piece of work that has not ended."""
+def running(store: Store, damaged: list[str] | None = None, fixes: Collection[str] | None = None) -> list[RunningWork]:
     rows = []
     for key, work in all_work(store, damaged, fixes):
         if work.ended:
@@ -47,20 +64,22 @@ def running(store: Store, damaged: list[str] | None = None, fixes: Collection[st
             canceller = cancelled_by(store, key, work)
         with tolerating(damaged, f"message/{key}"):
             last_message = (Cell(store, "message", str(key)).read() or "").strip()
-        rows.append(key._asdict() | progress(work, last_message) | {"cancelled_by": canceller})
+        place = WorkPlace(fix=key.fix, cluster=key.cluster, subject=key.subject)
+        rows.append(RunningWork(**place, **progress(work, last_message), cancelled_by=canceller))
     return rows
 
 
-def is_unfinished(result: Json) -> bool:
-    """Whether a result, in its public form, is of work that has not ended."""
+def is_unfinished(result: PublicResult) -> bool:
+    """Whether the result is of work that has not ended."""
     return "work" in result and result["work"]["phase"] not in ENDINGS
 
 
-def stage(work: Json) -> str:
+def stage(work: WorkProgress) -> str:
     return f"phase {work['phase']}, step {work['step']} of {work['steps']}"
 
 
-def described(work: Json) -> str:
+def described(work: WorkProgress) -> str:
     """How work stands, on one line."""
     waiting = f": {work['waiting_for']}" if work["waiting_for"] else ""
-    return stage(work) + waiting + (f" (until {work['until']})" if work["until"] else "")
+    until = f" (until {work['until']})" if work["until"] else ""
+    return stage(work) + waiting + until

@@ -35,7 +35,7 @@ def answer_doctor(spec: Spec, event: Json, settings: Settings) -> Json:
         context = load_context(settings)
         doctor = Doctor(context, [spec.name])
     except FleetmendError as error:
-        return summary([row("config", "readable", failure(error))])
+        return dict(summary([row("config", "readable", failure(error))]))
     doctor.examine()
     if spec.workflow and settings.state_machine:
         doctor.check("aws", "state machine", lambda: _start_probe(context))
@@ -43,7 +43,7 @@ def answer_doctor(spec: Spec, event: Json, settings: Settings) -> Json:
         doctor.check("aws", "queue", lambda: _read_queue(context))
     if settings.webhook:
         doctor.check("aws", "webhook's secret", lambda: _read_webhook(context))
-    return summary(doctor.checks)
+    return dict(summary(doctor.checks))
 
 
 def _expect_only(key: str, event: Json) -> None:

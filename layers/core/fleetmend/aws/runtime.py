@@ -58,7 +58,7 @@ def reply(report: Report) -> Json:
     most = 1000
     while len(json.dumps(answer := report.public(most))) > REPLY_BYTES and most:
         most //= 2
-    return answer
+    return dict(answer)
 
 
 class _Invocation:
@@ -96,7 +96,7 @@ class _Invocation:
     def direct(self, step: Step) -> Json:
         """An event, a console invoke, or a pass that the command asks for."""
         if objection := hooks.why_not_ours(step, self.settings):
-            return Report(step.run, step.request.mode, [Result(self.fix, "", message=objection)]).public()
+            return dict(Report(step.run, step.request.mode, [Result(self.fix, "", message=objection)]).public())
         report, following = self.run(hooks.after_heartbeat(step, self.fix, self.settings))
         if following and not step.count:
             driver = Driver(self.without_config, self.fix, step)

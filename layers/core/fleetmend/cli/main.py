@@ -9,14 +9,13 @@ from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from importlib import import_module
-from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
 from fleetmend.app import pausing
 from fleetmend.app.commands import with_flags
 from fleetmend.app.context import load_context
-from fleetmend.app.doctor import Doctor, failure, row, summary
+from fleetmend.app.doctor import CheckRow, Doctor, DoctorAnswer, failure, row, summary
 from fleetmend.app.schema import config_schema
 from fleetmend.app.status import status, this_command
 from fleetmend.aws.events import MAX_EVENT_BYTES, loads
@@ -24,11 +23,11 @@ from fleetmend.cli import history, render, render_status
 from fleetmend.cli.arguments import parser
 from fleetmend.cli.passes import PASS_SECONDS
 from fleetmend.cli.place import Place, flags_of
-from fleetmend.cli.running import Run
+from fleetmend.cli.running import Run, RunAnswer
 from fleetmend.cli.signals import exit_status, stoppable
 from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.journal import Journal
-from fleetmend.core.model import Json
+from fleetmend.core.public import PublicReport
 from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause
 from fleetmend.core.values import decoded
@@ -75,31 +74,37 @@ def _interrupted(interrupt: KeyboardInterrupt, advice: str = "") -> int:
     return exit_status(interrupt)
 
 
-def _show(args: Namespace, place: Place, report: Json) -> int:
-    # A stack of an earlier release suggests its commands without --stack, and so does the record.
-    for rows, text in (("results", "message"), ("checks", "detail"), ("checks", "remedy"), ("history", "why")):
-        for item in report.get(rows, ()):
-            item[text] = with_flags(item[text], place.flags)
+def _show_run(args: Namespace, place: Place, answer: RunAnswer) -> int:
+    # A stack of an earlier release suggests its commands without --stack. What the state machine gets has no results.
+    for result in answer.report.get("results", ()):
+        result["message"] = with_flags(result["message"], place.flags)
     if args.json:
-        render.as_json(report)
-    elif "checks" in report:
-        render.checks(report, render.console())
-    elif "history" in report:
-        render.history(report, render.console())
+        render.as_json(answer.public())
     else:
-        render.report(report, render.console(), place.flags)
-        if "running" in report:
-            render_status.under_way(report, render.console(), place.flags)
-    return EXIT[report["status"]]
+        render.report(answer.report, render.console(), place.flags, cancelling=answer.cancel is not None)
+        if answer.under_way:
+            render_status.under_way(answer.under_way, render.console(), place.flags)
+    return EXIT[answer.report["status"]]
+
+
+def _show_checks(args: Namespace, place: Place, answer: DoctorAnswer) -> int:
+    for check in answer["checks"]:
+        check["detail"] = with_flags(check["detail"], place.flags)
+        check["remedy"] = with_flags(check["remedy"], place.flags)
+    if args.json:
+        render.as_json(answer)
+    else:
+        render.checks(answer, render.console())
+    return EXIT[answer["status"]]
 
 
 def _run(args: Namespace, place: Place) -> int:
     run = Run(args, place)
     try:
-        report = run.to_its_end()
+        answer = run.to_its_end()
     except KeyboardInterrupt as interrupt:
         return _interrupted(interrupt, run.how_to_go_on())
-    return _show(args, place, report)
+    return _show_run(args, place, answer)
 
 
 def _status(args: Namespace, place: Place) -> int:
@@ -116,21 +121,26 @@ class LocalContext:
     """The part of Lambda's context object that the handlers use."""
 
     def __init__(self, seconds: float = PASS_SECONDS) -> None:
-        self.aws_request_id, self._deadline = str(uuid.uuid4()), time.time() + seconds
+        self.aws_request_id = str(uuid.uuid4())
+        self._deadline = time.time() + seconds
 
     def get_remaining_time_in_millis(self) -> int:
         return int((self._deadline - time.time()) * 1000)
 
 
-def _invoke(args: Namespace, place: Place) -> int:
+def _read_event(path: str) -> object:
     try:
-        with open(0 if args.event == "-" else args.event, "rb") as file:
+        with open(0 if path == "-" else path, "rb") as file:  # 0 is standard input.
             raw = file.read(MAX_EVENT_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"cannot read {args.event}: {error.strerror}") from None
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(raw) > MAX_EVENT_BYTES:
-        raise UsageError(f"{args.event}: larger than {MAX_EVENT_BYTES // 1024} KiB")
-    event = loads(decoded(raw, args.event), args.event)
+        raise UsageError(f"{path}: larger than {MAX_EVENT_BYTES // 1024} KiB")
+    return loads(decoded(raw, path), path)
+
+
+def _invoke(args: Namespace, place: Place) -> int:
+    event = _read_event(args.event)
     if stack := place.stack:
         answer = stack.invoke(stack.deployed([args.fix])[0], event)
     else:
@@ -138,8 +148,11 @@ def _invoke(args: Namespace, place: Place) -> int:
             from fleetmend.aws.runtime import handler_for
 
             answer = handler_for(args.fix, settings=place.settings)(event, cast(Any, LocalContext()))
+    # The event may be any that a function takes, so only here must an answer's keys tell what it is.
+    if "checks" in answer:
+        return _show_checks(args, place, cast(DoctorAnswer, answer))
     if "status" in answer:
-        return _show(args, place, answer)
+        return _show_run(args, place, RunAnswer(cast(PublicReport, answer)))
     render.as_json(answer)
     return 1 if answer.get("batchItemFailures") else 0
 
@@ -148,29 +161,33 @@ def _doctor(args: Namespace, place: Place) -> int:
     if (stack := place.stack) is None:
         doctor = Doctor(load_context(place.settings), args.fixes)
         doctor.examine()
-        return _show(args, place, summary(doctor.checks))
+        return _show_checks(args, place, summary(doctor.checks))
 
-    def ask(fix: str) -> list[Json]:
+    def ask(fix: str) -> list[CheckRow]:
         try:
-            checks = stack.invoke(fix, {"doctor": True})["checks"]
+            checks: list[CheckRow] = stack.invoke(fix, {"doctor": True})["checks"]
         except FleetmendError as error:
             checks = [row("function", "invoked", failure(error))]
-        return [check | {"subject": f"{fix}: {check['subject']}"} for check in checks]
+        return [{**check, "subject": f"{fix}: {check['subject']}"} for check in checks]
 
     answers = each(ask, stack.deployed(args.fixes or stack.fixes))
-    return _show(args, place, summary([check for checks in answers for check in checks]))
+    return _show_checks(args, place, summary([check for checks in answers for check in checks]))
 
 
 def _history(args: Namespace, place: Place) -> int:
     if args.limit < 0:
         raise UsageError("--limit: expected 0 or more")
-    query = history.Query(args.run, args.fix, args.cluster, args.host, args.since, args.until)
-    found = list(islice(history.rows(Journal(place.store), query), args.limit + 1 if args.limit else None))
-    answer = {
-        "history": sorted(found[: args.limit or None], key=lambda row: row["order"]),
-        "more": 0 < args.limit < len(found),
-    }
-    return _show(args, place, answer | {"status": "done"})
+    query = history.Query(
+        run=args.run, fix=args.fix, cluster=args.cluster, host=args.host, since=args.since, until=args.until
+    )
+    answer = history.newest(Journal(place.store), query, args.limit)
+    for entry in answer["history"]:  # The record has its commands without --stack or --config.
+        entry["why"] = with_flags(entry["why"], place.flags)
+    if args.json:
+        render.as_json(answer)
+    else:
+        render.history(answer, render.console())
+    return 0
 
 
 def _schema(args: Namespace, place: Place) -> int:
@@ -185,11 +202,11 @@ def _pause(args: Namespace, place: Place) -> int:
         pausing.pause(place.store, reason[:500], by=place.caller(), now=time.time())
     else:
         raise UsageError('say why, for whoever meets the pause: fleetmend pause "network maintenance"')
-    now = Pause(place.store).reason()
+    in_force = Pause(place.store).reason()
     if args.json:
-        render.as_json({"paused": now is not None, "reason": now})
+        render.as_json({"paused": in_force is not None, "reason": in_force})
     else:
-        render.console().print(render.plain(now or "not paused"), soft_wrap=True)
+        render.console().print(render.plain(in_force or "not paused"), soft_wrap=True)
     return 0
 
 

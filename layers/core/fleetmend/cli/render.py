@@ -13,8 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from fleetmend.app.commands import cancel_command, commands_in, with_flags
+from fleetmend.app.doctor import DoctorAnswer
 from fleetmend.app.unfinished import is_unfinished, stage
-from fleetmend.core.model import Json
+from fleetmend.cli.history import HistoryAnswer, HistoryRow
+from fleetmend.core.public import PublicAction, PublicReport, PublicResult, PublicSkip
 
 ROWS = 200
 _STYLES = {
@@ -54,48 +56,56 @@ def as_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def report(answer: Json, out: Console, flags: str = "") -> None:
+def report(answer: PublicReport, out: Console, flags: str = "", *, cancelling: bool = False) -> None:
     """`flags` are those that led to this config or stack, for the commands that it suggests."""
     for result in answer["results"]:
-        actions, skipped, totals = result["actions"][:ROWS], result["skipped"][:ROWS], result["totals"]
-        counts = [f"{count} {outcome}" for outcome, count in totals["outcomes"].items()]
-        counts += [f"{totals['skipped']} left alone"] if totals["skipped"] else []
-        summary = ", ".join(counts) or ("nothing to do" if result["status"] == "done" else "nothing done")
         title = plain(f"{result['fix']} on {result['cluster']}", "bold")
-        out.print(Text.assemble(title, ": ", state(result["status"]), f" ({summary})"))
-        rows = [
-            (state(a["outcome"]), a["action"], a["target"], _why(a["evidence"], a["weak"], a["detail"]))
-            for a in actions
-        ]
-        rows += [(state("left alone"), "", skip["target"], _reason(skip)) for skip in skipped]
-        if rows:
-            out.print(table(("outcome", "action", "target", "why"), rows))
-        if hidden := totals["actions"] + totals["skipped"] - len(rows):
-            out.print(f"  and {hidden} more; --json lists more")
-        # A table would wrap them, and the first line of one can be a command of its own.
-        if commands := [skip["command"] for skip in skipped if "command" in skip]:
-            out.print("  To remove an entry that you know is dead:")
-            for command in commands:
-                out.print(plain(f"    {command} {flags}".rstrip()), soft_wrap=True)
+        out.print(Text.assemble(title, ": ", state(result["status"]), f" ({_counts(result)})"))
+        _targets(result, out, flags)
         for warning in result["warnings"]:
             out.print(plain(f"  warning: {warning}", "yellow"), soft_wrap=True)
         if result["message"]:
             out.print(plain(f"  {result['message']}"), soft_wrap=True)
         if is_unfinished(result) and answer["mode"] == "apply":
             cancel = with_flags(cancel_command(result["work"]["run"]), flags)
-            advice = "" if "cancel" in answer or cancel in result["message"] else f" To cancel it: {cancel}"
+            advice = "" if cancelling or cancel in result["message"] else f" To cancel it: {cancel}"
             out.print(plain(f"  The work is unfinished, in {stage(result['work'])}.{advice}"), soft_wrap=True)
-        if rows:
+        if result["actions"] or result["skipped"]:
             out.print()
     note = "; nothing was changed" if answer["mode"] == "plan" else ""
     out.print(Text.assemble(f"run {answer['run']} ({answer['mode']}): ", state(answer["status"]), note))
 
 
-def checks(answer: Json, out: Console) -> None:
-    rows = [
-        (state(c["status"]), c["subject"], c["check"], c["detail"] + (f" → {c['remedy']}" if c["remedy"] else ""))
-        for c in answer["checks"]
-    ]
+def _counts(result: PublicResult) -> str:
+    totals = result["totals"]
+    counts = [f"{count} {outcome}" for outcome, count in totals["outcomes"].items()]
+    if totals["skipped"]:
+        counts.append(f"{totals['skipped']} left alone")
+    if counts:
+        return ", ".join(counts)
+    return "nothing to do" if result["status"] == "done" else "nothing done"
+
+
+def _targets(result: PublicResult, out: Console, flags: str) -> None:
+    actions, skipped = result["actions"][:ROWS], result["skipped"][:ROWS]
+    rows = [(state(action["outcome"]), action["action"], action["target"], _why(action)) for action in actions]
+    rows += [(state("left alone"), "", skip["target"], _reason(skip)) for skip in skipped]
+    if rows:
+        out.print(table(("outcome", "action", "target", "why"), rows))
+    if hidden := result["totals"]["actions"] + result["totals"]["skipped"] - len(rows):
+        out.print(f"  and {hidden} more; --json lists more")
+    # A table would wrap them, and the first line of one can be a command of its own.
+    if commands := [skip["command"] for skip in skipped if "command" in skip]:
+        out.print("  To remove an entry that you know is dead:")
+        for command in commands:
+            out.print(plain(f"    {command} {flags}".rstrip()), soft_wrap=True)
+
+
+def checks(answer: DoctorAnswer, out: Console) -> None:
+    rows = []
+    for check in answer["checks"]:
+        remedy = f" → {check['remedy']}" if check["remedy"] else ""
+        rows.append((state(check["status"]), check["subject"], check["check"], check["detail"] + remedy))
     out.print(table(("status", "of", "check", "detail"), rows))
     if commands := dict.fromkeys(found for check in answer["checks"] for found in commands_in(check["remedy"])):
         out.print("The commands above, unbroken:")
@@ -104,7 +114,7 @@ def checks(answer: Json, out: Console) -> None:
     out.print(f"{sum(check['status'] == 'failed' for check in answer['checks'])} of {len(rows)} checks failed")
 
 
-def history(answer: Json, out: Console) -> None:
+def history(answer: HistoryAnswer, out: Console) -> None:
     """A table would have to fold ids and ARNs, so what the rows of a pass share is a heading."""
     for heading, rows in groupby(answer["history"], lambda row: f"{row['time']}  {row['run']}  {_where(row)}"):
         out.print(plain(heading, "bold"), soft_wrap=True)
@@ -118,24 +128,28 @@ def history(answer: Json, out: Console) -> None:
         out.print("there are older rows; --limit 0 shows all")
 
 
-def _where(row: Json) -> str:
+def _where(row: HistoryRow) -> str:
     return f"{row['fix']} on {row['cluster']}" if row["fix"] else "every fix"
 
 
-def _reason(skip: Json) -> str:
-    reason: str = skip["reason"]
-    return reason.removesuffix(skip["command"]) + "see below" if "command" in skip else reason
+def _reason(skip: PublicSkip) -> str:
+    if "command" in skip:
+        return skip["reason"].removesuffix(skip["command"]) + "see below"
+    return skip["reason"]
 
 
-def _why(evidence: str, weak: bool, detail: str) -> str:
-    return f"{'weak evidence: ' if weak else ''}{evidence}{f' ({detail})' if detail else ''}"
+def _why(action: PublicAction) -> str:
+    weak = "weak evidence: " if action["weak"] else ""
+    detail = f" ({action['detail']})" if action["detail"] else ""
+    return weak + action["evidence"] + detail
 
 
 class Progress:
     """Called with what a run is doing. A terminal shows the latest, and a log gets each new reason to wait."""
 
     def __init__(self, out: Console, spinner: Status | None) -> None:
-        self._out, self._spinner = out, spinner
+        self._out = out
+        self._spinner = spinner
         self._said: set[str] = set()
 
     def __call__(self, message: str) -> None:

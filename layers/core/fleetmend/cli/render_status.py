@@ -6,17 +6,17 @@ from rich.console import Console
 from rich.text import Text
 
 from fleetmend.app.commands import commands_in, how_to_cancel, with_flags
-from fleetmend.app.status import MANUAL
+from fleetmend.app.recorder import Sweep
+from fleetmend.app.status import MANUAL, ApprovalRow, RunningRow, StatusAnswer, UnderWay
 from fleetmend.app.unfinished import stage
 from fleetmend.cli.render import plain, state
-from fleetmend.core.model import Json
 from fleetmend.fixes.registry import find
 
 WIDTH = 80
 _GLUE = "\N{NO-BREAK SPACE}"
 
 
-def status(answer: Json, out: Console, flags: str) -> None:
+def status(answer: StatusAnswer, out: Console, flags: str) -> None:
     if answer["stack"]:
         version = f"fleetmend {answer['version']}" if answer["version"] else "version unknown"
         _say(out, f"Stack {answer['stack']}: {version} (this command: {answer['command_version']})", style="bold")
@@ -40,7 +40,7 @@ def status(answer: Json, out: Console, flags: str) -> None:
     _problems(answer, out, indent=2)
 
 
-def under_way(answer: Json, out: Console, flags: str) -> None:
+def under_way(answer: UnderWay, out: Console, flags: str) -> None:
     """What a plan mentions."""
     _pause(answer, out, flags)
     if answer["running"]:
@@ -49,14 +49,15 @@ def under_way(answer: Json, out: Console, flags: str) -> None:
     _problems(answer, out, indent=0)
 
 
-def _pause(answer: Json, out: Console, flags: str) -> None:
+def _pause(answer: UnderWay, out: Console, flags: str) -> None:
     if pause := answer["pause"]:
-        since, by = pause["since"] and f" since {pause['since']}", pause["by"] and f" by {pause['by']}"
+        since = f" since {pause['since']}" if pause["since"] else ""
+        by = f" by {pause['by']}" if pause["by"] else ""
         _say(out, f"Paused{since}{by}: {pause['reason']}", style="yellow")
         _command(out, "To resume:", with_flags("fleetmend resume", flags), indent=2)
 
 
-def _running(answer: Json, out: Console) -> None:
+def _running(answer: UnderWay, out: Console) -> None:
     for work in answer["running"]:
         subject = f", {work['subject']}" if work["subject"] else ""
         _say(out, f"{_name(work)}{subject}: {stage(work)}", indent=2)
@@ -74,7 +75,7 @@ def _running(answer: Json, out: Console) -> None:
         _command(out, "To go on cancelling it:" if work["cancelled_by"] else how_to_cancel(work), work["cancel"])
 
 
-def _fixes(answer: Json, out: Console) -> None:
+def _fixes(answer: StatusAnswer, out: Console) -> None:
     modes, sweeps = answer["modes"], answer["sweeps"]
     names = dict.fromkeys([*modes, *(sweep["fix"] for sweep in sweeps)])
     _heading(out, f"{'Fix':18}{'Mode':9}Last sweep" if names else "No fix is configured.")
@@ -83,23 +84,23 @@ def _fixes(answer: Json, out: Console) -> None:
         spec = find(name)
         none = "it has no sweep" if spec and not spec.sweeps else "none on record"
         for number, line in enumerate(lines or [plain(none, "dim")]):
-            start = "" if number else f"  {name:16}{modes.get(name, '-')}"
+            start = f"  {name:16}{modes.get(name, '-')}" if number == 0 else ""
             out.print(Text.assemble(plain(f"{start:27}"), line), soft_wrap=True)
     if MANUAL in modes.values():
         _say(out, f"{MANUAL}: nothing runs by itself; `plan` reports and `apply` acts.", indent=2, style="dim")
 
 
-def _sweep(sweep: Json) -> Text:
+def _sweep(sweep: Sweep) -> Text:
     rest = f" ({sweep['mode']}) on {sweep['cluster']}"
     return Text.assemble(plain(f"{sweep['time']} "), state(sweep["status"]), plain(rest))
 
 
-def _problems(answer: Json, out: Console, indent: int) -> None:
+def _problems(answer: UnderWay, out: Console, indent: int) -> None:
     for problem in answer["problems"]:
         _say(out, problem, indent=indent, style="red")
 
 
-def _name(record: Json) -> str:
+def _name(record: ApprovalRow | RunningRow) -> str:
     return f"{record['fix']} on {record['cluster']}"
 
 

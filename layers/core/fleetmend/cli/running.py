@@ -3,12 +3,13 @@
 import time
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import dataclass
 
 from fleetmend.app.cancel import work_of
 from fleetmend.app.commands import cancel_command, with_flags
 from fleetmend.app.context import load_context
 from fleetmend.app.runner import run_pass
-from fleetmend.app.status import under_way
+from fleetmend.app.status import UnderWay, under_way
 from fleetmend.app.unfinished import is_unfinished
 from fleetmend.cli import render
 from fleetmend.cli.passes import PASS_SECONDS, until_ended
@@ -17,6 +18,7 @@ from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Json, Request, new_run
 from fleetmend.core.options import request_fields
+from fleetmend.core.public import PublicReport
 from fleetmend.core.values import validated
 from fleetmend.fixes.registry import all_specs, is_workflow, options_of
 
@@ -25,10 +27,30 @@ WORKFLOW_TIMEOUT = 86400
 
 
 def _request(args: Namespace) -> Request:
-    given, options = vars(args), options_of(all_specs())
+    given = vars(args)
+    options = options_of(all_specs())
     fields = {key: given[key] for key in ("cluster", "approve", "undo", "cancel") if given.get(key) is not None}
     fields |= request_fields(options, {option.name: given.get(option.key) for option in options})
     return validated(Request, {"mode": "plan" if args.command == "plan" else "apply", **fields}, "arguments")
+
+
+@dataclass(frozen=True)
+class RunAnswer:
+    """A run's report, and what the command shows beside it."""
+
+    report: PublicReport
+    under_way: UnderWay | None = None
+    """Only for a plan."""
+    cancel: str | None = None
+    """The run that this one cancels."""
+
+    def public(self) -> Json:
+        answer: Json = dict(self.report)
+        if self.under_way:
+            answer.update(self.under_way)
+        if self.cancel:
+            answer["cancel"] = self.cancel
+        return answer
 
 
 class Run:
@@ -37,20 +59,22 @@ class Run:
     def __init__(self, args: Namespace, place: Place) -> None:
         request = _request(args)
         self._request = request.model_copy(update={"by": place.caller()})
-        self._id, self._place, self._fixes = new_run(time.time()), place, args.fixes
+        self._id = new_run(time.time())
+        self._place = place
+        self._fixes = args.fixes
         workflow = request.cancel or any(map(is_workflow, args.fixes))
         usual = WORKFLOW_TIMEOUT if workflow else CLEAN_UP_TIMEOUT
         self._timeout = usual if args.timeout is None else args.timeout
         self._announced: set[str] = set()
 
-    def to_its_end(self) -> Json:
+    def to_its_end(self) -> RunAnswer:
         stack = self._place.stack
         if self._request.cancel:
             self._refuse_ended_work(self._request.cancel)
-        through_stack = stack and stack.passes(self._fixes, self._request, self._id)
+        through_stack = stack.passes(self._fixes, self._request, self._id) if stack else None
         with render.progress() as progress:
 
-            def one_pass() -> Json:
+            def one_pass() -> PublicReport:
                 report = through_stack() if through_stack else self._local_pass(progress)
                 self._name_cancel_command(report, progress)
                 return report
@@ -60,8 +84,8 @@ class Run:
             report = Journal(stack.store).whole(report)
         if self._request.mode == "plan":
             with suppress(FleetmendError):  # A store that fails has failed the plan, which says so.
-                report |= under_way(self._place.store, self._place.flags)
-        return report | ({"cancel": self._request.cancel} if self._request.cancel else {})
+                return RunAnswer(report, under_way=under_way(self._place.store, self._place.flags))
+        return RunAnswer(report, cancel=self._request.cancel)
 
     def how_to_go_on(self) -> str:
         """For a command that ends before its work does. It asks the store, as a pass may have been cut short."""
@@ -76,12 +100,15 @@ class Run:
         else:
             advice = "The work is unfinished, and stays as it is. To go on with it, run the same command again."
         if not self._request.cancel:
-            advice += f" To cancel it: {cancel_command(self._id if len(set(unfinished)) > 1 else unfinished[0])}"
+            # Only this run's own id reaches all the work that it joined, if different runs began that.
+            run = self._id if len(set(unfinished)) > 1 else unfinished[0]
+            advice += f" To cancel it: {cancel_command(run)}"
         return with_flags(advice, self._place.flags)
 
-    def _local_pass(self, progress: render.Progress) -> Json:
+    def _local_pass(self, progress: render.Progress) -> PublicReport:
         context = load_context(self._place.settings)
-        context.progress, context.flags = progress, self._place.flags
+        context.progress = progress
+        context.flags = self._place.flags
         return run_pass(context, self._fixes, self._request, self._id, time.time() + PASS_SECONDS).public()
 
     def _refuse_ended_work(self, run: str) -> None:
@@ -90,7 +117,7 @@ class Run:
         if all(work.ended and work.state.phase != "cancelled" for work in works):
             raise UsageError(f"run {run} has no work to cancel: it has ended, in the phase {works[0].state.phase}")
 
-    def _name_cancel_command(self, report: Json, progress: render.Progress) -> None:
+    def _name_cancel_command(self, report: PublicReport, progress: render.Progress) -> None:
         if self._request.mode == "plan" or self._request.cancel:
             return
         for result in filter(is_unfinished, report["results"]):

@@ -9,6 +9,7 @@ from fleetmend.app.status import Installation
 from fleetmend.core.errors import FleetmendError, NothingToRun, RemoteError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import SEVERITY, Json, Request, Result
+from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.settings import Settings
 from fleetmend.fixes.registry import all_specs, spec_of
 from fleetmend.store import store_for
@@ -36,7 +37,8 @@ class Stack:
         outputs = {output["OutputKey"]: output["OutputValue"] for output in found.get("Outputs", ())}
         if not {"Table", "Fixes"} <= outputs.keys():
             raise UsageError(f"--stack: {name} is not a fleetmend stack")
-        self.name, self.fixes = found["StackName"], outputs["Fixes"].split()[1:]
+        self.name: str = found["StackName"]
+        self.fixes: list[str] = outputs["Fixes"].split()[1:]
         self.store = store_for(Settings(table=outputs["Table"]), self._aws.client)
         parameters = {given["ParameterKey"]: given["ParameterValue"] for given in found.get("Parameters", ())}
         self._mode = parameters.get("Mode", "unknown")
@@ -55,14 +57,19 @@ class Stack:
 
     def installation(self) -> Installation:
         """All functions have the same version, mode and config, so one is asked."""
-        about: Json = {"version": None, "mode": self._mode, "problems": []}
+        if not self.fixes:
+            return self._installation(problems=[])
         try:
-            if self.fixes:
-                about |= self._about(self.fixes[0]) or {"problems": [_EARLIER_STATUS]}
+            about = self._about(self.fixes[0])
         except FleetmendError as error:
-            about["problems"] = [f"The stack's version and config are unknown: {error}"]
-        modes = dict.fromkeys(self.fixes, str(about["mode"]))
-        return Installation(stack=self.name, version=about["version"], modes=modes, problems=about["problems"])
+            return self._installation(problems=[f"The stack's version and config are unknown: {error}"])
+        if about is None:
+            return self._installation(problems=[_EARLIER_STATUS])
+        return self._installation(problems=about["problems"], version=about["version"], mode=about["mode"])
+
+    def _installation(self, *, problems: list[str], version: str | None = None, mode: str = "") -> Installation:
+        modes = dict.fromkeys(self.fixes, mode or self._mode)
+        return Installation(stack=self.name, version=version, modes=modes, problems=problems)
 
     def _about(self, fix: str) -> Json | None:
         """None from a function of an earlier release, which refuses the question."""
@@ -85,12 +92,12 @@ class Stack:
             raise _error_from(fix, payload)
         return payload
 
-    def passes(self, names: Sequence[str], request: Request, run: str) -> Callable[[], Json]:
+    def passes(self, names: Sequence[str], request: Request, run: str) -> Callable[[], PublicReport]:
         """The first pass of a workflow also starts the state machine, so the work goes on if this command ends."""
         chosen = self.deployed(self._functions_for(names, request))
         numbers = count()
 
-        def one_pass() -> Json:
+        def one_pass() -> PublicReport:
             step = {
                 "run": run,
                 "request": request.model_dump(mode="json", exclude_defaults=True),
@@ -99,12 +106,12 @@ class Stack:
             if len(chosen) == 1:  # Without a thread, which an interrupt would have to wait for.
                 answers = [self._step(chosen[0], step)]
             else:
-                answers = each(lambda fix: self._results(fix, step), chosen)
+                answers = each(lambda fix: self._step_among_several(fix, step), chosen)
             if not (results := [result for answer in answers for result in answer]):
                 raise UsageError(f"the stack {self.name} has no fix and cluster that fit")
             status = max((result["status"] for result in results), key=SEVERITY.index)
             delay = min((result["retry_after"] for result in results if result["retry_after"]), default=0)
-            return {"run": run, "mode": request.mode, "status": status, "retry_after": delay, "results": results}
+            return PublicReport(run=run, mode=request.mode, status=status, retry_after=delay, results=results)
 
         return one_pass
 
@@ -118,7 +125,7 @@ class Stack:
             names = sorted({head["fix"] for head in Journal(self.store).passes(request.approve)} - {"undo"})
         return names or [spec.name for spec in specs if spec.sweeps_for(request)]
 
-    def _step(self, fix: str, step: Json) -> list[Json]:
+    def _step(self, fix: str, step: Json) -> list[PublicResult]:
         """A function of an earlier release refuses `by` before it does anything, so it is asked again without."""
         if fix not in self._earlier:
             try:
@@ -135,8 +142,8 @@ class Stack:
         request = {key: value for key, value in step["request"].items() if key != "by"}
         return list(self.invoke(fix, {"step": step | {"request": request}})["results"])
 
-    def _results(self, fix: str, step: Json) -> list[Json]:
-        """Among several functions, one that fails or lacks the cluster does not stop the others."""
+    def _step_among_several(self, fix: str, step: Json) -> list[PublicResult]:
+        """A function that fails or lacks the cluster does not stop the others."""
         try:
             return self._step(fix, step)
         except NothingToRun:

@@ -5,15 +5,51 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Action, Json, Request, Result
+from fleetmend.core.public import PublicAction, PublicReport, PublicSkip, Status
 from fleetmend.core.reports import joined, without_done
 from fleetmend.core.state import Cell, Store, digest, pack, unpack
 from fleetmend.core.values import stamp
 
 _PART = 300_000
+"""The most bytes in one item of the store. A larger document is split."""
+
+
+class PassHead(TypedDict):
+    """One pass of one fix over one cluster, and what it was asked."""
+
+    id: str
+    """From `position`."""
+    run: str
+    time: str
+    fix: str
+    cluster: str
+    request: Json
+    """The fields of the `Request` that were set, by whichever release made the pass."""
+
+
+class RecordedAction(PublicAction):
+    """An action with its target's identity, which an approval goes by."""
+
+    key: str
+
+
+class SavedCopy(RecordedAction):
+    """An action as it is stored before it is taken, with the copy that an undo restores."""
+
+    data: Json
+
+
+class RecordedResult(TypedDict):
+    """As much of a `PublicResult` as the record has for every pass, even one that was cut short."""
+
+    status: Status
+    message: str
+    actions: Sequence[RecordedAction]
+    skipped: Sequence[PublicSkip]
 
 
 class Note(NamedTuple):
@@ -45,41 +81,44 @@ class Entry:
     """The record of one pass of one fix over one cluster."""
 
     def __init__(self, store: Store, run: str, request: Request, result: Result, now: float, keep: float) -> None:
-        self._store, self._result, self._expires = store, result, now + keep
+        self._store = store
+        self._result = result
+        self._expires = now + keep
         self._id = position(now)
         self._batches = 0
-        self._head = {
-            "id": self._id,
-            "run": run,
-            "time": stamp(now),
-            "fix": result.fix,
-            "cluster": result.cluster,
-            "request": request.model_dump(mode="json", exclude_defaults=True),
-        }
+        self._head = PassHead(
+            id=self._id,
+            run=run,
+            time=stamp(now),
+            fix=result.fix,
+            cluster=result.cluster,
+            request=request.model_dump(mode="json", exclude_defaults=True),
+        )
 
     def intend(self, actions: Sequence[Action]) -> None:
         """Store the evidence and the copies. Raises if that fails, and then nothing may be changed."""
         if not self._batches:
             self._open()
         self._batches += 1
-        rows = [{**action.public(), "key": action.key, "data": action.data, "outcome": "unknown"} for action in actions]
-        self._write(f"copies/{self._id}.{self._batches:06}", rows)
+        copies = [SavedCopy(**action.public(), key=action.key, data=action.data) for action in actions]
+        for copy in copies:
+            copy["outcome"] = "unknown"
+        self._write(f"copies/{self._id}.{self._batches:06}", copies)
 
     def close(self) -> None:
         """Store the result, unless it is a quiet one that only repeats the last."""
         result = self._result
         record = result.public()
-        for row, action in zip(record["actions"], result.actions, strict=True):
-            row["key"] = action.key
+        record["actions"] = [RecordedAction(**action.public(), key=action.key) for action in result.actions]
         last = Cell(self._store, "last", f"{result.fix}/{result.cluster}")
         quiet = not result.actions and result.status in ("done", "waiting")
-        digest = hashlib.sha256(pack(record)).hexdigest()
-        if last.read() == digest and quiet:
+        fingerprint = hashlib.sha256(pack(record)).hexdigest()
+        if last.read() == fingerprint and quiet:
             return
         if result.skipped or result.message or result.warnings or not quiet:
             self._write(f"result/{self._id}", record)
             self._open()
-        last.write(digest)
+        last.write(fingerprint)
 
     def _open(self) -> None:
         self._store.put("passes", self._id, pack(self._head), self._expires)
@@ -99,13 +138,13 @@ class Journal:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def passes(self, run: str) -> list[Json]:
+    def passes(self, run: str) -> list[PassHead]:
         heads = list(self._documents(run, "head/"))
         if not heads:
             raise UsageError(f"run {run} is not on record in this store; is it the store that the run used?")
         return heads
 
-    def since(self, time: str) -> list[Json]:
+    def since(self, time: str) -> list[PassHead]:
         return [unpack(raw) for _, raw in self._store.scan("passes", time)]
 
     def note(self, note: Note, expires: float) -> None:
@@ -122,18 +161,19 @@ class Journal:
         """A run's own, and those of the runs that approved or cancelled it."""
         return [note for note in self.notes() if run in (note.run, note.about)]
 
-    def whole(self, last: Json) -> Json:
+    def whole(self, last: PublicReport) -> PublicReport:
         """A run's last report, with all that its passes have done, whoever called them."""
         return joined(self._documents(last["run"], "result/"), without_done(last))
 
-    def result(self, head: Json) -> Json:
+    def result(self, head: PassHead) -> RecordedResult:
         """How a pass ended. One that was cut short shows what it had set out to do, with outcome `unknown`."""
-        for record in self._documents(head["run"], f"result/{head['id']}"):
-            return dict(record)
-        actions = list(self.copies(head))
-        return {"status": "failed", "message": "the pass was cut short", "actions": actions, "skipped": []}
+        record: RecordedResult | None = next(self._documents(head["run"], f"result/{head['id']}"), None)
+        if record is not None:
+            return record
+        intended = list(self.copies(head))
+        return RecordedResult(status="failed", message="the pass was cut short", actions=intended, skipped=[])
 
-    def copies(self, head: Json) -> Iterator[Json]:
+    def copies(self, head: PassHead) -> Iterator[SavedCopy]:
         for rows in self._documents(head["run"], f"copies/{head['id']}"):
             yield from rows
 
@@ -143,9 +183,10 @@ class Journal:
         return {action["key"] for head in heads for action in self.result(head)["actions"]}
 
     def _documents(self, run: str, prefix: str) -> Iterator[Any]:
+        """Each is put together from items whose keys are `NAME#PARTofCOUNT`."""
         for name, group in groupby(self._store.scan(f"run/{run}", prefix), lambda item: item[0].partition("#")[0]):
             if not name.startswith(prefix):
                 return
-            parts = list(group)
-            if len(parts) == int(parts[0][0].rpartition("of")[2]):  # Otherwise its writer crashed.
-                yield unpack(b"".join(raw for _, raw in parts))
+            keys, parts = zip(*group, strict=True)
+            if len(parts) == int(keys[0].rpartition("of")[2]):  # Otherwise its writer crashed.
+                yield unpack(b"".join(parts))

@@ -2,6 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
@@ -9,11 +10,12 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self,
 
 from pydantic import Field
 
+from fleetmend.core.public import Mode as Mode
+from fleetmend.core.public import PublicAction, PublicReport, PublicResult, PublicSkip, Totals, WorkProgress
+from fleetmend.core.public import State as State
+from fleetmend.core.public import Status as Status
 from fleetmend.core.values import Duration, InstanceId, Name, RunId, Strict, Verbatim, stamp
 
-Mode = Literal["plan", "apply"]
-Status = Literal["done", "waiting", "refused", "failed"]
-State = Literal["planned", "done", "kept", "refused", "waiting", "failed", "unknown"]
 Json = dict[str, Any]
 Seen = TypeVar("Seen")
 
@@ -114,9 +116,17 @@ class Action:
     def awaits_approval(self) -> bool:
         return Outcome(self.outcome, self.detail) in (PAST_THE_CAP, NEEDS_APPROVAL)
 
-    def public(self) -> Json:
-        names = ("action", "target", "evidence", "outcome", "detail", "weak", "quiet", "host")
-        return {name: getattr(self, name) for name in names}
+    def public(self) -> PublicAction:
+        return PublicAction(
+            action=self.action,
+            target=self.target,
+            evidence=self.evidence,
+            outcome=self.outcome,
+            detail=self.detail,
+            weak=self.weak,
+            quiet=self.quiet,
+            host=self.host,
+        )
 
 
 class Skip(NamedTuple):
@@ -183,7 +193,7 @@ class Plan(Ending):
 class Fix(ABC, Generic[Seen]):
     """One fix for one cluster. Only the engine calls `apply`."""
 
-    name: ClassVar[str]
+    name: str
     batch: ClassVar[int] = 1
     """How many actions go between two checks of the pause and the deadline."""
     approves_by_target: ClassVar[bool] = True
@@ -215,34 +225,37 @@ class Result(Ending):
     cluster: str
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
-    work: Json | None = None
-    """How a workflow stands."""
+    work: WorkProgress | None = None
 
-    def public(self, most: int | None = None) -> Json:
-        outcomes: dict[str, int] = {}
-        for action in self.actions:
-            outcomes[action.outcome] = outcomes.get(action.outcome, 0) + 1
-        return {
-            "fix": self.fix,
-            "cluster": self.cluster,
-            "status": self.status,
-            "message": self.message,
-            "retry_after": self.retry_after,
-            "actions": [action.public() for action in self.actions[:most]],
-            "skipped": [skip._asdict() | self._command_for(skip) for skip in self.skipped[:most]],
-            "warnings": self.warnings[:most],
-            "groups": {name: members[:most] for name, members in self.groups.items()},
-            "totals": {
-                "actions": len(self.actions),
-                "skipped": len(self.skipped),
-                "outcomes": outcomes,
-                "groups": {name: len(members) for name, members in self.groups.items()},
-            },
-        } | ({"work": self.work} if self.work else {})
+    def public(self, most: int | None = None) -> PublicResult:
+        """Each list is cut to `most` items."""
+        public = PublicResult(
+            fix=self.fix,
+            cluster=self.cluster,
+            status=self.status,
+            message=self.message,
+            retry_after=self.retry_after,
+            actions=[action.public() for action in self.actions[:most]],
+            skipped=[self._public_skip(skip) for skip in self.skipped[:most]],
+            warnings=self.warnings[:most],
+            groups={name: members[:most] for name, members in self.groups.items()},
+            totals=Totals(
+                actions=len(self.actions),
+                skipped=len(self.skipped),
+                outcomes=dict(Counter(action.outcome for action in self.actions)),
+                groups={name: len(members) for name, members in self.groups.items()},
+            ),
+        )
+        if self.work:
+            public["work"] = self.work
+        return public
 
-    def _command_for(self, skip: Skip) -> Json:
+    def _public_skip(self, skip: Skip) -> PublicSkip:
+        public = PublicSkip(target=skip.target, reason=skip.reason, host=skip.host)
         command = self.commands.get(skip.target)
-        return {"command": command} if command and skip.reason.endswith(command) else {}
+        if command and skip.reason.endswith(command):
+            public["command"] = command
+        return public
 
 
 @dataclass
@@ -263,14 +276,14 @@ class Report:
     def retry_after(self) -> int:
         return min((result.retry_after for result in self.results if result.retry_after), default=0)
 
-    def public(self, most: int | None = None) -> Json:
-        return {
-            "run": self.run,
-            "mode": self.mode,
-            "status": self.status,
-            "retry_after": self.retry_after,
-            "results": [result.public(most) for result in self.results],
-        }
+    def public(self, most: int | None = None) -> PublicReport:
+        return PublicReport(
+            run=self.run,
+            mode=self.mode,
+            status=self.status,
+            retry_after=self.retry_after,
+            results=[result.public(most) for result in self.results],
+        )
 
 
 def new_run(now: float) -> str:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fleetmend.core.errors import StoreError
 from fleetmend.core.model import Json, Status
+from fleetmend.core.public import WorkProgress
 from fleetmend.core.state import Cell, Store, digest
 from fleetmend.core.values import stamp
 
@@ -142,18 +143,21 @@ def cancelled_by(store: Store, key: Key, work: Work[S]) -> str:
     return str(mark["by"]) if mark and mark["work"] == work.run else ""
 
 
-def progress(work: Work[S], last_message: str) -> Json:
-    """How a piece of work stands, as reports and `fleetmend status` show it."""
+def progress(work: Work[S], last_message: str) -> WorkProgress:
     state = work.state
-    return {
-        "run": work.run,
-        "phase": state.phase,
-        "step": state.step,
-        "steps": state.steps,
-        "since": None if work.since is None else stamp(work.since),
-        "started_by": work.started_by,
-        "changing": work.changing,
-        "can_be_cancelled": state.can_be_cancelled,
-        "waiting_for": "" if state.ended else last_message or (state.wait.what if state.wait else ""),
-        "until": stamp(state.wait.until) if state.wait and not state.ended else None,
-    }
+    wait = None if state.ended else state.wait
+    waiting_for = wait.what if wait else ""
+    if last_message and not state.ended:
+        waiting_for = last_message
+    return WorkProgress(
+        run=work.run,
+        phase=state.phase,
+        step=state.step,
+        steps=state.steps,
+        since=None if work.since is None else stamp(work.since),
+        started_by=work.started_by,
+        changing=work.changing,
+        can_be_cancelled=state.can_be_cancelled,
+        waiting_for=waiting_for,
+        until=stamp(wait.until) if wait else None,
+    )

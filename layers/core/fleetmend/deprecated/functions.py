@@ -11,6 +11,7 @@ from fleetmend.aws.events import console_model
 from fleetmend.aws.queue import handle_batch
 from fleetmend.aws.telemetry import Telemetry
 from fleetmend.core.model import Json, Mode, Report, Request
+from fleetmend.core.public import PublicReport
 from fleetmend.core.settings import Settings
 from fleetmend.fixes.registry import BUILT_IN, options_of, spec_of
 
@@ -45,7 +46,7 @@ def record(report: Report) -> None:
     Telemetry(_settings().stack).record(report)
 
 
-def notify(fix: str, report: Json, *, ended: bool, swept: bool, passes: bool) -> None:
+def notify(fix: str, report: PublicReport, *, ended: bool, swept: bool, passes: bool) -> None:
     settings = _settings()
     on_failure = partial(Telemetry(settings.stack).failure, "a notification was not sent")
     Notifier(fix, settings, on_failure).notify(report, ended=ended, swept=swept, had_earlier_passes=passes)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fleetmend.core.context import Context
-from fleetmend.core.journal import Journal
-from fleetmend.core.model import Action, Json, Outcome, Plan
+from fleetmend.core.journal import Journal, PassHead, SavedCopy
+from fleetmend.core.model import Action, Outcome, Plan
 from fleetmend.fixes.consul.zombies.deregister import agent_status
 from fleetmend.fixes.consul.zombies.restore import restore
 from fleetmend.fixes.shared.undo import BaseUndo
@@ -17,18 +17,18 @@ class Undo(BaseUndo):
 
     batch = 100
 
-    def __init__(self, consul: Consul | None, heads: Sequence[Json], journal: Journal) -> None:
+    def __init__(self, consul: Consul | None, heads: Sequence[PassHead], journal: Journal) -> None:
         super().__init__(heads, journal, reasons={}, system="consul" if consul else "undo")
         self.consul = consul
 
-    def objection(self, copy: Json) -> str:
+    def objection(self, copy: SavedCopy) -> str:
         if copy["action"] not in ("remove-service", "remove-node"):
             return super().objection(copy)
         if copy["action"] == "remove-service" and agent_status(parsed(copy["data"]["entries"])[0]) == "passing":
             return "its agent owned it, and without the check definitions it would return as passing"
         return "" if self.consul else f"the config has no Consul cluster named {self.cluster}"
 
-    def plan(self, seen: list[Json]) -> Plan:
+    def plan(self, seen: list[SavedCopy]) -> Plan:
         plan = super().plan(seen)
         if plan.actions:
             plan.message = "the next sweep judges them again; list a service under zombies.ignore to keep it"
@@ -39,7 +39,7 @@ class Undo(BaseUndo):
         return [restore(self.consul, action.data) for action in actions]
 
 
-def build_undo(context: Context, heads: Sequence[Json]) -> Undo:
+def build_undo(context: Context, heads: Sequence[PassHead]) -> Undo:
     config = next((config for config in context.config.consul if config.name == heads[0]["cluster"]), None)
     consul = Consul(config, context.references) if config else None
     return Undo(consul, heads, Journal(context.store))
