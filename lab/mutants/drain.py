@@ -21,7 +21,7 @@ def _put_back(scenario):
 
 GUARDS = {
     "drain: held until empty": Guard(
-        'left.append(_Left(f"{tasks} to stop", f"{tasks} had stopped"))',
+        'left.append(WorkLeft(f"{tasks} to stop", f"{tasks} had stopped"))',
         "None",
         _client("system tasks are still stopping"),
     ),
@@ -32,7 +32,7 @@ GUARDS = {
         "host.hides_allocations", "False", _client("the token hides namespaces"), within="work_left"
     ),
     "drain: an exempt client": Guard(
-        code="host is None or seen.problem or (host.exempt and state.deadline_in_nomad is None)",
+        code="host is None or seen.problem or is_left_alone(state, host)",
         without="host is None or seen.problem",
         test=_client("an exempt client"),
     ),
@@ -43,7 +43,7 @@ GUARDS = {
         "_ended_by_an_operator(state, host, seen)", "False", _client("an operator ends a drain by hand")
     ),
     "drain: an old warning": Guard(
-        code="self.warned is not None and self.now > self.warned + SPOT_NOTICE + OVERTIME",
+        code="self.spot_warning is not None and self.now > self.spot_warning + SPOT_NOTICE + OVERTIME",
         without="False",
         test=_client("a Spot warning that is years old"),
     ),
@@ -53,7 +53,7 @@ GUARDS = {
         test=_client("the event comes again after the release"),
     ),
     "drain: an old deadline forces nothing": Guard(
-        code="_is_new_notice(state, since, seen)",
+        code="_is_new_notice(state, seen)",
         without="False",
         test=_client("an ended drain by hand, and a scale-in a day later"),
     ),
@@ -113,17 +113,17 @@ GUARDS = {
         "seen.still_held", "False", _put_back("it starts while its hook holds it"), within="has_returned"
     ),
     "drain: a Spot host's vote": Guard(
-        "departures.note(seat.id, released=True, may_stay=True)",
+        "departures.count_as_dead(seat.id, may_stay=True)",
         "None",
         "test_no_server_is_released_on_the_vote_of_one_that_has_had_a_spot_warning",
     ),
     "drain: a hook that may have lapsed": Guard(
-        "is_new and self._hook_has_lapsed()",
+        "is_new and hook_has_lapsed(self.context, request)",
         "False",
         "test_a_late_event_starts_no_deadline_while_auto_scaling_cannot_say_that_its_hook_holds",
     ),
     "drain: a hook that may have lapsed since": Guard(
-        "self._objection_of_the_hook()",
+        "self._last_look_at_the_hook()",
         "None",
         "test_a_host_is_not_drained_again_while_auto_scaling_cannot_say_that_its_hook_holds",
     ),

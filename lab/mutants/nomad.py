@@ -92,8 +92,8 @@ GUARDS = {
         within="_from_its_allocations",
     ),
     "rejoined: a claim": Guard(
-        code='[said, claims[node["ID"]]]',
-        without="[said]",
+        code='[testimony, claims[node["ID"]]]',
+        without="[testimony]",
         test="test_a_claim_keeps_the_old_record_on_any_version",
     ),
     "rejoined: hidden allocations": Guard(code="not sees_all", without="False", test=REJOIN_BLIND),
@@ -116,8 +116,8 @@ GUARDS = {
         without="True",
         test="test_an_event_takes_only_proof_for_the_rest_of_a_region",
     ),
-    "regions: an entry of its own": Guard(code="region in heard", without="False", test=OWN_ENTRY),
-    "regions: a silent entry": Guard(code="heard.items()", without="()", test=OWN_ENTRY, within="from_the_config"),
+    "regions: an entry of its own": Guard(code="region in by_region", without="False", test=OWN_ENTRY),
+    "regions: a silent entry": Guard(code="by_region.items()", without="()", test=OWN_ENTRY, within="from_the_config"),
     "regions: an id of its own": Guard(
         code='f"{region}/{node.id}"',
         without="node.id",

@@ -108,7 +108,7 @@ GUARDS = {
         test="test_a_roll_that_fails_leaves_a_client_that_is_being_scaled_in",
     ),
     "roll: a scale-in's voter": Guard(
-        "not seen.is_leaving(mark.instance)", "True", "test_a_consul_server_counts_again_only_if_it_stays"
+        "not seen.is_leaving(seat.instance)", "True", "test_a_consul_server_counts_again_only_if_it_stays"
     ),
     "roll: a server that has left raft": Guard(
         "seen.has_left_raft(state, host)", "False", "test_a_server_that_has_left_raft_is_finished", within="still_goes"

@@ -21,7 +21,9 @@ SPOT = {"notice": "spot", "noticed": NOW, "trigger": "event"}
 BY_HAND = {}
 
 
-class Machine(NamedTuple):
+class HostAndPeer(NamedTuple):
+    """A host, and its server's seat in raft."""
+
     host: Host
     peer: Peer | None = None
 
@@ -35,7 +37,7 @@ def server(name, leader=False, gossip="alive", autopilot=True, seated=True, vote
     instance = _instance(name, exempt)
     member = Member(name, name, instance.address, gossip, {"build": version})
     peer = Peer(name, instance.address, voter, leader, autopilot) if seated else None
-    return Machine(Host(instance, server=member), peer)
+    return HostAndPeer(Host(instance, server=member), peer)
 
 
 def client(name="c1", jobs=(), stopping=(), eligible=True, drain=None, label=OUR_LABEL, forced_in=None, **host):
@@ -44,13 +46,13 @@ def client(name="c1", jobs=(), stopping=(), eligible=True, drain=None, label=OUR
     node["SchedulingEligibility"] = "eligible" if eligible and drain in (None, "canceled") else "ineligible"
     node["LastDrain"] = drain and {"StartedAt": "then", "Status": drain, "Meta": {"message": label}}
     node["DrainStrategy"] = forced_in and {"Deadline": forced_in * 10**9, "ForceDeadline": stamp(NOW + forced_in)}
-    wishes = dict.fromkeys(jobs, "run") | dict.fromkeys(stopping, "stop")
-    allocations = [{"Namespace": "default", "JobID": job, "DesiredStatus": wish} for job, wish in wishes.items()]
-    return Machine(Host(_instance(name, host.pop("exempt", False)), node=node, allocations=allocations, **host))
+    desired = dict.fromkeys(jobs, "run") | dict.fromkeys(stopping, "stop")
+    allocations = [{"Namespace": "default", "JobID": job, "DesiredStatus": status} for job, status in desired.items()]
+    return HostAndPeer(Host(_instance(name, host.pop("exempt", False)), node=node, allocations=allocations, **host))
 
 
 def unjoined(name="stranger"):
-    return Machine(Host(_instance(name)))
+    return HostAndPeer(Host(_instance(name)))
 
 
 def consul(*names, down=(), released=()):
@@ -68,13 +70,13 @@ def consul(*names, down=(), released=()):
     return [Raft("consul", "dc1", seats)]
 
 
-def cluster(*machines, released=(), silent=()):
+def cluster(*hosts, released=(), silent=()):
     """If none of them is a server, one leads elsewhere."""
-    servers = [machine for machine in machines if machine.host.server] or [server("elsewhere", leader=True)]
+    servers = [built for built in hosts if built.host.server] or [server("elsewhere", leader=True)]
     return Cluster(
-        members={machine.host.name: machine.host.server for machine in servers},
-        peers=[machine.peer for machine in servers if machine.peer],
-        hosts={machine.host.instance.id: machine.host for machine in machines},
+        members={built.host.name: built.host.server for built in servers},
+        peers=[built.peer for built in servers if built.peer],
+        hosts={built.host.instance.id: built.host for built in hosts},
         departing={name: {"at": NOW, "released": True} for name in released},
         silent=silent,
     )

@@ -27,7 +27,7 @@ class Crash(BaseException):
 
 
 @dataclass(eq=False)
-class Box:
+class FakeHost:
     """An instance, with its Nomad agent. Its name is also its address, and its id in Nomad."""
 
     name: str
@@ -77,7 +77,7 @@ class Box:
 
 
 @dataclass
-class Scaled:
+class FakeGroup:
     """An Auto Scaling group."""
 
     name: str
@@ -85,7 +85,7 @@ class Scaled:
     maximum: int
     minimum: int = 0
     version: int = NEW
-    boxes: list = field(default_factory=list)
+    hosts: list = field(default_factory=list)
     warm_pool: int = 0
     """How many more of its launches are on the old template."""
     launches: bool = True
@@ -95,7 +95,7 @@ class Scaled:
 
     @property
     def in_service(self):
-        return [box for box in self.boxes if box.lifecycle == "InService" and box.state == "running"]
+        return [host for host in self.hosts if host.lifecycle == "InService" and host.state == "running"]
 
     @property
     def size(self):
@@ -106,7 +106,7 @@ class World:
     """Clients are c1, c2, ... and each runs one allocation of `web`. Servers are s1, s2, ..., and s1 leads."""
 
     def __init__(self, monkeypatch, *, clients=0, servers=0, consul=False, **settings):
-        self.now, self.store, self.boxes, self.groups, self._numbers = NOW, MemoryStore(), {}, {}, count(1)
+        self.now, self.store, self.hosts, self.groups, self._numbers = NOW, MemoryStore(), {}, {}, count(1)
         self.name, self.run, self.taken, self.result = "lab", new_run(NOW), [], None
         self.nomad_answers = self.aws_answers = self.autopilot_answers = self.sees_every_namespace = True
         self.drains_work = self.notices_deaths = self.places_work = True
@@ -115,20 +115,22 @@ class World:
         self.services, self.stopped_jobs = {"web"}, set()
         for name, size in (("servers", servers), ("clients", clients)):
             if size:
-                self.groups[name] = Scaled(name, size, size)
+                self.groups[name] = FakeGroup(name, size, size)
                 for _ in range(size):
                     self.launch(self.groups[name], OLD)
         self.leader = self["s1"] if servers else self._add("elsewhere", NEW, is_server=True)
-        for box in self.clients:
-            box.run()
+        for host in self.clients:
+            host.run()
         self.names = tuple(self.groups)
-        self.config = Config(nomad=[{"address": "nomad", "roll": settings}], consul=[{"address": "consul"}] * consul)
+        self.config = Config(
+            nomad=[{"address": "nomad", "roll": settings}], consul=[{"address": "consul"}] if consul else []
+        )
         monkeypatch.setattr(Nomad, "call", lambda _, method, *path, **more: self._nomad(method, path, **more))
         monkeypatch.setattr(Nomad, "leader_known_to", lambda _, address, timeout: self._probe(address))
         monkeypatch.setattr(ConsulParticipant, "look", lambda _, addresses: self._consul(addresses))
 
     def __getitem__(self, name):
-        return self.boxes[name]
+        return self.hosts[name]
 
     # ---- What a test does
 
@@ -186,36 +188,36 @@ class World:
         group.desired, group.maximum = desired, max(group.maximum, desired)
         self._fill(group)
 
-    def scale_in(self, box):
-        box.lifecycle = "Terminating:Wait"
-        self._group_of(box).desired -= 1
+    def scale_in(self, host):
+        host.lifecycle = "Terminating:Wait"
+        self._group_of(host).desired -= 1
 
     def launch(self, group, version):
-        box = self._add(f"{group.name[0]}{len(group.boxes) + 1}", version, is_server=group.name == "servers")
-        box.listed = box.seated = group.joins
-        group.boxes.append(box)
+        host = self._add(f"{group.name[0]}{len(group.hosts) + 1}", version, is_server=group.name == "servers")
+        host.listed = host.seated = group.joins
+        group.hosts.append(host)
 
-    def kill(self, box):
-        box.state = "terminated"
+    def kill(self, host):
+        host.state = "terminated"
         if self.notices_deaths:
-            box.status, box.seated = "down", False
+            host.status, host.seated = "down", False
 
     def tick(self, seconds):
         self.now += seconds
-        for box in self.clients:
-            if box.draining and box.status == "ready" and self.drains_work:
-                homes = [other for other in self.clients if other.eligible and other.status == "ready"]
-                for allocation in box.allocations if homes and self.places_work else ():
-                    if allocation["JobID"] in self.services:
-                        homes[-1].run(allocation["JobID"])
-                box.allocations = []
-                box.end_drain("complete")
+        for host in self.clients:
+            if host.draining and host.status == "ready" and self.drains_work:
+                open_clients = [other for other in self.clients if other.eligible and other.status == "ready"]
+                for allocation in host.allocations:
+                    if open_clients and self.places_work and allocation["JobID"] in self.services:
+                        open_clients[-1].run(allocation["JobID"])
+                host.allocations = []
+                host.end_drain("complete")
 
     # ---- What a test asks
 
     @property
     def clients(self):
-        return [box for box in self.boxes.values() if not box.is_server and box.listed and box.state == "running"]
+        return [host for host in self.hosts.values() if not host.is_server and host.listed and host.state == "running"]
 
     @property
     def phase(self):
@@ -223,11 +225,11 @@ class World:
 
     @property
     def terminated(self):
-        return [box.name for box in self.boxes.values() if box.state == "terminated"]
+        return [host.name for host in self.hosts.values() if host.state == "terminated"]
 
     @property
     def closed(self):
-        return [box.name for box in self.clients if not box.eligible]
+        return [host.name for host in self.clients if not host.eligible]
 
     @property
     def work(self):
@@ -242,10 +244,12 @@ class World:
     # ---- AWS
 
     def own(self, ids):
-        return [self._instance(box) for box in self.boxes.values() if box.id in ids]
+        return [self._instance(host) for host in self.hosts.values() if host.id in ids]
 
     def by_address(self, addresses):
-        return [self._instance(box) for box in self.boxes.values() if box.name in addresses and box.state == "running"]
+        return [
+            self._instance(host) for host in self.hosts.values() if host.name in addresses and host.state == "running"
+        ]
 
     def call(self, service, operation, **given):
         if not self.aws_answers:
@@ -262,8 +266,10 @@ class World:
         def template(version):
             return {"LaunchTemplate": {"LaunchTemplateId": "lt", "Version": str(version)}}
 
-        boxes = [box for box in group.boxes if box.state != "terminated"]
-        instances = [{"InstanceId": box.id, "LifecycleState": box.lifecycle} | template(box.version) for box in boxes]
+        hosts = [host for host in group.hosts if host.state != "terminated"]
+        instances = [
+            {"InstanceId": host.id, "LifecycleState": host.lifecycle} | template(host.version) for host in hosts
+        ]
         sizes = {"DesiredCapacity": group.desired, "MaxSize": group.maximum, "MinSize": group.minimum}
         return {"AutoScalingGroups": [sizes | template(group.version) | {"Instances": instances}]}
 
@@ -281,10 +287,10 @@ class World:
         self._fill(group)
 
     def _terminate_instance_in_auto_scaling_group(self, given):
-        box = self[self._name_of(given["InstanceId"])]
-        self._group_of(box).desired -= given["ShouldDecrementDesiredCapacity"]
-        self.kill(box)
-        self._fill(self._group_of(box))
+        host = self[self._name_of(given["InstanceId"])]
+        self._group_of(host).desired -= given["ShouldDecrementDesiredCapacity"]
+        self.kill(host)
+        self._fill(self._group_of(host))
 
     def _fill(self, group):
         while group.launches and len(group.in_service) < group.desired:
@@ -292,20 +298,20 @@ class World:
             group.warm_pool -= 1
 
     def _add(self, name, version, is_server):
-        self.boxes[name] = Box(name, f"i-{next(self._numbers):08x}", version, is_server)
+        self.hosts[name] = FakeHost(name, f"i-{next(self._numbers):08x}", version, is_server)
         return self[name]
 
-    def _instance(self, box):
-        tags = {"fleetmend": "ignore"} if box.exempt else {}
+    def _instance(self, host):
+        tags = {"fleetmend": "ignore"} if host.exempt else {}
         return Instance(
-            box.id, box.state, box.name, since=int(box.id[2:], 16), tags=tags, other_addresses=box.other_addresses
+            host.id, host.state, host.name, since=int(host.id[2:], 16), tags=tags, other_addresses=host.other_addresses
         )
 
-    def _group_of(self, box):
-        return next(group for group in self.groups.values() if box in group.boxes)
+    def _group_of(self, host):
+        return next(group for group in self.groups.values() if host in group.hosts)
 
     def _name_of(self, target):
-        return next((box.name for box in self.boxes.values() if box.id == target), target)
+        return next((host.name for host in self.hosts.values() if host.id == target), target)
 
     # ---- Nomad and Consul
 
@@ -318,10 +324,10 @@ class World:
         return answer
 
     def _read(self, path):
-        nodes = {box.name: box for box in self.boxes.values() if box.listed and not box.is_server}
+        nodes = {host.name: host for host in self.hosts.values() if host.listed and not host.is_server}
         match path:
             case ("nodes",):
-                return [box.node() for box in nodes.values()]
+                return [host.node() for host in nodes.values()]
             case ("node", name) if name not in nodes:
                 raise RemoteError("node not found", status=404)
             case ("node", name, *allocations):
@@ -334,22 +340,22 @@ class World:
                 kind = "service" if job in self.services else "system"
                 return {"Stop": job in self.stopped_jobs, "Type": kind, "TaskGroups": [{"Count": self.wanted}]}
             case ("job", job, "allocations"):
-                return [found for box in self.clients for found in box.allocations if found["JobID"] == job]
+                return [found for host in self.clients for found in host.allocations if found["JobID"] == job]
         return self._read_servers(path)
 
     def _read_servers(self, path):
-        servers = [box for box in self.boxes.values() if box.is_server]
+        servers = [host for host in self.hosts.values() if host.is_server]
         peers = [
-            {"ID": box.name, "Address": f"{box.name}:4647", "Voter": True, "Leader": box is self.leader}
-            | {"Healthy": box.status == "ready"}
-            for box in servers
-            if box.seated
+            {"ID": host.name, "Address": f"{host.name}:4647", "Voter": True, "Leader": host is self.leader}
+            | {"Healthy": host.status == "ready"}
+            for host in servers
+            if host.seated
         ]
         members = [
-            {"Name": box.name, "Addr": box.name, "Status": "left" if box.status == "down" else "alive"}
-            | {"Tags": {"region": "global", "id": box.name, "build": "1.11.0"}}
-            for box in servers
-            if box.listed
+            {"Name": host.name, "Addr": host.name, "Status": "left" if host.status == "down" else "alive"}
+            | {"Tags": {"region": "global", "id": host.name, "build": "1.11.0"}}
+            for host in servers
+            if host.listed
         ]
         return {
             "leader": f"{self.leader.name}:4647" if self.leader else "",

@@ -33,7 +33,7 @@ BACK = {"notice": "back", "noticed": NOW + 3600, "trigger": "event"}
 LAPSED = SCALE_IN | {"notice": "lapsed"}
 
 
-def told(request=SCALE_IN, host=BUSY):
+def begun(request=SCALE_IN, host=BUSY):
     """The state once Nomad has been told to drain the client."""
     return state_after(drain(host, request=request, running=ALL_RUN))
 
@@ -54,7 +54,7 @@ def held():
 
 
 def ended(host=BUSY):
-    return state_after(drain(EMPTY, state=told(host=host)))
+    return state_after(drain(EMPTY, state=begun(host=host)))
 
 
 def scenarios(table):
@@ -64,23 +64,26 @@ def scenarios(table):
 CLIENTS = {
     "a busy client": (lambda: drain(BUSY), DRAINS),
     "an empty one that could still get work": (lambda: drain(client()), DRAINS),
-    "while it drains": (lambda: drain(DRAINING, state=told()), WAITS),
-    "system tasks are still stopping": (lambda: drain(client(stopping=["csi"], drain="complete"), state=told()), WAITS),
-    "its job does not run elsewhere yet": (lambda: drain(EMPTY, state=told(), running=ONE_SHORT), WAITS),
-    "empty, and its job runs elsewhere": (lambda: drain(EMPTY, state=told(), running=ALL_RUN), RELEASED),
-    "the token hides namespaces": (
-        lambda: drain(client(drain="complete", hides_allocations=True), state=told()),
+    "while it drains": (lambda: drain(DRAINING, state=begun()), WAITS),
+    "system tasks are still stopping": (
+        lambda: drain(client(stopping=["csi"], drain="complete"), state=begun()),
         WAITS,
     ),
-    "the deadline has passed": (lambda: drain(EMPTY, state=told(), running=ONE_SHORT, after=900), RELEASED),
-    "Nomad is forcing it, at the deadline": (lambda: drain(DRAINING, state=told(), after=900), WAITS),
-    "Nomad is still forcing it, a minute later": (lambda: drain(DRAINING, state=told(), after=960), RELEASED),
+    "its job does not run elsewhere yet": (lambda: drain(EMPTY, state=begun(), running=ONE_SHORT), WAITS),
+    "empty, and its job runs elsewhere": (lambda: drain(EMPTY, state=begun(), running=ALL_RUN), RELEASED),
+    "the token hides namespaces": (
+        lambda: drain(client(drain="complete", hides_allocations=True), state=begun()),
+        WAITS,
+    ),
+    "the deadline has passed": (lambda: drain(EMPTY, state=begun(), running=ONE_SHORT, after=900), RELEASED),
+    "Nomad is forcing it, at the deadline": (lambda: drain(DRAINING, state=begun(), after=900), WAITS),
+    "Nomad is still forcing it, a minute later": (lambda: drain(DRAINING, state=begun(), after=960), RELEASED),
     "an operator ends the drain of a scale-in": (
-        lambda: drain(client(jobs=["web"], drain="canceled"), state=told()),
+        lambda: drain(client(jobs=["web"], drain="canceled"), state=begun()),
         DRAINS,
     ),
     "an operator ends a drain by hand": (
-        lambda: drain(client(jobs=["web"], drain="canceled"), request=BY_HAND, state=told(BY_HAND)),
+        lambda: drain(client(jobs=["web"], drain="canceled"), request=BY_HAND, state=begun(BY_HAND)),
         "failed: failed",
     ),
     "an operator ends a drain by hand whose answer was lost": (
@@ -97,7 +100,7 @@ CLIENTS = {
         lambda: drain(
             client(jobs=["web"], drain="canceled"),
             request=SCALE_IN | {"noticed": NOW + 86400},
-            state=told(BY_HAND),
+            state=begun(BY_HAND),
             after=86400,
         ),
         DRAINS,
@@ -107,7 +110,7 @@ CLIENTS = {
     "an operator's drain, and one by hand": (lambda: drain(client(drain="draining", label=""), request=BY_HAND), WAITS),
     "an exempt client": (lambda: drain(client(jobs=["web"], exempt=True)), RELEASED),
     "it becomes exempt, and its drain is ended": (
-        lambda: drain(client(jobs=["web"], drain="canceled", exempt=True), state=told()),
+        lambda: drain(client(jobs=["web"], drain="canceled", exempt=True), state=begun()),
         WAITS,
     ),
     "an exempt client, by hand": (lambda: drain(client(exempt=True), request=BY_HAND), NOTHING),
@@ -116,24 +119,24 @@ CLIENTS = {
     "its client is down": (lambda: drain(down()), RELEASED),
     "by hand, somebody's slower drain outlasts the deadline": (
         lambda: drain(
-            client(jobs=["web"], drain="draining", label=""), request=BY_HAND, state=told(BY_HAND), after=960
+            client(jobs=["web"], drain="draining", label=""), request=BY_HAND, state=begun(BY_HAND), after=960
         ),
         "failed: failed",
     ),
     "by hand, its address is shared": (lambda: drain(client(ambiguous=True), request=BY_HAND), "no work: refused"),
     "by hand, Consul does not answer": (
-        lambda: drain(EMPTY, request=BY_HAND, state=told(BY_HAND), consul_problem=DOWN),
+        lambda: drain(EMPTY, request=BY_HAND, state=begun(BY_HAND), consul_problem=DOWN),
         "done: done",
     ),
     "a stopped host": (lambda: drain(BUSY, stopped=True), RELEASED),
     "a pause": (lambda: drain(BUSY, paused=True), RELEASED),
-    "a drain by hand ends without a hook": (lambda: drain(EMPTY, request=BY_HAND, state=told(BY_HAND)), "done: done"),
-    "only the hook's own run releases": (lambda: drain(EMPTY, request=BY_HAND, state=told()), NOTHING),
-    "the hook has lapsed": (lambda: drain(DRAINING, request=LAPSED, state=told()), "done: done"),
+    "a drain by hand ends without a hook": (lambda: drain(EMPTY, request=BY_HAND, state=begun(BY_HAND)), "done: done"),
+    "only the hook's own run releases": (lambda: drain(EMPTY, request=BY_HAND, state=begun()), NOTHING),
+    "the hook has lapsed": (lambda: drain(DRAINING, request=LAPSED, state=begun()), "done: done"),
     "the event comes again after the release": (lambda: drain(BUSY, previous=ended()), NOTHING),
     "a Spot warning that is years old": (lambda: drain(BUSY, request=SPOT | {"noticed": 0}), NOTHING),
     "an old Spot warning during a drain": (
-        lambda: drain(DRAINING, request=SPOT | {"noticed": 0}, state=told()),
+        lambda: drain(DRAINING, request=SPOT | {"noticed": 0}, state=begun()),
         NOTHING,
     ),
 }
@@ -239,8 +242,8 @@ DOUBTS = {
         lambda: drain(S2, problem=DOWN, state=drain(S2, problem=DOWN).state, after=30),
         "looking: refused",
     ),
-    "a client, before its deadline": (lambda: drain(BUSY, problem=DOWN, state=told(), after=899), RETRIED),
-    "a client, at its deadline": (lambda: drain(BUSY, problem=DOWN, state=told(), after=900), RELEASED),
+    "a client, before its deadline": (lambda: drain(BUSY, problem=DOWN, state=begun(), after=899), RETRIED),
+    "a client, at its deadline": (lambda: drain(BUSY, problem=DOWN, state=begun(), after=900), RELEASED),
     "a server, past that deadline": (lambda: drain(S2, problem=DOWN, state=held(), after=900), RETRIED),
     "nobody ever said what it is": (
         lambda: drain(S2, problem=DOWN, state=drain(S2, problem=DOWN).state, after=900),
@@ -251,18 +254,18 @@ DOUBTS = {
         RELEASED,
     ),
     "the sweeps knew a client as a Consul server": (
-        lambda: drain(EMPTY, consul_problem=DOWN, was_server=True, state=told(), after=900),
+        lambda: drain(EMPTY, consul_problem=DOWN, was_server=True, state=begun(), after=900),
         RETRIED,
     ),
     "a client is drained while Consul does not answer": (lambda: drain(BUSY, consul_problem=DOWN), DRAINS),
     "an error, by hand": (lambda: drain(BUSY, request=BY_HAND, problem=DOWN), "no work: failed"),
     "an error after a Spot warning": (lambda: drain(BUSY, request=SPOT, problem=DOWN), RETRIED),
     "the Spot warning's time is up": (
-        lambda: drain(BUSY, request=SPOT, problem=DOWN, state=told(SPOT), after=181),
+        lambda: drain(BUSY, request=SPOT, problem=DOWN, state=begun(SPOT), after=181),
         "failed: failed",
     ),
     "another cluster has not looked yet": (lambda: drain(unjoined(), **elsewhere(None)), "releasing: waiting"),
-    "another cluster is draining it": (lambda: drain(unjoined(), **elsewhere(told())), "releasing: waiting"),
+    "another cluster is draining it": (lambda: drain(unjoined(), **elsewhere(begun())), "releasing: waiting"),
     "another cluster is done with it": (lambda: drain(unjoined(), **elsewhere(ended())), RELEASED),
     "a client here is a server there, in a pause": (
         lambda: drain(BUSY, paused=True, **elsewhere(held())),
@@ -286,27 +289,27 @@ def cancelled(host, state, **seen):
 
 
 PUTTING_BACK = {
-    "our drain is running": (lambda: cancelled(DRAINING, told(BY_HAND)), "cancelling: waiting, make-eligible"),
+    "our drain is running": (lambda: cancelled(DRAINING, begun(BY_HAND)), "cancelling: waiting, make-eligible"),
     "it was ineligible before": (
-        lambda: cancelled(DRAINING, told(BY_HAND, client(eligible=False))),
+        lambda: cancelled(DRAINING, begun(BY_HAND, client(eligible=False))),
         "cancelling: waiting, stop-drain",
     ),
     "somebody else has drained it since": (
-        lambda: cancelled(client(drain="draining", label="patching"), told(BY_HAND)),
+        lambda: cancelled(client(drain="draining", label="patching"), begun(BY_HAND)),
         "cancelled: done",
     ),
     "somebody ended the drain and kept it ineligible": (
-        lambda: cancelled(client(drain="canceled", eligible=False), told(BY_HAND)),
+        lambda: cancelled(client(drain="canceled", eligible=False), begun(BY_HAND)),
         "cancelled: done",
     ),
     "a Nomad that does not say whose drain it is": (
-        lambda: cancelled(before_1_1(DRAINING), told(BY_HAND)),
+        lambda: cancelled(before_1_1(DRAINING), begun(BY_HAND)),
         "cancelling: waiting, make-eligible",
     ),
-    "the node is gone": (lambda: cancelled(unjoined(), told(BY_HAND)), "cancelled: done"),
-    "Nomad does not answer": (lambda: cancelled(BUSY, told(BY_HAND), problem=DOWN), "cancelling: waiting"),
+    "the node is gone": (lambda: cancelled(unjoined(), begun(BY_HAND)), "cancelled: done"),
+    "Nomad does not answer": (lambda: cancelled(BUSY, begun(BY_HAND), problem=DOWN), "cancelling: waiting"),
     "Nomad never answers": (
-        lambda: cancelled(BUSY, cancelled(BUSY, told(BY_HAND), problem=DOWN).state, problem=DOWN, after=300),
+        lambda: cancelled(BUSY, cancelled(BUSY, begun(BY_HAND), problem=DOWN).state, problem=DOWN, after=300),
         "cancelled: done",
     ),
     "a seat counts as dead": (
@@ -336,19 +339,21 @@ DEADLINES = {
     "a scale-in": (lambda: drain(BUSY), 900),
     "a Spot warning": (lambda: drain(BUSY, request=SPOT), 90),
     "a Spot warning during a scale-in": (
-        lambda: drain(DRAINING, request=SPOT | {"noticed": NOW + 60}, state=told(), after=60, run=ANOTHER_RUN),
+        lambda: drain(DRAINING, request=SPOT | {"noticed": NOW + 60}, state=begun(), after=60, run=ANOTHER_RUN),
         90,
     ),
     "a scale-in after a Spot warning": (
-        lambda: drain(BUSY, request=SCALE_IN | {"noticed": NOW + 10}, state=told(SPOT), after=10, run=ANOTHER_RUN),
+        lambda: drain(BUSY, request=SCALE_IN | {"noticed": NOW + 10}, state=begun(SPOT), after=10, run=ANOTHER_RUN),
         80,
     ),
     "a person asks again, a day after an interruption": (
-        lambda: drain(BUSY, request=BY_HAND, state=told(BY_HAND), after=86400, run=ANOTHER_RUN),
+        lambda: drain(BUSY, request=BY_HAND, state=begun(BY_HAND), after=86400, run=ANOTHER_RUN),
         900,
     ),
     "a Spot warning, a day after an interruption": (
-        lambda: drain(BUSY, request=SPOT | {"noticed": NOW + 86400}, state=told(BY_HAND), after=86400, run=ANOTHER_RUN),
+        lambda: drain(
+            BUSY, request=SPOT | {"noticed": NOW + 86400}, state=begun(BY_HAND), after=86400, run=ANOTHER_RUN
+        ),
         90,
     ),
 }
@@ -361,12 +366,12 @@ def test_the_deadline_that_nomad_is_given(decide, expected):
 
 
 def test_a_client_that_goes_at_its_deadline_names_what_was_left():
-    decision = drain(EMPTY, state=told(), running=ONE_SHORT, after=900)
+    decision = drain(EMPTY, state=begun(), running=ONE_SHORT, after=900)
     assert decision.warnings == ["the deadline passed before default/web ran elsewhere"]
 
 
 def test_a_release_carries_its_hook_and_its_reason():
-    (step,) = drain(EMPTY, state=told(), running=ALL_RUN).steps
+    (step,) = drain(EMPTY, state=begun(), running=ALL_RUN).steps
     assert step.hook == HOOK
     assert step.why == "it is empty, and its jobs run elsewhere"
 
@@ -390,7 +395,7 @@ def test_a_hold_names_the_voter_that_is_in_doubt():
 
 
 def test_a_cancel_says_whose_change_it_left():
-    (warning,) = cancelled(client(drain="draining", label="patching"), told(BY_HAND)).warnings
+    (warning,) = cancelled(client(drain="draining", label="patching"), begun(BY_HAND)).warnings
     assert "somebody else" in warning
 
 
@@ -433,7 +438,7 @@ def test_a_held_server_is_shown_with_the_hooks_own_limit():
 
 
 def test_a_client_that_an_operator_has_taken_over_is_not_put_back_by_a_later_drain():
-    failed = drain(client(jobs=["web"], drain="canceled"), request=BY_HAND, state=told(BY_HAND))
+    failed = drain(client(jobs=["web"], drain="canceled"), request=BY_HAND, state=begun(BY_HAND))
     later = drain(EMPTY, request=BY_HAND, previous=failed.state)
     assert not later.state.drained.was_eligible
 
@@ -446,7 +451,7 @@ def test_a_client_that_an_operator_has_cordoned_since_is_not_put_back():
         "Node marked as ineligible for scheduling",
     )
     cordoned.host.node["Events"] = [{"Message": message} for message in events]
-    done = drain(EMPTY, request=BY_HAND, state=told(BY_HAND)).state
+    done = drain(EMPTY, request=BY_HAND, state=begun(BY_HAND)).state
     assert drain(EMPTY, previous=done).state.drained.was_eligible
     assert not drain(cordoned, previous=done).state.drained.was_eligible
 

@@ -272,7 +272,7 @@ def test_a_bad_image_is_given_up_although_the_group_keeps_replacing_it(world):
     made.take("resize-group")
     group.activity, began = "Launching a new EC2 instance", made.now
     while made.phase == "growing" and made.now < began + 2000:
-        made.kill(group.boxes[-1])
+        made.kill(group.hosts[-1])
         made.launch(group, NEW)
         made.tick(100)
         made.one_pass()
@@ -308,7 +308,7 @@ def test_a_replacement_from_a_warm_pool_is_waited_for(world, group):
     made = world(**{group: 3})
     vars(made.groups[group]).update(warm_pool=3, joins=False)
     assert "never joined" in made.apply(pace=300).message
-    assert made.groups[group].in_service == made.groups[group].boxes[:3]
+    assert made.groups[group].in_service == made.groups[group].hosts[:3]
     assert made.targets("retire-server") + made.targets("make-ineligible") == []
 
 
@@ -317,7 +317,7 @@ def test_a_replacement_from_a_warm_pool_is_replaced_in_its_turn(world, group):
     made = world(**{group: 3})
     made.groups[group].warm_pool = 2
     assert made.apply().message == "replaced 5 instances"
-    assert [box.version for box in made.groups[group].in_service] == [NEW] * 3
+    assert [host.version for host in made.groups[group].in_service] == [NEW] * 3
 
 
 def test_a_group_that_only_launches_old_hosts_stops_the_roll(world):
@@ -438,8 +438,8 @@ def test_exemptions_and_a_new_size_stand_when_an_interrupted_roll_is_resumed(wor
     made = world(clients=2)
     made.take("make-ineligible")
     made.resize("clients", 6)
-    for box in made.clients:
-        box.exempt = True
+    for host in made.clients:
+        host.exempt = True
     planned, made.taken = made.plan(), []
     result = made.apply(run=new_run(made.now))
     assert planned == ["make-eligible c1", "make-eligible c2"]
@@ -461,12 +461,12 @@ def test_the_plan_shows_the_surplus_that_exemptions_have_made_needless(world):
 def test_a_roll_ends_at_the_size_that_somebody_else_has_set(world, size):
     made = world(clients=2)
     made.take("drain-node")
-    for box in made.groups["clients"].boxes[size:]:
-        made.kill(box)
+    for host in made.groups["clients"].hosts[size:]:
+        made.kill(host)
     made.resize("clients", size)
     assert made.apply().status == "done"
     assert made.groups["clients"].desired == size
-    assert [box.version for box in made.groups["clients"].in_service] == [NEW] * size
+    assert [host.version for host in made.groups["clients"].in_service] == [NEW] * size
 
 
 def test_a_maximum_that_somebody_else_has_set_stands(world):
@@ -613,7 +613,7 @@ def test_a_step_that_keeps_failing_stops_the_roll(world, monkeypatch):
         if operation == RESIZE:
             raise RemoteError("ScalingActivityInProgress")
 
-    monkeypatch.setattr("fleetmend.fixes.lifecycle.roll.moves.MOST_ATTEMPTS", 5)
+    monkeypatch.setattr("fleetmend.fixes.lifecycle.roll.decisions.MOST_ATTEMPTS", 5)
     made = world(clients=1)
     made.before_call = refuse
     assert "resize-group clients had no effect" in made.apply().message

@@ -26,8 +26,8 @@ def test_a_cancel_after_any_pass_works_in_a_pause_and_leaves_all_as_it_was(world
     assert made.phase == "cancelled"
     assert [group.size for group in made.groups.values()] == [(3, 3), (2, 2)]
     assert made.closed == []
-    assert [box.seated for box in made.groups["servers"].in_service] == [True] * 3
-    assert sum(len(box.allocations) for box in made.clients) == 2
+    assert [host.seated for host in made.groups["servers"].in_service] == [True] * 3
+    assert sum(len(host.allocations) for host in made.clients) == 2
 
 
 def test_a_cancel_ends_a_roll_that_waits_to_start(world):
@@ -200,8 +200,8 @@ def test_a_consul_server_counts_again_only_if_it_stays(world, scaled_in):
 def test_apply_names_the_cancel_for_a_deleted_group_and_that_ends_the_roll(world):
     made = world(clients=2)
     made.take("drain-node")
-    for box in made.groups.pop("clients").boxes:
-        made.kill(box)
+    for host in made.groups.pop("clients").hosts:
+        made.kill(host)
     refusal = made.one_pass()
     assert refusal.status == "refused"
     assert refusal.message.endswith(f"fleetmend cancel {made.run}")

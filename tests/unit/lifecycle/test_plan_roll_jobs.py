@@ -22,15 +22,15 @@ def with_ingress(made, *names):
 
 def with_a_job_each(made):
     """Each client runs a service of its own."""
-    made.wanted, made.services = 1, {box.name for box in made.clients}
-    for box in made.clients:
-        box.allocations = []
-        box.run(box.name)
+    made.wanted, made.services = 1, {host.name for host in made.clients}
+    for host in made.clients:
+        host.allocations = []
+        host.run(host.name)
     return made
 
 
 def allocations_of(made, job):
-    return [found for box in made.clients for found in box.allocations if found["JobID"] == job]
+    return [found for host in made.clients for found in host.allocations if found["JobID"] == job]
 
 
 # ---- System jobs

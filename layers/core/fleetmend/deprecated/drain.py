@@ -11,11 +11,15 @@ from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.nomad.participant import Cluster, Host
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 
-SPOT_NOTICE, SPOT_MARGIN, OVERTIME = state.SPOT_NOTICE, state.SPOT_MARGIN, state.OVERTIME
+SPOT_NOTICE = state.SPOT_NOTICE
+SPOT_MARGIN = state.SPOT_MARGIN
+OVERTIME = state.OVERTIME
 
 
 @dataclass
 class Seen:
+    """What a pass of the first release's drain had read. Today that is a `DrainSeen`."""
+
     now: float
     state: Json
     cluster: Cluster | None = None
@@ -25,14 +29,17 @@ class Seen:
 
 
 class NomadDrain(fix.NomadDrain):
+    """Today's drain, whose `plan` also takes the released `Seen`."""
+
     def plan(self, seen: Seen | Observed[state.DrainState, DrainSeen]) -> Plan:
         if not isinstance(seen, Seen):
             return super().plan(seen)
         work = read_work(self.key, seen.state, state.DrainState) if seen.state else None
         ended = work if work and work.ended else None
+        underway = work.state if work and not ended else None
         today = DrainSeen(
             now=seen.now,
-            run=work.state.run if work and not ended else self.run,
+            run=underway.run if underway else self.run,
             instance=self.instance,
             request=self.request,
             drain_deadline=self.participant.nomad.config.drain_deadline,
@@ -44,7 +51,7 @@ class NomadDrain(fix.NomadDrain):
             problem=NO_LEADER if seen.cluster and not seen.cluster.peers else "",
             drained_node=seen.returned,
         )
-        turn = Turn(now=seen.now, state=work.state if work and not ended else None, previous=ended)
+        turn = Turn(now=seen.now, state=underway, previous=ended)
         return super().plan(Observed(turn, today))
 
 

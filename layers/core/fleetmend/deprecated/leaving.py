@@ -7,6 +7,7 @@ from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Action, Json, Outcome
 from fleetmend.fixes.lifecycle.voters import way_out
 from fleetmend.fixes.nomad import leaving, participant
+from fleetmend.fixes.nomad.jobs import service_counts
 from fleetmend.fixes.nomad.participant import Host, NomadParticipant, shared_addresses
 from fleetmend.fixes.shared.raft import NOTED_FOR, released_in
 from fleetmend.systems.nomad import Nomad
@@ -15,6 +16,8 @@ REMEMBERED = NOTED_FOR
 
 
 class Cluster(participant.Cluster):
+    """One look at a Nomad region, with the released methods."""
+
     def released(self, server: str) -> bool:
         return server in released_in(self.departing)
 
@@ -29,7 +32,8 @@ class Cluster(participant.Cluster):
 
 def drain(host: Host, why: str, seconds: float) -> Action:
     assert host.node
-    name, node = host.node["Name"], host.node["ID"]
+    name = host.node["Name"]
+    node = host.node["ID"]
     return leaving.DrainNode(target=name, why=why, host=host.instance.id, node=node, seconds=seconds).action()
 
 
@@ -39,8 +43,12 @@ def eligibility(node: Json, eligible: bool, why: str, host: str = "") -> Action:
 
 
 class Leaving:
+    """Reads and changes Nomad for a host that is about to go, as `NomadParticipant` and `leaving.take` do."""
+
     def __init__(self, nomad: Nomad, context: Context) -> None:
-        self.nomad, self._context, self._participant = nomad, context, NomadParticipant(nomad, context)
+        self.nomad = nomad
+        self._context = context
+        self._participant = NomadParticipant(nomad, context)
 
     def look(self, instances: Sequence[Instance], leaving: Collection[str]) -> Cluster:
         holders = self._context.provider.by_address({instance.address for instance in instances} - {""})
@@ -48,16 +56,18 @@ class Leaving:
         return Cluster(**vars(found))
 
     def running(self, jobs: Collection[str]) -> dict[str, tuple[int, int]]:
-        return self._participant.running(jobs)
+        return service_counts(self.nomad, jobs)
 
     def note(self, server: str, **facts: bool) -> None:
-        self._participant.departures.note(server, released=facts.get("released", False))
+        if facts.get("released"):
+            self._participant.departures.count_as_dead(server)
+        else:
+            self._participant.departures.note(server)
 
     def apply(self, action: Action) -> Outcome:
         kind = next(kind for kind in leaving.STEPS if kind.name == action.action)
         given = {"server": action.voter} | action.data
-        step = kind(
-            target=action.target, why=action.evidence, **{k: given[k] for k in given.keys() & kind.model_fields}
-        )
+        fields = {name: value for name, value in given.items() if name in kind.model_fields}
+        step = kind(target=action.target, why=action.evidence, **fields)
         assert isinstance(step, leaving.NomadStep)
         return leaving.take(self._participant, step)

@@ -22,6 +22,8 @@ from fleetmend.systems.autoscaling import Group
 
 @dataclass
 class Seen:
+    """What a pass of the first release's roll had read. Today that is a `RollSeen`."""
+
     now: float
     state: Json
     groups: Sequence[Group]
@@ -57,21 +59,28 @@ def preview(seen: Seen, settings: RollSettings) -> Iterator[Action]:
 
 
 class Steps:
+    """Plans a roll's next step."""
+
     def __init__(self, seen: Seen, settings: RollSettings) -> None:
-        self.seen, self.settings = seen, settings
+        self.seen = seen
+        self.settings = settings
 
     def next(self) -> Plan | None:
         """None when nothing remains."""
-        move = plan(_state(self.seen), _today(self.seen, self.settings))
-        if move.state and move.state.ended:
+        decision = plan(_state(self.seen), _today(self.seen, self.settings))
+        if decision.state and decision.state.ended:
             return None
-        work = move.state and (_work(self.seen) or _unnamed(move.state)).changed(state=move.state)
-        state = work.model_dump(mode="json") if work else None
-        actions = [step.action() for step in move.steps]
-        return Plan(actions, quorum=move.quorum, state=state, leases=move.leases, **move.ending())
+        state = None
+        if decision.state:
+            work = _work(self.seen) or _unnamed(decision.state)
+            state = work.changed(state=decision.state).model_dump(mode="json")
+        actions = [step.action() for step in decision.steps]
+        return Plan(actions, quorum=decision.quorum, state=state, leases=decision.leases, **decision.ending())
 
 
 class NomadRoll(fix.NomadRoll):
+    """Today's roll, whose `plan` also takes the released `Seen`."""
+
     def plan(self, seen: Seen | Observed[RollState, RollSeen]) -> Plan:
         if not isinstance(seen, Seen):
             return super().plan(seen)

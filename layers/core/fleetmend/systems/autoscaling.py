@@ -38,6 +38,8 @@ class Group:
 
 
 class AutoScaling:
+    """The calls that a drain and a roll make to Auto Scaling."""
+
     def __init__(self, aws: AwsApi) -> None:
         self._aws = aws
 
@@ -53,13 +55,14 @@ class AutoScaling:
         found = self._call("describe_auto_scaling_groups", AutoScalingGroupNames=[name])["AutoScalingGroups"]
         if not found:
             return None
-        raw, own = found[0], {"AutoScalingGroupName": name, "MaxRecords": 20}
+        raw = found[0]
         if any(instance.get("WeightedCapacity", "1") != "1" for instance in raw["Instances"]):
             raise UsageError(f"{name} weighs its instances, so its size is no count of them")
         current = self._templates(raw)
         present = [i for i in raw["Instances"] if i["LifecycleState"].startswith(("InService", "Pending"))]
-        refreshes = self._call("describe_instance_refreshes", **own).get("InstanceRefreshes", ())
-        activities = self._call("describe_scaling_activities", **own).get("Activities", ())
+        latest = {"AutoScalingGroupName": name, "MaxRecords": 20}
+        refreshes = self._call("describe_instance_refreshes", **latest).get("InstanceRefreshes", ())
+        activities = self._call("describe_scaling_activities", **latest).get("Activities", ())
         busy = [f"an instance refresh is {r['Status']}" for r in refreshes if r["Status"] in _REFRESHING]
         busy += [a.get("Description", "a scaling activity") for a in activities if a["StatusCode"] not in _ENDED]
         launched_from = {instance["InstanceId"]: _template_of(instance) for instance in present}
@@ -82,7 +85,8 @@ class AutoScaling:
         given = [part.get("LaunchTemplateSpecification") for part in (mixed, *mixed.get("Overrides", ()))]
         current = {(group["LaunchConfigurationName"], "")} if group.get("LaunchConfigurationName") else set()
         for spec in filter(None, [group.get("LaunchTemplate"), *given]):
-            template, version = spec["LaunchTemplateId"], spec.get("Version") or "$Default"
+            template = spec["LaunchTemplateId"]
+            version = spec.get("Version") or "$Default"
             if version.startswith("$"):
                 found = self._aws.call("ec2", "describe_launch_templates", LaunchTemplateIds=[template])
                 version = str(found["LaunchTemplates"][0][f"{version[1:]}VersionNumber"])

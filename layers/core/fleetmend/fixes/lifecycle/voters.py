@@ -6,27 +6,42 @@ from dataclasses import dataclass
 from fleetmend.core.context import Context
 from fleetmend.core.model import DONE, Outcome, Quorum
 from fleetmend.core.steps import Step
+from fleetmend.core.work import Record
 from fleetmend.fixes.nomad.leaving import RetireServer, TransferLeadership
 from fleetmend.fixes.nomad.participant import Cluster, Host
 from fleetmend.fixes.shared.raft import Departures, Raft, Seat
 
 
-class CountAsDead(Step):
-    """For a voter that goes with its seat. No other drain or roll may then count on it. It changes only the store."""
+class DeadSeat(Record):
+    """A raft seat that counts as dead on our word."""
 
-    name = "count-as-dead"
+    system: str
+    cluster: str
+    server: str
+
+
+class _SeatStep(Step):
+    """It changes only the store."""
+
     system: str
     cluster: str
     server: str
     may_stay: bool = False
+    """As in `Departures.count_as_dead`."""
+
+
+class CountAsDead(_SeatStep):
+    """For a voter that goes with its seat. No other drain or roll may then count on it."""
+
+    name = "count-as-dead"
 
     def take(self, context: Context) -> Outcome:
         departures = Departures(context.store, context.clock, self.system, self.cluster)
-        departures.note(self.server, released=True, may_stay=self.may_stay)
+        departures.count_as_dead(self.server, may_stay=self.may_stay)
         return DONE
 
 
-class CountAgain(CountAsDead):
+class CountAgain(_SeatStep):
     """The reverse, for a voter that stays after all."""
 
     name = "count-again"
@@ -38,7 +53,7 @@ class CountAgain(CountAsDead):
 
 @dataclass(frozen=True, kw_only=True)
 class WayOut:
-    """With an objection, the host is held. Else it takes the step. With neither, it may go."""
+    """How a host leaves its rafts. With an objection, it is held. Else it takes the step. With neither, it may go."""
 
     objection: str = ""
     steps: Sequence[Step] = ()
@@ -57,6 +72,23 @@ def is_server(host: Host, nomad: Cluster, consul: Sequence[Raft]) -> bool:
     return bool(host.server or nomad.seat_of(host) or _consul_seats(host, consul))
 
 
+def seats_of_host(host: Host, nomad: Cluster, consul: Sequence[Raft]) -> list[tuple[Raft, Seat]]:
+    seats = _consul_seats(host, consul)
+    if seat := nomad.seat_of(host):
+        seats.append((nomad.raft, seat))
+    return seats
+
+
+def seat_lost_by(step: Step, nomad: Cluster) -> DeadSeat | None:
+    """The seat that counts as dead once this step is taken. It must count again if its host stays after all."""
+    match step:
+        case CountAsDead():
+            return DeadSeat(system=step.system, cluster=step.cluster, server=step.server)
+        case RetireServer():
+            return DeadSeat(system="nomad", cluster=nomad.name, server=step.server)
+    return None
+
+
 def way_out(
     host: Host,
     nomad: Cluster,
@@ -67,17 +99,22 @@ def way_out(
     avoid: Collection[str] = (),
 ) -> WayOut:
     """Every raft is asked before any is changed. `avoid` names servers that should not inherit Nomad's leadership."""
-    consul_seats, why = _consul_seats(host, consul), f"{host.instance.id} is about to go"
+    why = f"{host.instance.id} is about to go"
+    # Nothing in Consul is changed, so there a server always goes with its seat.
+    consul_seats = _consul_seats(host, consul)
     objections = [raft.objection(seat.id, keeps_seat=True) for raft, seat in consul_seats]
     steps: list[Step] = [_count_as_dead(host, raft, seat, why) for raft, seat in consul_seats if not seat.released]
     leases = [raft.lease for raft, _ in consul_seats]
 
-    seat, prunes = nomad.seat_of(host), can_prune and nomad.prunes
-    if server := seat.id if seat else host.server.id if host.server else "":
+    seat = nomad.seat_of(host)
+    prunes = can_prune and nomad.prunes
+    server = seat.id if seat else host.server_id
+    if server:
         step = _step_out_of_nomad(host, nomad, seat, can_transfer=can_transfer, prunes=prunes, avoid=avoid)
         gives_up_seat = isinstance(step, TransferLeadership) or (isinstance(step, RetireServer) and step.lasting)
         objections.append(nomad.raft.objection(server, keeps_seat=bool(seat) and not gives_up_seat))
-        steps += [step] if step else []
+        if step:
+            steps.append(step)
         if isinstance(step, TransferLeadership):
             steps.append(RetireServer(target=step.target, why=why, host=step.host, server=server, lasting=prunes))
         leases.append(nomad.raft.lease)
@@ -92,15 +129,16 @@ def way_out(
 def _step_out_of_nomad(
     host: Host, nomad: Cluster, seat: Seat | None, *, can_transfer: bool, prunes: bool, avoid: Collection[str]
 ) -> Step | None:
-    member, why = host.server, "it is about to go"
+    member = host.server
+    why = "it is about to go"
     released = bool(seat and seat.released)
     if member is None or host.exempt:  # It cannot be named to Nomad, or must not be touched: it goes with its seat.
         return _count_as_dead(host, nomad.raft, seat, why) if seat and not released else None
-    heirs = [voter for voter, healthy in nomad.quorum.voters.items() if healthy and voter != member.id]
-    if nomad.leads(host) and can_transfer and heirs:
-        heir = min(heirs, key=lambda voter: (voter in nomad.departing, voter in avoid, voter))
+    others = [voter for voter, healthy in nomad.quorum.voters.items() if healthy and voter != member.id]
+    if nomad.leads(host) and can_transfer and others:
+        next_leader = min(others, key=lambda voter: (voter in nomad.departing, voter in avoid, voter))
         why = "it leads, and it is about to go"
-        return TransferLeadership(target=member.name, why=why, host=host.instance.id, server=member.id, to=heir)
+        return TransferLeadership(target=member.name, why=why, host=host.instance.id, server=member.id, to=next_leader)
     lasting = prunes and not nomad.leads(host)
     if released and not lasting:
         return None

@@ -14,7 +14,8 @@ def examine(doctor: Examiner, needs: Collection[str]) -> None:
     """A fix may need the `management` token."""
     manage = "management" in needs
     for config in doctor.context.config.nomad:
-        nomad, subject = Nomad(config, doctor.context.references, manage=manage), f"nomad {config.name}"
+        nomad = Nomad(config, doctor.context.references, manage=manage)
+        subject = f"nomad {config.name}"
         if not check_reach(doctor, subject, config, nomad.leader):
             continue
         doctor.check(subject, "version", partial(_version, nomad))

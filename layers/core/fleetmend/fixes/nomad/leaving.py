@@ -10,12 +10,15 @@ from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.systems.gossip import Peer
 from fleetmend.systems.http import settle
 from fleetmend.systems.nomad import Nomad
+from fleetmend.systems.nomad.drains import end_drain, make_ineligible, start_drain
 
 NO_TRANSFER = "leadership could not be handed over, so the leader's exit causes an election"
 NO_PRUNE = "this Nomad is too old to prune, so a retired server stays `left` in the member list for 24 hours"
 
 
 class DrainNode(Step):
+    """Has Nomad move a client's work away. That also makes it ineligible."""
+
     name = "drain-node"
     node: str
     seconds: float
@@ -25,26 +28,28 @@ class DrainNode(Step):
 
 
 class MakeIneligible(Step):
+    """The client keeps its work, and gets no more."""
+
     name = "make-ineligible"
     node: str
 
 
 class MakeEligible(Step):
-    """It also ends a drain."""
+    """Opens a client to work again, and ends its drain."""
 
     name = "make-eligible"
     node: str
 
 
 class StopDrain(Step):
-    """The client stays ineligible."""
+    """Ends a drain. The client stays ineligible."""
 
     name = "stop-drain"
     node: str
 
 
 class TransferLeadership(Step):
-    """Its outcome is `kept` where Nomad or the token cannot."""
+    """Makes another voter the leader. Its outcome is `kept` where Nomad or the token cannot."""
 
     name = "transfer-leadership"
     server: str
@@ -55,9 +60,10 @@ class TransferLeadership(Step):
 
 
 class RetireServer(Step):
-    """Its target is the member's name. Until it is pruned the server counts as dead, even if it gets a seat again.
+    """Takes a live server out of raft and, if `lasting`, prunes it. Its target is the member's name.
 
-    Its outcome is `kept` if the token may not prune.
+    Until it is pruned the server counts as dead, even if it gets a seat again. Its outcome is `kept` if the token may
+    not prune.
     """
 
     name = "retire-server"
@@ -65,6 +71,7 @@ class RetireServer(Step):
     lasting: bool
     """Only a prune keeps a live server out. Any other may be seated again, so the rest must outnumber it."""
     may_stay: bool = False
+    """As in `Departures.count_as_dead`."""
 
     def action(self) -> Action:
         return replace(super().action(), voter=self.server, returns=not self.lasting)
@@ -100,14 +107,13 @@ def take(participant: NomadParticipant, step: NomadStep) -> Outcome:
     nomad = participant.nomad
     match step:
         case DrainNode():
-            spec = {"DrainSpec": {"Deadline": int(step.seconds * 1e9)}, "Meta": {"message": step.label}}
-            nomad.call("put", "node", step.node, "drain", body=spec)
+            start_drain(nomad, step.node, seconds=step.seconds, label=step.label)
         case MakeIneligible():
-            nomad.call("put", "node", step.node, "eligibility", body={"Eligibility": "ineligible"})
+            make_ineligible(nomad, step.node)
         case MakeEligible():
-            nomad.call("put", "node", step.node, "drain", body={"DrainSpec": None, "MarkEligible": True})
+            end_drain(nomad, step.node, eligible=True)
         case StopDrain():
-            nomad.call("put", "node", step.node, "drain", body={"DrainSpec": None, "MarkEligible": False})
+            end_drain(nomad, step.node, eligible=False)
         case TransferLeadership():
             return _transfer(nomad, step)
         case RetireServer():
@@ -117,7 +123,7 @@ def take(participant: NomadParticipant, step: NomadStep) -> Outcome:
 
 def _transfer(nomad: Nomad, step: TransferLeadership) -> Outcome:
     try:
-        nomad.call("put", "operator", "raft", "transfer-leadership", id=step.to)
+        nomad.transfer_leadership(step.to)
     except RemoteError as error:
         if error.status not in (403, 404, 405):
             raise
@@ -127,20 +133,19 @@ def _transfer(nomad: Nomad, step: TransferLeadership) -> Outcome:
 
 def _retire(participant: NomadParticipant, step: RetireServer) -> Outcome:
     nomad = participant.nomad
-
-    def seated() -> Peer | None:
-        return next((peer for peer in nomad.peers(health=False) if peer.id == step.server), None)
-
-    if step.lasting and (peer := seated()) and peer.leader:
+    if step.lasting and (peer := _peer_of(nomad, step)) and peer.leader:
         return Outcome("waiting", "it has become the leader")
-    participant.departures.note(step.server, released=True, may_stay=step.may_stay)
+    participant.departures.count_as_dead(step.server, may_stay=step.may_stay)
     try:
         nomad.remove_peer(step.server)
     except RemoteError as error:  # Without a management token, the prune alone makes the leader drop it.
         if not step.lasting:
             return Outcome("done", f"it counts as dead, and may keep its seat: {error}")
-    if not step.lasting:
-        return DONE
+    return _prune(participant, step) if step.lasting else DONE
+
+
+def _prune(participant: NomadParticipant, step: RetireServer) -> Outcome:
+    nomad = participant.nomad
     problem = ""
     try:
         nomad.force_leave(step.target, prune=True, at_leader=True)
@@ -148,12 +153,16 @@ def _retire(participant: NomadParticipant, step: RetireServer) -> Outcome:
         if error.status == 403:
             return Outcome("kept", "the token needs agent:write to prune it, so it will get its seat back")
         problem = f": {error}"
-    if settle(seated, lambda peer: peer is None):
+    if settle(lambda: _peer_of(nomad, step), lambda peer: peer is None):
         return Outcome("waiting", f"still a raft peer{problem}")
     if settle(lambda: _is_alive(nomad, step), lambda alive: not alive):
         return Outcome("waiting", f"still in the member list{problem}")
     participant.departures.forget(step.server)  # Only a restart of its agent brings it back, and then it counts.
     return DONE
+
+
+def _peer_of(nomad: Nomad, step: RetireServer) -> Peer | None:
+    return next((peer for peer in nomad.peers(health=False) if peer.id == step.server), None)
 
 
 def _is_alive(nomad: Nomad, step: RetireServer) -> bool:

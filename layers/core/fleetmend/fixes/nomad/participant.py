@@ -9,10 +9,10 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, exempt, instance_in
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.model import Json, Quorum
-from fleetmend.fixes.shared.raft import PROBE_TIMEOUT, Departures, Raft, Seat, probe, released_in, seats_of
+from fleetmend.fixes.shared.raft import PROBE_TIMEOUT, Departure, Departures, Raft, Seat, probe, released_in, seats_of
 from fleetmend.systems.gossip import Member, Peer
 from fleetmend.systems.http import each
-from fleetmend.systems.nomad import PRUNES_SINCE, Nomad, oldest_build
+from fleetmend.systems.nomad import INSTANCE_ID, PRUNES_SINCE, Nomad, oldest_build
 
 _NOT_ENDED = ("pending", "running", "unknown")
 """An allocation is `unknown` while its client is disconnected, and its task may well be running."""
@@ -53,8 +53,25 @@ class Host:
         return bool(self.node and self.node["Drain"])
 
     @property
+    def has_work_to_move(self) -> bool:
+        """Nomad has yet to tell one of its allocations to stop."""
+        return any(allocation.get("DesiredStatus", "run") == "run" for allocation in self.allocations)
+
+    @property
     def name(self) -> str:
-        return self.server.name if self.server else self.node["Name"] if self.node else self.instance.id
+        if self.server:
+            return self.server.name
+        return self.node["Name"] if self.node else self.instance.id
+
+    @property
+    def node_id(self) -> str:
+        """Empty if it has no client."""
+        return self.node["ID"] if self.node else ""
+
+    @property
+    def server_id(self) -> str:
+        """Empty if it has no server."""
+        return self.server.id if self.server else ""
 
 
 @dataclass
@@ -65,7 +82,7 @@ class Cluster:
     peers: Sequence[Peer] = ()
     """Empty without a leader."""
     hosts: dict[str, Host] = field(default_factory=dict)
-    departing: Json = field(default_factory=dict)
+    departing: dict[str, Departure] = field(default_factory=dict)
     """What `Departures` has on record."""
     silent: Collection[str] = ()
     """The voters that failed a probe. They are probed only while a server is among the hosts that are leaving."""
@@ -94,62 +111,35 @@ class Cluster:
 
 
 class NomadParticipant:
-    """Reads only. `leaving.take` makes the changes."""
+    """Finds out what each instance is in one Nomad region. It only reads: `leaving.take` makes the changes."""
 
     def __init__(self, nomad: Nomad, context: Context) -> None:
-        self.nomad, self._context = nomad, context
+        self.nomad = nomad
+        self._context = context
         self.departures = Departures(context.store, context.clock, "nomad", nomad.config.name)
 
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> Cluster:
         """`shared` are the addresses that another instance has too. Without a leader, there are no peers or clients."""
-        nomad, led = self.nomad, bool(self.nomad.leader())
-        cluster = Cluster(nomad.members(), nomad.peers() if led else (), name=nomad.config.name)
-        if led and not any(peer.leader for peer in cluster.peers):
+        nomad = self.nomad
+        has_leader = bool(nomad.leader())
+        cluster = Cluster(members=nomad.members(), peers=nomad.peers() if has_leader else (), name=nomad.config.name)
+        if has_leader and not any(peer.leader for peer in cluster.peers):
             raise RemoteError(f"nomad {cluster.name}: it names a leader, but no raft peer leads")
         cluster.departing = self.departures.read()
-        candidates = self._candidates(instances, nomad.nodes() if led else [])
-        for host in each(
-            lambda instance: self._identify(instance, cluster, candidates[instance.id], shared), instances
-        ):
-            cluster.hosts[host.instance.id] = host
+        candidates = self._candidates(instances, nomad.nodes() if has_leader else [])
+
+        def identify(instance: Instance) -> Host:
+            host = Host(instance)
+            _find_server(host, cluster, shared)
+            self._find_client(host, candidates[instance.id], shared)
+            return host
+
+        cluster.hosts = {host.instance.id: host for host in each(identify, instances)}
         going = [host for host in cluster.hosts.values() if host.instance.id in leaving]
         each(self._read_allocations, going)
         if any(host.server or cluster.seat_of(host) for host in going):
             cluster.silent = probe(cluster.peers, lambda address: nomad.leader_known_to(address, PROBE_TIMEOUT))
         return cluster
-
-    def running(self, jobs: Collection[str]) -> dict[str, tuple[int, int]]:
-        """For each service job, by `namespace/id`: how many allocations run and stay, and how many it asks for."""
-
-        def count(job: str) -> tuple[int, int] | None:
-            namespace, _, name = job.partition("/")
-            spec = self.nomad.find("job", "job", name, namespace=namespace)
-            if not spec or spec["Stop"] or spec["Type"] != "service":
-                return None
-            found = self.nomad.call("get", "job", name, "allocations", namespace=namespace)
-            running = sum(a["ClientStatus"] == "running" and a["DesiredStatus"] == "run" for a in found)
-            return running, sum(group["Count"] for group in spec["TaskGroups"])
-
-        return {job: counts for job, counts in zip(jobs, each(count, jobs), strict=True) if counts}
-
-    def _identify(self, instance: Instance, cluster: Cluster, nodes: Sequence[str], shared: Collection[str]) -> Host:
-        host, seated = Host(instance), {peer.id for peer in cluster.peers}
-        servers = [member for member in cluster.members.values() if member.alive or member.id in seated]
-        here = [m for m in servers if m.address in instance.addresses or instance_in(m.name) == instance.id]
-        own = [m for m in here if m.address not in shared or instance_in(m.name) == instance.id]
-        host.server = max(own, key=lambda member: member.alive, default=None)
-        host.ambiguous = bool(here) and not own
-        for node in filter(None, map(self.nomad.node, nodes)):
-            carried = instance_in((node["Attributes"] or {}).get("unique.platform.aws.instance-id"))
-            if carried not in ("", instance.id):
-                continue
-            if node["Status"] == "down":
-                host.down_node = node
-            elif not carried and any(address in shared for address in instance.addresses):
-                host.ambiguous = True
-            else:
-                host.node = node
-        return host
 
     def _candidates(self, instances: Sequence[Instance], stubs: Sequence[Json]) -> dict[str, list[str]]:
         """The clients at each instance's address. One that advertises another address is known only to the ledger."""
@@ -161,6 +151,19 @@ class NomadParticipant:
                     found[binding.instance].append(node)
         return found
 
+    def _find_client(self, host: Host, candidates: Sequence[str], shared: Collection[str]) -> None:
+        """A node is the host's if it names the instance, or names none and has an address that no other has."""
+        for node in filter(None, map(self.nomad.node, candidates)):
+            carried = instance_in((node["Attributes"] or {}).get(INSTANCE_ID))
+            if carried not in ("", host.instance.id):
+                continue
+            if node["Status"] == "down":
+                host.down_node = node
+            elif not carried and any(address in shared for address in host.instance.addresses):
+                host.ambiguous = True
+            else:
+                host.node = node
+
     def _read_allocations(self, host: Host) -> None:
         if host.node:
             found = self.nomad.allocations_on(host.node["ID"])
@@ -168,19 +171,28 @@ class NomadParticipant:
             host.hides_allocations = not host.allocations and not self.nomad.reads_every_namespace()
 
 
+def _find_server(host: Host, cluster: Cluster, shared: Collection[str]) -> None:
+    """A member is the host's if it is named after the instance, or has an address of it that no other has."""
+
+    def is_named_after_it(member: Member) -> bool:
+        return instance_in(member.name) == host.instance.id
+
+    seated = {peer.id for peer in cluster.peers}
+    servers = [member for member in cluster.members.values() if member.alive or member.id in seated]
+    possible = [member for member in servers if member.address in host.instance.addresses or is_named_after_it(member)]
+    certain = [member for member in possible if member.address not in shared or is_named_after_it(member)]
+    host.server = max(certain, key=lambda member: member.alive, default=None)
+    host.ambiguous = bool(possible) and not certain
+
+
+def addresses_shared_by(instances: Sequence[Instance], context: Context) -> set[str]:
+    """Asks EC2 which of their addresses another instance has too."""
+    addresses = {address for instance in instances for address in instance.addresses}
+    return shared_addresses(instances, context.provider.by_address(addresses))
+
+
 def shared_addresses(instances: Sequence[Instance], holders: Sequence[Instance]) -> set[str]:
     """Where networks overlap, an address that another instance also has identifies nothing."""
     by_id = {instance.id: instance for instance in (*holders, *instances)}
     counts = Counter(address for instance in by_id.values() for address in instance.addresses)
     return {address for address, count in counts.items() if count > 1}
-
-
-def jobs_on(hosts: Sequence[Host]) -> list[str]:
-    """Each as `namespace/id`."""
-    jobs = {(found["Namespace"], found["JobID"]) for host in hosts for found in host.allocations}
-    return ["/".join(job) for job in sorted(jobs)]
-
-
-def shortfall(before: Mapping[str, int], now: Mapping[str, tuple[int, int]]) -> list[str]:
-    """The jobs that run fewer allocations than they did, and than they ask for."""
-    return [job for job, (running, wanted) in now.items() if running < min(before.get(job, 0), wanted)]

@@ -6,10 +6,11 @@ other way round: a voter that stays must show that it is healthy.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.guards import quorum_objection
-from fleetmend.core.model import Action, Json, Quorum
+from fleetmend.core.model import Action, Quorum
 from fleetmend.core.state import Cell, Clock, Store
 from fleetmend.systems.gossip import Member, Peer, host_of
 from fleetmend.systems.http import each
@@ -42,6 +43,8 @@ class Seat:
 
 @dataclass(frozen=True)
 class Raft:
+    """The seats of one Consul datacenter or Nomad region."""
+
     system: str
     cluster: str
     seats: Sequence[Seat]
@@ -54,7 +57,8 @@ class Raft:
         """The server that is leaving may get a vote at any time. Its own release does not count against it."""
         leader = next((seat.id for seat in self.seats if seat.leader), "")
         voters = [seat for seat in self.seats if seat.voter or seat.id == leaving]
-        return Quorum(leader, {seat.id: not (seat.doubt if seat.id == leaving else seat.objection) for seat in voters})
+        healthy = {seat.id: not (seat.doubt if seat.id == leaving else seat.objection) for seat in voters}
+        return Quorum(leader, healthy)
 
     def seat_at(self, addresses: Collection[str]) -> Seat | None:
         """A dead server's seat may have the same address as its successor's. Then this is the successor's."""
@@ -62,10 +66,12 @@ class Raft:
 
     def objection(self, leaving: str, *, keeps_seat: bool) -> str:
         """Why the cluster cannot spare this server now. One that keeps its seat goes on counting as a dead voter."""
-        reason = quorum_objection(self.quorum(leaving), Action("leave", leaving, "", voter=leaving, returns=keeps_seat))
+        leave = Action("leave", target=leaving, evidence="", voter=leaving, returns=keeps_seat)
+        reason = quorum_objection(self.quorum(leaving), leave)
         if not reason:
             return ""
-        doubts = [f"{s.address} {s.objection}" for s in self.seats if s.voter and s.objection and s.id != leaving]
+        others = [seat for seat in self.seats if seat.voter and seat.id != leaving]
+        doubts = [f"{seat.address} {seat.objection}" for seat in others if seat.objection]
         return f"in {self}, {reason}" + (f" ({'; '.join(doubts)})" if doubts else "")
 
     def __str__(self) -> str:
@@ -124,36 +130,61 @@ def probe(peers: Sequence[Peer], ask_for_leader: Callable[[str], str]) -> set[st
     return {peer.id for peer, named in zip(voters, answers, strict=True) if named != leader}
 
 
+class Departure(TypedDict):
+    """What the store has about one server that is about to go."""
+
+    at: float
+    """When a pass last saw it so."""
+    released: NotRequired[bool]
+    """It counts as dead."""
+    for_good: NotRequired[bool]
+    """It does so for `RELEASED_FOR`, and not only for `NOTED_FOR`."""
+
+
 class Departures:
     """The servers of one cluster that are about to go, by raft id. Every drain and roll of that cluster shares it."""
 
     def __init__(self, store: Store, clock: Clock, system: str, cluster: str) -> None:
         key = f"departing/{cluster}" if system == "nomad" else f"departing/{system}/{cluster}"
-        self._cell, self._clock = Cell(store, "work", key), clock
+        self._cell = Cell(store, "work", key)
+        self._clock = clock
 
-    def read(self) -> Json:
+    def read(self) -> dict[str, Departure]:
         return self._recent(self._cell.read())
 
-    def note(self, server: str, *, released: bool = False, may_stay: bool = False) -> None:
-        """A server that is only noted still counts as healthy, but it inherits no leadership if another can.
+    def note(self, server: str) -> None:
+        """It still counts as healthy, unless it is released already. But it inherits no leadership if another can."""
+        self._update(server, Departure(at=self._clock()))
 
-        One that a person drains `may_stay`, for a repair, so its release lasts no longer than a note.
-        """
-        facts = {"at": self._clock()} | ({"released": True, "for_good": not may_stay} if released else {})
-        self._cell.change(lambda stored: (now := self._recent(stored)) | {server: now.get(server, {}) | facts})
+    def count_as_dead(self, server: str, *, may_stay: bool = False) -> None:
+        """One that a person drains `may_stay`, for a repair, so its release lasts no longer than a note."""
+        self._update(server, Departure(at=self._clock(), released=True, for_good=not may_stay))
 
     def forget(self, server: str) -> None:
-        self._cell.change(lambda stored: {k: v for k, v in self._recent(stored).items() if k != server} or None)
+        def without_it(stored: Mapping[str, Departure] | None) -> dict[str, Departure] | None:
+            recent = self._recent(stored)
+            recent.pop(server, None)
+            return recent or None
 
-    def _recent(self, stored: Json | None) -> Json:
-        def lasts(entry: Json) -> bool:
-            return bool(self._clock() - entry["at"] < (RELEASED_FOR if entry.get("for_good") else NOTED_FOR))
+        self._cell.change(without_it)
 
-        return {server: entry for server, entry in (stored or {}).items() if lasts(entry)}
+    def _update(self, server: str, departure: Departure) -> None:
+        def with_it(stored: Mapping[str, Departure] | None) -> dict[str, Departure]:
+            recent = self._recent(stored)
+            recent[server] = recent[server] | departure if server in recent else departure
+            return recent
+
+        self._cell.change(with_it)
+
+    def _recent(self, stored: Mapping[str, Departure] | None) -> dict[str, Departure]:
+        def lasts(departure: Departure) -> bool:
+            return self._clock() - departure["at"] < (RELEASED_FOR if departure.get("for_good") else NOTED_FOR)
+
+        return {server: departure for server, departure in (stored or {}).items() if lasts(departure)}
 
 
-def released_in(departures: Json) -> set[str]:
-    return {server for server, entry in departures.items() if entry.get("released")}
+def released_in(departures: Mapping[str, Departure]) -> set[str]:
+    return {server for server, departure in departures.items() if departure.get("released")}
 
 
 def _is_doubted(seat: Seat) -> bool:

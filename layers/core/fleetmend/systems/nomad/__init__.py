@@ -20,6 +20,8 @@ from fleetmend.systems import http
 from fleetmend.systems.gossip import Member, Peer, host_of, peers_from
 
 PRUNES_SINCE = (1, 6, 3)
+INSTANCE_ID = "unique.platform.aws.instance-id"
+"""The attribute in which a client on EC2 names its instance."""
 
 
 def version_in(text: str) -> tuple[int, ...]:
@@ -44,7 +46,9 @@ class Nomad:
 
     def __init__(self, config: NomadCluster, references: ReferenceReader, *, manage: bool = False) -> None:
         """Only a client that may `manage` ever reads the management token."""
-        self.config, self._references, self._manage = config, references, manage
+        self.config = config
+        self._references = references
+        self._manage = manage
         self._what = f"nomad {config.name}"
 
     @cached_property
@@ -138,6 +142,12 @@ class Nomad:
     def purge(self, node: str) -> None:
         self.call("put", "node", node, "purge")
 
+    def job(self, namespace: str, name: str) -> Json | None:
+        return self.find("job", "job", name, namespace=namespace)
+
+    def allocations_of(self, namespace: str, job: str) -> list[Json]:
+        return list(self.call("get", "job", job, "allocations", namespace=namespace))
+
     def allocations(self) -> dict[str, str]:
         """The status of each allocation that the token may see."""
         found = self.call("get", "allocations", namespace="*", task_states="false")
@@ -168,12 +178,17 @@ class Nomad:
     def federation(self) -> Federation:
         answer = self.call("get", "agent", "members")
         federation = Federation(self.config.region or answer["ServerRegion"], own={}, foreign={})
-        for m in (m for m in answer["Members"] if m["Tags"].get("region")):
-            members = federation.own if m["Tags"]["region"] == federation.region else federation.foreign
+        for found in answer["Members"]:
+            tags = found["Tags"]
+            if not tags.get("region"):
+                continue
+            members = federation.own if tags["region"] == federation.region else federation.foreign
             # Before raft protocol 3, a peer's id is its address.
-            by_address = int(m["Tags"].get("raft_vsn", 3)) < 3
-            identity = f"{m['Addr']}:{m['Tags']['port']}" if by_address else m["Tags"]["id"]
-            members[m["Name"]] = Member(identity, m["Name"], m["Addr"], m["Status"], m["Tags"])
+            by_address = int(tags.get("raft_vsn", 3)) < 3
+            identity = f"{found['Addr']}:{tags['port']}" if by_address else tags["id"]
+            members[found["Name"]] = Member(
+                id=identity, name=found["Name"], address=found["Addr"], status=found["Status"], tags=tags
+            )
         return federation
 
     def force_leave(self, name: str, *, prune: bool, at_leader: bool = False) -> None:
@@ -197,12 +212,16 @@ class Nomad:
         if configuration := self.optional((403,), "operator", "raft", "configuration"):
             return peers_from(configuration["Servers"], self.autopilot() if health else ())
         # Without a management token: the peers' addresses are public, and autopilot knows the rest, a little late.
-        known, leader = {server["Address"]: server for server in self.autopilot()}, self.leader()
+        known = {server["Address"]: server for server in self.autopilot()}
+        leader = self.leader()
         servers = [
             {"ID": address, "Voter": True} | known.get(address, {}) | {"Address": address, "Leader": address == leader}
             for address in self.call("get", "status", "peers")
         ]
         return peers_from(servers, list(known.values()))
+
+    def transfer_leadership(self, peer: str) -> None:
+        self.call("put", "operator", "raft", "transfer-leadership", id=peer)
 
     def remove_peer(self, peer: str) -> None:
         try:

@@ -4,51 +4,53 @@ from datetime import datetime
 from typing import NamedTuple
 
 from fleetmend.core.model import Json
-from fleetmend.fixes.lifecycle.drain.moves import Next, give_up, in_phase, waiting
+from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, give_up, in_phase, waiting
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
-from fleetmend.fixes.lifecycle.drain.state import (
-    OVERTIME,
-    SPOT_NOTICE,
-    DrainedNode,
-    DrainState,
-)
+from fleetmend.fixes.lifecycle.drain.state import OVERTIME, SPOT_NOTICE, DrainedNode, DrainState
+from fleetmend.fixes.nomad.jobs import shortfall
 from fleetmend.fixes.nomad.leaving import DrainNode, cordoned_since_its_drain, drained_by_another, last_drain
-from fleetmend.fixes.nomad.participant import Host, shortfall
+from fleetmend.fixes.nomad.participant import Host
 
 
-class _Left(NamedTuple):
+class WorkLeft(NamedTuple):
     """Something that keeps a client, in the words for a wait and in those for a missed deadline."""
 
     waiting_for: str
     missed: str
 
 
-def draining(state: DrainState, seen: DrainSeen) -> Next | None:
+def draining(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
     """None once the client is empty and its jobs run elsewhere, or its time is up."""
     host = seen.host
-    if host is None or seen.problem or (host.exempt and state.deadline_in_nomad is None):
+    if host is None or seen.problem or is_left_alone(state, host):
         return None
     if host.node and not host.exempt:
         if _ended_by_an_operator(state, host, seen):
             theirs = state.changed(drained=None)  # Nothing of it is ours to put back any more.
             return give_up(theirs, f"somebody else has ended the drain of {host.name}, and that stands")
-        if _must_tell_nomad(state, host, seen):
-            return _tell_nomad(state, host, host.node, seen)
+        if _must_send_drain(state, host, seen):
+            return _send_drain(state, host, host.node, seen)
     if host.draining and seen.now < state.deadline + OVERTIME:
         return waiting(state, seen, f"{len(host.allocations)} allocations are still on {host.name}")
     left = work_left(state, host, seen)
-    return waiting(state, seen, f"waiting for {left[0].waiting_for}") if left and seen.now < state.deadline else None
+    if left and seen.now < state.deadline:
+        return waiting(state, seen, f"waiting for {left[0].waiting_for}")
+    return None
+
+
+def is_left_alone(state: DrainState, host: Host) -> bool:
+    """An exempt client is not waited for, unless it became exempt only after its drain had begun."""
+    return host.exempt and state.deadline_in_nomad is None
 
 
 def needs_drain(host: Host) -> bool:
-    unasked = any(allocation.get("DesiredStatus", "run") == "run" for allocation in host.allocations)
-    return bool(host.node) and not host.draining and (host.eligible or unasked)
+    return bool(host.node) and not host.draining and (host.eligible or host.has_work_to_move)
 
 
 def _ended_by_an_operator(state: DrainState, host: Host, seen: DrainSeen) -> bool:
     """It counts only for a drain by hand. A host that AWS is taking is drained again."""
-    was_told = state.deadline_in_nomad is not None or _answer_was_lost(state.drained, host, seen)
-    return not state.is_taken_by_aws and was_told and needs_drain(host) and not _is_ours(state.drained, host)
+    had_begun = state.deadline_in_nomad is not None or _answer_was_lost(state.drained, host, seen)
+    return not state.is_taken_by_aws and had_begun and needs_drain(host) and not _is_ours(state.drained, host)
 
 
 def _answer_was_lost(drained: DrainedNode | None, host: Host, seen: DrainSeen) -> bool:
@@ -74,16 +76,16 @@ def is_as_we_left_it(node: Json, drained: DrainedNode) -> bool:
     return not drained_by_another(node, label=drained.label, before=drained.drain_before)
 
 
-def _must_tell_nomad(state: DrainState, host: Host, seen: DrainSeen) -> bool:
+def _must_send_drain(state: DrainState, host: Host, seen: DrainSeen) -> bool:
     assert host.node
-    untold = state.deadline_in_nomad != state.deadline
-    warned_late = untold and state.spot_warning is not None and seen.now < state.spot_warning + SPOT_NOTICE
+    deadline_is_unsent = state.deadline_in_nomad != state.deadline
+    warned_late = deadline_is_unsent and state.spot_warning is not None and seen.now < state.spot_warning + SPOT_NOTICE
     if seen.now >= state.deadline and not warned_late:
         return False
     if not host.draining:
-        return untold or needs_drain(host)
+        return deadline_is_unsent or needs_drain(host)
     if _is_ours(state.drained, host):
-        return untold
+        return deadline_is_unsent
     # Somebody else's drain stands, unless it would outlast the host.
     forced_at = _forced_at(host.node)
     return state.is_taken_by_aws and (forced_at is None or forced_at > state.deadline)
@@ -94,13 +96,16 @@ def _forced_at(node: Json) -> float | None:
     return datetime.fromisoformat(strategy["ForceDeadline"]).timestamp() if strategy.get("Deadline") else None
 
 
-def _tell_nomad(state: DrainState, host: Host, node: Json, seen: DrainSeen) -> Next:
+def _send_drain(state: DrainState, host: Host, node: Json, seen: DrainSeen) -> DrainDecision:
     if state.drained and _is_ours(state.drained, host):
         drained = state.drained
     else:
-        label, before = _label(seen), last_drain(node)
         drained = DrainedNode(
-            id=node["ID"], was_eligible=host.eligible, was_draining=host.draining, label=label, drain_before=before
+            id=node["ID"],
+            was_eligible=host.eligible,
+            was_draining=host.draining,
+            label=_label(seen),
+            drain_before=last_drain(node),
         )
     step = DrainNode(
         target=node["Name"],
@@ -110,8 +115,10 @@ def _tell_nomad(state: DrainState, host: Host, node: Json, seen: DrainSeen) -> N
         seconds=max(1, state.deadline - seen.now),
         label=drained.label,
     )
-    state = in_phase(state.changed(drained=drained), "draining", "its work to move", seen.now, state.deadline)
-    return Next(state, [step]).wait(1, f"{host.name} is leaving")
+    state = in_phase(
+        state.changed(drained=drained), "draining", waits_for="its work to move", now=seen.now, until=state.deadline
+    )
+    return DrainDecision(state, [step]).wait(1, f"{host.name} is leaving")
 
 
 def _why(state: DrainState) -> str:
@@ -120,16 +127,16 @@ def _why(state: DrainState) -> str:
     return "Auto Scaling is taking it away" if state.hook else "asked for"
 
 
-def work_left(state: DrainState, host: Host, seen: DrainSeen) -> list[_Left]:
+def work_left(state: DrainState, host: Host, seen: DrainSeen) -> list[WorkLeft]:
     """What must happen before the client counts as empty."""
-    left = [_Left(f"{job} to run elsewhere", f"{job} ran elsewhere") for job in shortfall(state.jobs, seen.running)]
+    left = [WorkLeft(f"{job} to run elsewhere", f"{job} ran elsewhere") for job in shortfall(state.jobs, seen.running)]
     if host.allocations:
         tasks = f"{len(host.allocations)} allocations on {host.name}"
-        left.append(_Left(f"{tasks} to stop", f"{tasks} had stopped"))
+        left.append(WorkLeft(f"{tasks} to stop", f"{tasks} had stopped"))
     if host.hides_allocations:
         cause = "the token cannot read every namespace"
-        left.append(_Left(f"the deadline, because {cause}", f"{host.name} was seen to be empty: {cause}"))
+        left.append(WorkLeft(f"the deadline, because {cause}", f"{host.name} was seen to be empty: {cause}"))
     if host.ambiguous and state.role == "client":
         cause = "another instance has its address too"
-        left.append(_Left(f"the deadline, because {cause}", f"it could be drained: {cause}"))
+        left.append(WorkLeft(f"the deadline, because {cause}", f"it could be drained: {cause}"))
     return left

@@ -2,14 +2,14 @@
 
 from fleetmend.core.model import Skip
 from fleetmend.core.steps import Step
-from fleetmend.fixes.lifecycle.drain import put_back
-from fleetmend.fixes.lifecycle.drain.client import draining, work_left
-from fleetmend.fixes.lifecycle.drain.moves import Next, give_up, held, held_until, in_phase
-from fleetmend.fixes.lifecycle.drain.notices import hook_has_lapsed, with_notice
+from fleetmend.fixes.lifecycle.drain import putting_back
+from fleetmend.fixes.lifecycle.drain.client import draining, is_left_alone, work_left
+from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, give_up, held, held_until, in_phase
+from fleetmend.fixes.lifecycle.drain.notices import after_lapse, with_notice
 from fleetmend.fixes.lifecycle.drain.release import may_go_as_a_client, release, releasing
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
-from fleetmend.fixes.lifecycle.drain.state import DeadSeat, DrainState
-from fleetmend.fixes.lifecycle.voters import CountAsDead, WayOut, is_server, way_out
+from fleetmend.fixes.lifecycle.drain.state import DrainState
+from fleetmend.fixes.lifecycle.voters import DeadSeat, WayOut, is_server, seat_lost_by, seats_of_host, way_out
 from fleetmend.fixes.nomad.leaving import RetireServer
 from fleetmend.fixes.nomad.participant import Host
 
@@ -17,17 +17,17 @@ QUIET_TROUBLE = 30
 """Seconds for which an error is only waited out. After that, the hold is reported as a refusal."""
 
 
-def plan(state: DrainState | None, seen: DrainSeen) -> Next:
+def plan(state: DrainState | None, seen: DrainSeen) -> DrainDecision:
     if seen.request.notice == "back":
-        return put_back.returning(state or seen.previous, seen)
+        return putting_back.returning(state or seen.previous, seen)
     if seen.request.notice == "lapsed":
-        return hook_has_lapsed(state, seen)
+        return after_lapse(state, seen)
     if state and seen.cancelling:
-        return put_back.cancelling(state, seen)
+        return putting_back.cancelling(state, seen)
     if nothing := _nothing_to_do(state, seen):
         return nothing
     if state and seen.paused and not seen.request.hook and seen.request.mode == "apply":
-        return Next().refuse("the drain goes on after the pause", retry_after=30)
+        return DrainDecision().refuse("the drain goes on after the pause", retry_after=30)
     state = _with_findings(with_notice(state, seen), seen)
     if seen.paused and seen.request.hook:
         return _while_paused(state, seen)
@@ -39,13 +39,14 @@ def plan(state: DrainState | None, seen: DrainSeen) -> Next:
     return decision
 
 
-def _nothing_to_do(state: DrainState | None, seen: DrainSeen) -> Next | None:
+def _nothing_to_do(state: DrainState | None, seen: DrainSeen) -> DrainDecision | None:
     """A hook must be answered whatever the host is. Any other request begins a drain only where there is work."""
 
-    def skip(why: str) -> Next:
-        return Next(skipped=[Skip(seen.host.name if seen.host else seen.instance, why, seen.instance)])
+    def skip(why: str) -> DrainDecision:
+        return DrainDecision(skipped=[Skip(seen.host.name if seen.host else seen.instance, why, seen.instance)])
 
-    if seen.warning_is_old and not (state and state.spot_warning is not None and not state.hook):
+    is_a_spot_drain = state and state.spot_warning is not None and not state.hook
+    if seen.warning_is_old and not is_a_spot_drain:
         return skip("the Spot warning is old")
     if state:
         return None
@@ -54,36 +55,37 @@ def _nothing_to_do(state: DrainState | None, seen: DrainSeen) -> Next | None:
         return skip("its hook has been answered") if answered else None
     if seen.stopped:
         return skip("it is not running")
-    if seen.problem and seen.warned is not None:
+    if seen.problem and seen.spot_warning is not None:
         return None
     if seen.problem or not seen.host:
-        return Next().refuse(seen.problem) if seen.nomad else Next().end("failed", seen.problem)
+        return DrainDecision().refuse(seen.problem) if seen.nomad else DrainDecision().end("failed", seen.problem)
     if seen.host.exempt:
         return skip("exempt by fleetmend=ignore")
     if seen.host.ambiguous:
         why = "another instance has its address too, so Nomad's node there may not be its own"
-        return Next().refuse(f"{seen.instance} is left alone: {why}") if seen.by_hand else skip(why)
-    if seen.by_hand and (refusal := _objection_to_starting(seen)):
+        return DrainDecision().refuse(f"{seen.instance} is left alone: {why}") if seen.by_hand else skip(why)
+    if seen.by_hand and (refusal := _refusal_to_start(seen)):
         return refusal
     if seen.host.node or seen.host.server:
         return None
     return skip("its client is down" if seen.host.down_node else "Nomad does not know this host")
 
 
-def _objection_to_starting(seen: DrainSeen) -> Next | None:
+def _refusal_to_start(seen: DrainSeen) -> DrainDecision | None:
     """A person's request is refused before anything is changed, if a quorum cannot spare the host."""
     assert seen.host and seen.nomad
     way = way_out(seen.host, seen.nomad, seen.consul, can_transfer=True)
-    objection = way.objection or (seen.consul_problem if seen.host.server or seen.was_server else "")
-    return (
-        Next(remaining=way.steps, quorum=way.quorum).refuse(f"{seen.host.name} stays: {objection}")
-        if objection
-        else None
-    )
+    objection = way.objection
+    if not objection and (seen.host.server or seen.was_server):
+        objection = seen.consul_problem
+    if not objection:
+        return None
+    return DrainDecision(remaining=way.steps, quorum=way.quorum).refuse(f"{seen.host.name} stays: {objection}")
 
 
 def _with_findings(state: DrainState, seen: DrainSeen) -> DrainState:
-    host, role = seen.host, state.role
+    host = seen.host
+    role = state.role
     if seen.was_server or seen.consul or (host and seen.nomad and is_server(host, seen.nomad, seen.consul)):
         role = "server"
     elif role == "unknown" and (seen.was_client or (host and (host.node or host.down_node or host.ambiguous))):
@@ -91,7 +93,7 @@ def _with_findings(state: DrainState, seen: DrainSeen) -> DrainState:
     jobs = {job: running for job, (running, _) in seen.running.items()} | state.jobs
     state = state.changed(role=role, jobs=jobs, hook_ends=seen.hook_ends or state.hook_ends)
     if state.hook:
-        state = state.changed(dead_seats=list(dict.fromkeys([*state.dead_seats, *_seats_counted_as_dead(seen)])))
+        state = state.with_dead_seats(*_seats_counted_as_dead(seen))
     return state.changed(addresses=seen.addresses, shared_addresses=seen.shared_addresses) if seen.addresses else state
 
 
@@ -99,16 +101,14 @@ def _seats_counted_as_dead(seen: DrainSeen) -> list[DeadSeat]:
     """A roll leaves these to the drain of a host that a scale-in takes from it. They count again if it returns."""
     if not seen.nomad or not seen.host:
         return []
-    seats = [(raft, raft.seat_at(seen.host.instance.addresses)) for raft in seen.consul]
-    seats.append((seen.nomad.raft, seen.nomad.seat_of(seen.host)))
     return [
         DeadSeat(system=raft.system, cluster=raft.cluster, server=seat.id)
-        for raft, seat in seats
-        if seat and seat.released
+        for raft, seat in seats_of_host(seen.host, seen.nomad, seen.consul)
+        if seat.released
     ]
 
 
-def _while_paused(state: DrainState, seen: DrainSeen) -> Next:
+def _while_paused(state: DrainState, seen: DrainSeen) -> DrainDecision:
     """A pause lets a client go, undrained, and holds every server."""
     if seen.stopped:
         decision = releasing(state, seen, "it is not running")
@@ -116,14 +116,15 @@ def _while_paused(state: DrainState, seen: DrainSeen) -> Next:
         decision = release(state, seen, "fleetmend is paused, and it is no server")
         decision.warnings.append(f"{seen.instance} was let go during a pause, so its work was not waited for")
     elif state.role == "server" or seen.problem or seen.consul_problem:
-        decision = held(state, seen, "retiring", "the pause to end", "fleetmend is paused, and it may be a voter")
+        why = "fleetmend is paused, and it may be a voter"
+        decision = held(state, seen, "retiring", waits_for="the pause to end", why=why)
     else:
         decision = releasing(state, seen, "it is no server")
     decision.despite_pause = True
     return decision
 
 
-def _in_doubt(state: DrainState, seen: DrainSeen) -> Next | None:
+def _in_doubt(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
     """An error is no answer. Only a client goes without one, at its deadline."""
     problem = seen.problem or seen.consul_problem
     only_a_warning = not seen.problem and state.hook is None and state.role == "client"
@@ -133,10 +134,10 @@ def _in_doubt(state: DrainState, seen: DrainSeen) -> Next | None:
         decision = release(state, seen, "its deadline has passed, and it is no server")
         decision.warnings.append(f"{seen.instance} went at its deadline, unchecked: {problem}")
         return decision
-    trying = in_phase(state, "looking", "an answer", seen.now, held_until(state))
+    trying = in_phase(state, "looking", waits_for="an answer", now=seen.now, until=held_until(state))
     if trying.wait and seen.now < min(trying.wait.since + QUIET_TROUBLE, state.limit):
-        return Next(trying).wait(2, f"{seen.instance} is held: {problem}")
-    return held(state, seen, "looking", "an answer", problem)
+        return DrainDecision(trying).wait(2, f"{seen.instance} is held: {problem}")
+    return held(state, seen, "looking", waits_for="an answer", why=problem)
 
 
 def _way_out(state: DrainState, seen: DrainSeen) -> WayOut:
@@ -150,53 +151,54 @@ def _way_out(state: DrainState, seen: DrainSeen) -> WayOut:
     )
 
 
-def _retiring(state: DrainState, seen: DrainSeen) -> Next:
+def _retiring(state: DrainState, seen: DrainSeen) -> DrainDecision:
     assert seen.host
     way = _way_out(state, seen)
     if way.objection:
-        decision = held(state, seen, "retiring", "the other voters to be a healthy majority", way.objection)
+        decision = held(
+            state, seen, "retiring", waits_for="the other voters to be a healthy majority", why=way.objection
+        )
     elif way.step and seen.now < state.limit:
         state, step = _with_dead_seat(state, way.step, seen)
-        state = in_phase(state, "retiring", "it to leave raft", seen.now, held_until(state))
-        decision = Next(state, [step]).wait(1, f"{seen.host.name} is leaving raft")
+        state = in_phase(state, "retiring", waits_for="it to leave raft", now=seen.now, until=held_until(state))
+        decision = DrainDecision(state, [step]).wait(1, f"{seen.host.name} is leaving raft")
     elif way.step:
         decision = give_up(state, f"{seen.host.name} is still a voter, and its time is up")
     else:
         decision = _out_of_every_raft(state, seen.host, seen)
-    decision.quorum, decision.remaining = way.quorum, way.steps or decision.steps
+    decision.quorum = way.quorum
+    decision.remaining = way.steps or decision.steps
     if not way.objection:
         decision.leases = way.leases
     return decision
 
 
-def _out_of_every_raft(state: DrainState, host: Host, seen: DrainSeen) -> Next:
-    left = [] if host.exempt and state.deadline_in_nomad is None else work_left(state, host, seen)
+def _out_of_every_raft(state: DrainState, host: Host, seen: DrainSeen) -> DrainDecision:
+    left = [] if is_left_alone(state, host) else work_left(state, host, seen)
     if left and host.allocations and not state.is_taken_by_aws:
         return give_up(state, f"{len(host.allocations)} allocations still run on {host.name}, and its time is up")
     decision = releasing(state, seen, "its deadline has passed" if left else _why_it_may_go(state, host))
-    decision.warnings += [f"the deadline passed before {what.missed}" for what in left]
+    decision.warnings += [f"the deadline passed before {work.missed}" for work in left]
     if seen.consul_problem:
         decision.warnings.append(f"Consul could not say whether it is one of its servers: {seen.consul_problem}")
     return decision
 
 
 def _with_dead_seat(state: DrainState, step: Step, seen: DrainSeen) -> tuple[DrainState, Step]:
-    match step:
-        case CountAsDead():
-            seat = DeadSeat(system=step.system, cluster=step.cluster, server=step.server)
-        case RetireServer() if seen.nomad:
-            seat = DeadSeat(system="nomad", cluster=seen.nomad.name, server=step.server)
-            state = state.changed(may_have_left_raft=True)
-        case _:
-            return state, step
-    seats = list(dict.fromkeys([*state.dead_seats, seat]))
-    return state.changed(dead_seats=seats), step.changed(may_stay=not state.is_taken_by_aws)
+    """The state remembers the seat, in order to put it back. The step learns whether its host may stay."""
+    assert seen.nomad
+    seat = seat_lost_by(step, seen.nomad)
+    if seat is None:
+        return state, step
+    if isinstance(step, RetireServer):
+        state = state.changed(may_have_left_raft=True)
+    return state.with_dead_seats(seat), step.changed(may_stay=not state.is_taken_by_aws)
 
 
 def _why_it_may_go(state: DrainState, host: Host) -> str:
     if state.role == "server":
         return "it holds no work, and no quorum counts on it"
-    if host.exempt and state.deadline_in_nomad is None:
+    if is_left_alone(state, host):
         return "it is exempt by fleetmend=ignore, and no server"
     if host.down_node and not host.node:
         return "its client is down, so Nomad has given up its work"

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 
 from fleetmend.core.model import Json, Request
 from fleetmend.fixes.lifecycle.drain.state import OVERTIME, SPOT_NOTICE, DrainState
+from fleetmend.fixes.nomad.jobs import JobCounts
 from fleetmend.fixes.nomad.participant import Cluster, Host
 from fleetmend.fixes.shared.raft import Raft
 
 
 @dataclass(kw_only=True)
 class DrainSeen:
+    """The request, and what EC2, Nomad and Consul say about its host. What was not read is empty."""
+
     now: float
     run: str
     instance: str
@@ -31,7 +34,7 @@ class DrainSeen:
     shared_addresses: Sequence[str] = ()
     nomad: Cluster | None = None
     host: Host | None = None
-    running: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    running: JobCounts = field(default_factory=dict)
     problem: str = ""
     """Why EC2 or Nomad could not say. What stands above is then only a part."""
     consul: Sequence[Raft] = ()
@@ -50,12 +53,15 @@ class DrainSeen:
         return self.request.notice is None
 
     @property
-    def warned(self) -> float | None:
+    def noticed(self) -> float:
+        """When this request's notice was given."""
+        return self.now if self.request.noticed is None else self.request.noticed
+
+    @property
+    def spot_warning(self) -> float | None:
         """When the Spot warning of this request was given."""
-        if self.request.notice != "spot":
-            return None
-        return self.now if self.request.noticed is None else min(self.request.noticed, self.now)
+        return min(self.noticed, self.now) if self.request.notice == "spot" else None
 
     @property
     def warning_is_old(self) -> bool:
-        return self.warned is not None and self.now > self.warned + SPOT_NOTICE + OVERTIME
+        return self.spot_warning is not None and self.now > self.spot_warning + SPOT_NOTICE + OVERTIME

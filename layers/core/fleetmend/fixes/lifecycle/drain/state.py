@@ -6,6 +6,7 @@ from pydantic import Field
 
 from fleetmend.core.model import HOOK_LIMIT, Hook, Json
 from fleetmend.core.work import Record, State
+from fleetmend.fixes.lifecycle.voters import DeadSeat
 
 Phase = Literal[
     "looking", "draining", "retiring", "releasing", "returning", "cancelling", "done", "failed", "cancelled"
@@ -13,6 +14,7 @@ Phase = Literal[
 Role = Literal["unknown", "client", "server"]
 
 SPOT_NOTICE = 120
+"""Seconds from a Spot warning until AWS takes the host."""
 SPOT_MARGIN = 30
 """Of a Spot warning's two minutes, this much is left for tasks to stop."""
 OVERTIME = 60
@@ -28,25 +30,22 @@ class DrainedNode(Record):
     label: str = ""
     """What our drain carries in Nomad. The first release set none."""
     drain_before: str = ""
-
-
-class DeadSeat(Record):
-    """A raft seat that counts as dead on our word."""
-
-    system: str
-    cluster: str
-    server: str
+    """Its `last_drain` before ours."""
 
 
 class DrainState(State):
+    """One host's drain. With neither a hook nor a Spot warning, a person has asked for it."""
+
     phase: Phase = "looking"
     run: str = ""
     """The run that set the deadline."""
     since: float
     """When the notice was given."""
     deadline: float
+    """When Nomad stops what is left on a client. A server is held beyond it, until `limit`."""
     hook: Hook | None = None
     spot_warning: float | None = None
+    """When it was given."""
     hook_ends: float | None = None
     """When AWS takes the host whatever we say. It is only shown."""
     addresses: tuple[str, ...] = ()
@@ -85,9 +84,13 @@ class DrainState(State):
     def options(self, subject: str) -> Json:
         return {"instance_ids": (subject,)}
 
+    def with_dead_seats(self, *seats: DeadSeat) -> Self:
+        return self.changed(dead_seats=list(dict.fromkeys((*self.dead_seats, *seats))))
+
     @classmethod
     def from_first_release(cls, stored: Json) -> Self:
-        node, since = stored.get("node"), stored.get("since", 0)
+        node = stored.get("node")
+        since = stored.get("since", 0)
         drained = DrainedNode(id=node, was_eligible=stored.get("eligible", False)) if node else None
         if "ended" in stored:
             return cls(phase="done", since=since, deadline=since, drained=drained)

@@ -2,7 +2,7 @@
 
 from fleetmend.core.model import Hook
 from fleetmend.core.steps import Step
-from fleetmend.fixes.lifecycle.drain.state import DeadSeat
+from fleetmend.fixes.lifecycle.voters import DeadSeat
 
 
 class ReleaseHost(Step):

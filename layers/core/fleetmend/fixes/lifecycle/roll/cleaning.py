@@ -1,8 +1,8 @@
 """Removes what the roll's terminated hosts have left in Nomad, once EC2 and Nomad both say that they are dead."""
 
 from fleetmend.core.guards import quorum_objection
-from fleetmend.core.steps import Decision, Step
-from fleetmend.fixes.lifecycle.roll.moves import Move, act, patience, waiting
+from fleetmend.core.steps import Step
+from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, patience, waiting
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import PruneServer, PurgeNode, RemoveServer
@@ -10,6 +10,7 @@ from fleetmend.fixes.shared.dead_members import nodes_of
 
 
 def with_the_cleaned_forgotten(state: RollState, seen: RollSeen) -> RollState:
+    """A terminated host is forgotten once EC2 calls it so, and Nomad has nothing of it that can be removed."""
     servers = {node.id: node for node in nodes_of(seen.cluster.members, seen.cluster.peers)}
     remaining = []
     for gone in state.gone:
@@ -23,13 +24,16 @@ def with_the_cleaned_forgotten(state: RollState, seen: RollSeen) -> RollState:
     return state.changed(gone=remaining)
 
 
-def clean(state: RollState, seen: RollSeen, *, last: bool) -> Move | None:
+def clean(state: RollState, seen: RollSeen, *, last: bool) -> RollDecision | None:
     """None when the roll may go on. A server is waited for at once, and a client only at the `last`."""
     servers = {node.id: node for node in nodes_of(seen.cluster.members, seen.cluster.peers)}
-    purges, awaited = list[Step](), []
+    purges: list[Step] = []
+    awaited = []
     for gone in state.gone:
-        node, server = seen.nodes.get(gone.node), servers.get(gone.server)
-        ended, why = gone.instance not in seen.lingering, f"the roll terminated {gone.instance}"
+        node = seen.nodes.get(gone.node)
+        server = servers.get(gone.server)
+        ended = gone.instance not in seen.lingering
+        why = f"the roll terminated {gone.instance}"
         if server and ended and not server.alive:
             step = RemoveServer(
                 target=server.name,
@@ -49,22 +53,24 @@ def clean(state: RollState, seen: RollSeen, *, last: bool) -> Move | None:
         return act(state, seen, purges)
     if awaited:
         without = state.changed(gone=[gone for gone in state.gone if gone not in awaited])
-        return _await_death(state, seen, ", ".join(gone.instance for gone in awaited[:3]), without)
+        return _await_death(state, seen, who=", ".join(gone.instance for gone in awaited[:3]), without=without)
     return _prune_again(state, seen) if last else None
 
 
-def _prune_again(state: RollState, seen: RollSeen) -> Move | None:
+def _prune_again(state: RollState, seen: RollSeen) -> RollDecision | None:
     """A server that joins before gossip has noticed a death learns of the dead one, though the rest pruned it."""
     cluster = seen.cluster
+    if not cluster.prunes:
+        return None
     running = {host.server.id for host in cluster.hosts.values() if host.server}
-    for name, server in state.retired.items() if cluster.prunes else ():
+    for name, server in state.retired.items():
         member = cluster.members.get(name)
         if (member and member.id != server) or server in running:
             continue
         voter = server if server in cluster.quorum.voters else ""
         step = PruneServer(target=name, why="a newer server may still list it", voter=voter)
         if (member and member.alive) or (voter and quorum_objection(cluster.quorum, step.action())):
-            return _await_death(state, seen, name, without_retired(state, name))
+            return _await_death(state, seen, who=name, without=without_retired(state, name))
         return act(state, seen, [step])
     return None
 
@@ -73,10 +79,10 @@ def without_retired(state: RollState, name: str) -> RollState:
     return state.changed(retired={other: server for other, server in state.retired.items() if other != name})
 
 
-def _await_death(state: RollState, seen: RollSeen, who: str, without: RollState) -> Move:
+def _await_death(state: RollState, seen: RollSeen, *, who: str, without: RollState) -> RollDecision:
     """At the deadline the roll goes on `without` them. Nothing that shows a sign of life is removed."""
     state = waiting(state, seen, "Nomad to notice a death", patience(seen))
     if not state.overdue(seen.now):
-        return Decision(state).wait(2, f"waiting for Nomad to notice that {who} is gone")
+        return RollDecision(state).wait(2, f"waiting for Nomad to notice that {who} is gone")
     note = f"EC2 or Nomad did not confirm the end of {who} in time; the sweeps remove what is left"
-    return Decision(without.noting(note).progressed()).wait(1, note)
+    return RollDecision(without.noting(note).progressed()).wait(1, note)

@@ -1,4 +1,4 @@
-"""Keeps a roll from wearing Consul down. A quorum alone would let five voters become two, one at a time."""
+"""Keeps a roll from shrinking Consul. A quorum alone would let five voters become two, one at a time."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,8 @@ from fleetmend.fixes.shared.raft import Raft
 
 def with_voters_noted(state: RollState, seen: RollSeen) -> RollState:
     """Without the hosts that came during the roll, the healthy voters are those with which it began."""
-    new, voters = seen.newcomers(state), dict(state.consul_voters)
+    new = seen.newcomers(state)
+    voters = dict(state.consul_voters)
     for raft in seen.consul:
         voters[raft.cluster] = max(_healthy_voters(raft, without=new), voters.get(raft.cluster, 0))
     return state.changed(consul_voters=voters)
@@ -19,7 +20,8 @@ def with_voters_noted(state: RollState, seen: RollSeen) -> RollState:
 def missing_voter(state: RollState, seen: RollSeen, host: Host) -> str:
     """Why this old host may not take its seat with it yet."""
     for raft in seen.consul:
-        left, began = _healthy_voters(raft, without=[host]), state.consul_voters[raft.cluster]
+        left = _healthy_voters(raft, without=[host])
+        began = state.consul_voters[raft.cluster]
         if raft.seat_at(host.instance.addresses) and left < began:
             return f"{raft} would have {left} healthy voters, and had {began}; do the new hosts join it?"
     return ""
@@ -27,4 +29,4 @@ def missing_voter(state: RollState, seen: RollSeen, host: Host) -> str:
 
 def _healthy_voters(raft: Raft, *, without: Iterable[Host]) -> int:
     addresses = {address for host in without for address in host.instance.addresses}
-    return sum(seat.voter and not seat.objection and seat.address not in addresses for seat in raft.seats)
+    return len([seat for seat in raft.seats if seat.voter and not seat.objection and seat.address not in addresses])

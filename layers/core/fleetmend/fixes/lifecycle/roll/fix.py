@@ -8,7 +8,7 @@ from fleetmend.core.machine import Machine, Turn
 from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
 from fleetmend.fixes.lifecycle.roll.cleaning import without_retired
-from fleetmend.fixes.lifecycle.roll.look import Reader
+from fleetmend.fixes.lifecycle.roll.look import RollReader
 from fleetmend.fixes.lifecycle.roll.plan import plan
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
@@ -17,7 +17,9 @@ from fleetmend.fixes.lifecycle.voters import CountAgain, CountAsDead
 from fleetmend.fixes.nomad import leaving
 from fleetmend.fixes.nomad.clients.fix import purge
 from fleetmend.fixes.nomad.leaving import DrainNode, MakeEligible, NomadStep, StopDrain, TransferLeadership
+from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.dead_members import erase
+from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
 
 State = RollState
@@ -43,7 +45,11 @@ class NomadRoll(Machine[RollState, RollSeen]):
         super().__init__(
             "nomad", nomad.config.name, store=context.store, clock=context.clock, run=context.run_id, request=request
         )
-        self.nomad, self.context, self.reader = nomad, context, Reader(nomad, context)
+        self.nomad = nomad
+        self.context = context
+        self.participant = NomadParticipant(nomad, context)
+        self.scaling = AutoScaling(context.aws)
+        self.reader = RollReader(self.participant, self.scaling, context)
         self.names = sorted(set(request.groups))
 
     def carries_on(self, state: RollState) -> bool:
@@ -58,7 +64,9 @@ class NomadRoll(Machine[RollState, RollSeen]):
             run=work.run if work else "",
             cancelled=turn.cancelled,
         )
-        return seen if turn.state and not self.carries_on(turn.state) else self.reader.look(turn.state, seen)
+        if turn.state and not self.carries_on(turn.state):
+            return seen
+        return self.reader.look(turn.state, seen)
 
     def decide(self, turn: Turn[RollState], seen: RollSeen) -> Decision[RollState]:
         return plan(turn.state, seen)
@@ -79,11 +87,11 @@ class NomadRoll(Machine[RollState, RollSeen]):
             case PruneServer(), "done":
                 return without_retired(state, step.target)
             case CountAgain() as again, "done":
-                return state.changed(counted=[mark for mark in state.counted if mark.server != again.server])
+                return state.changed(counted=[seat for seat in state.counted if seat.server != again.server])
         return state
 
     def _try(self, step: Step) -> Outcome:
-        """The next pass reads back what came of an error, and the plan limits the attempts. A denial will not pass."""
+        """The next pass reads back what came of an error, and the plan limits the attempts. A denial is raised."""
         try:
             return self._take(step)
         except RemoteError as error:
@@ -96,12 +104,10 @@ class NomadRoll(Machine[RollState, RollSeen]):
             case ResizeGroup():
                 return self._resize(step)
             case TerminateInstance():
-                if objection := self.reader.objection_to(step):
-                    return Outcome("kept", objection)
-                self.reader.scaling.terminate(step.target, shrink=step.shrink)
+                return self._terminate(step)
             case DrainNode() | MakeEligible() | StopDrain() if self.reader.is_drained_by_another(step.node):
                 return Outcome("kept", "somebody else has begun to drain it")
-            case CountAsDead():
+            case CountAsDead() | CountAgain():
                 return step.take(self.context)
             case PurgeNode():
                 return _retried(purge(self.nomad, step.node["ID"], step.node))
@@ -109,21 +115,27 @@ class NomadRoll(Machine[RollState, RollSeen]):
                 return _retried(erase(self.nomad, [step.record], prune=step.prune)[0])
             case PruneServer():
                 self.nomad.force_leave(step.target, prune=True)
+                return DONE
             case leaving.RetireServer():  # A roll needs the prune, so a token that lacks it must be mended first.
-                outcome = leaving.take(self.reader.participant, step)
+                outcome = leaving.take(self.participant, step)
                 return Outcome("failed", outcome.detail) if outcome.state == "kept" else outcome
             case _:
                 assert isinstance(step, NomadStep)
-                return leaving.take(self.reader.participant, step)
+                return leaving.take(self.participant, step)
+
+    def _terminate(self, step: TerminateInstance) -> Outcome:
+        if objection := self.reader.objection_to(step):
+            return Outcome("kept", objection)
+        self.scaling.terminate(step.target, shrink=step.shrink)
         return DONE
 
     def _resize(self, step: ResizeGroup) -> Outcome:
-        group = self.reader.scaling.find(step.target)
+        group = self.scaling.find(step.target)
         if group is None or step.seen not in (None, (group.desired, group.maximum)):
             return Outcome("kept", "the group has changed since the plan")
         if step.desired < min(group.desired, len(group.instances)):
             return Outcome("kept", "it has launched an instance since the plan")
-        self.reader.scaling.resize(step.target, step.desired, step.maximum)
+        self.scaling.resize(step.target, step.desired, step.maximum)
         return DONE
 
 

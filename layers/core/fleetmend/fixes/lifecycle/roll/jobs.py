@@ -1,29 +1,34 @@
 """The jobs that a roll has moved. It watches them to its end, because work can die on a new image after it starts."""
 
-from fleetmend.fixes.lifecycle.roll.moves import Move, wait_for
+from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, wait_for
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
-from fleetmend.fixes.nomad.participant import Host, shortfall
+from fleetmend.fixes.nomad.jobs import shortfall
+from fleetmend.fixes.nomad.participant import Host
 
 
 def with_jobs_noted(state: RollState, seen: RollSeen) -> RollState:
     """Notes how the batch's jobs run before its drain. A later batch may raise a job's count, and never lowers it."""
-    jobs, is_first_look = dict(state.jobs), state.least_load is None
+    jobs = dict(state.jobs)
+    is_first_look = state.least_load is None
     for job, (running, _) in seen.running.items():
         if is_first_look or job not in jobs:
             jobs[job] = max(running, jobs.get(job, 0))
-    for rolled in () if state.stopped else state.groups:
-        state = _with_system_jobs(state, seen, rolled)
+    if not state.stopped:
+        for rolled in state.groups:
+            state = _with_system_jobs(state, seen, rolled)
     return state.changed(jobs=jobs)
 
 
-def wait_for_jobs(state: RollState, seen: RollSeen) -> Move | None:
+def wait_for_jobs(state: RollState, seen: RollSeen) -> RollDecision | None:
     """None while all of them run. A roll that is backing out asks nothing of its replacements."""
     if short := shortfall(state.jobs, seen.running):
-        why, lack = f"waiting for {short[0]} to run elsewhere", f"{', '.join(short[:3])} stays below its count"
+        why = f"waiting for {short[0]} to run elsewhere"
+        lack = f"{', '.join(short[:3])} stays below its count"
     elif not state.stopped and (absent := _absent_system_job(state, seen)):
         job, group = absent
-        why, lack = f"waiting for {job} to run on a new host of {group}", f"{job} runs on no new host of {group}"
+        why = f"waiting for {job} to run on a new host of {group}"
+        lack = f"{job} runs on no new host of {group}"
     else:
         return None
     failure = f"work cannot be placed: {lack}"
@@ -32,7 +37,8 @@ def wait_for_jobs(state: RollState, seen: RollSeen) -> Move | None:
 
 def _with_system_jobs(state: RollState, seen: RollSeen, rolled: RolledGroup) -> RollState:
     """A job is pinned to its host if the group has or had other old hosts, and none of them ran it."""
-    old, watched = [host for host in seen.outdated(rolled) if host.ready], set(rolled.system_jobs)
+    old = [host for host in seen.outdated(rolled) if host.ready]
+    watched = set(rolled.system_jobs)
     has_others = len(old) > 1 or rolled.replaced > 0
     for job in sorted(seen.system_jobs.keys() - watched):
         hosts = [host for host in old if _runs(seen, host, job)]
@@ -48,7 +54,8 @@ def _with_system_jobs(state: RollState, seen: RollSeen, rolled: RolledGroup) -> 
 def _absent_system_job(state: RollState, seen: RollSeen) -> tuple[str, str] | None:
     """The job and the group. A replacement counts whatever its template is: a warm pool's may be an old one."""
     for rolled in state.groups:
-        going = {host.instance.id for host in seen.outdated(rolled)} & set(rolled.found) | set(state.batch)
+        outdated = {host.instance.id for host in seen.outdated(rolled)}
+        going = (outdated & set(rolled.found)) | set(state.batch)
         new = seen.hosts(instance for instance in seen.groups[rolled.name].instances if instance not in going)
         for job in rolled.system_jobs:
             if new and job in seen.system_jobs and not any(_runs(seen, host, job) for host in new):

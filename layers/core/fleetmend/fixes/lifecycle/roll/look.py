@@ -12,23 +12,26 @@ from fleetmend.fixes.lifecycle.roll.batch import work_on
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import LABEL, RollState
 from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
+from fleetmend.fixes.nomad.jobs import jobs_on, read_jobs
 from fleetmend.fixes.nomad.leaving import drained_by_another
-from fleetmend.fixes.nomad.participant import Cluster, NomadParticipant, jobs_on, shared_addresses
+from fleetmend.fixes.nomad.participant import Cluster, NomadParticipant, addresses_shared_by
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.http import each
-from fleetmend.systems.nomad import Nomad
+from fleetmend.systems.nomad import INSTANCE_ID
 
 NEWEST_NODES = 200
 """How many of the newest clients are read in search of one that advertises another address than its instance's."""
 
 
-class Reader:
-    """It changes nothing."""
+class RollReader:
+    """Reads AWS, Nomad and Consul: for the plan, and again just before a step. It changes nothing."""
 
-    def __init__(self, nomad: Nomad, context: Context) -> None:
-        self.nomad, self.context = nomad, context
-        self.participant, self.scaling = NomadParticipant(nomad, context), AutoScaling(context.aws)
+    def __init__(self, participant: NomadParticipant, scaling: AutoScaling, context: Context) -> None:
+        self.participant = participant
+        self.nomad = participant.nomad
+        self.scaling = scaling
+        self.context = context
 
     def look(self, state: RollState | None, seen: RollSeen) -> RollSeen:
         """Fills in `seen`. Before a roll has begun, an error is raised."""
@@ -36,7 +39,7 @@ class Reader:
         instances: Sequence[Instance] = ()
         shared: Collection[str] = ()
         try:
-            seen, instances, shared = self._aws(known, seen, find=state is not None)
+            seen, instances, shared = self._aws(known, seen, groups_must_exist=state is None)
         except NO_ANSWER as error:
             if state is None:
                 raise
@@ -52,15 +55,17 @@ class Reader:
     def objection_to(self, step: TerminateInstance) -> str:
         """The last look. A plan reads a whole fleet, so its word on one host can be seconds old."""
         instances = self.context.provider.own([step.target])
-        cluster = self.participant.look(instances, leaving=[step.target], shared=self._shared(instances))
-        host, group = cluster.hosts.get(step.target), self.scaling.find(step.group)
+        shared = addresses_shared_by(instances, self.context)
+        cluster = self.participant.look(instances, leaving=[step.target], shared=shared)
+        host = cluster.hosts.get(step.target)
+        group = self.scaling.find(step.group)
         if not host or not group or step.target not in group.instances or group.desired != step.desired:
             return "its group has changed since the plan"
         if not cluster.peers:
             return NO_LEADER
         if host.exempt:
             return "it has become exempt"
-        if host.eligible or (host.node["ID"] if host.node else "") != step.node:
+        if host.eligible or host.node_id != step.node:
             return "its client has changed since the plan"
         return work_on(host)
 
@@ -71,19 +76,21 @@ class Reader:
             return False
         return all(drained_by_another(found, label=label, before="") for label in (LABEL, ""))
 
-    def _aws(self, state: RollState, seen: RollSeen, *, find: bool) -> tuple[RollSeen, list[Instance], set[str]]:
-        found = filter(None, map(self.scaling.find if find else self.scaling.group, seen.names))
+    def _aws(
+        self, state: RollState, seen: RollSeen, *, groups_must_exist: bool
+    ) -> tuple[RollSeen, list[Instance], set[str]]:
+        found = filter(None, map(self.scaling.group if groups_must_exist else self.scaling.find, seen.names))
         groups = {group.name: group for group in found}
         members = {instance for group in groups.values() for instance in (*group.instances, *group.leaving)}
         terminated = {gone.instance for gone in state.all_gone}
         living = [i for i in self.context.provider.own(sorted(members | terminated)) if i.state != "terminated"]
         instances = [instance for instance in living if instance.id in members]
         lingering = terminated & {instance.id for instance in living}
-        return replace(seen, groups=groups, lingering=lingering), instances, self._shared(instances)
-
-    def _shared(self, instances: Sequence[Instance]) -> set[str]:
-        addresses = {address for instance in instances for address in instance.addresses}
-        return shared_addresses(instances, self.context.provider.by_address(addresses))
+        return (
+            replace(seen, groups=groups, lingering=lingering),
+            instances,
+            addresses_shared_by(instances, self.context),
+        )
 
     def _nomad(
         self, state: RollState, seen: RollSeen, instances: Sequence[Instance], shared: Collection[str]
@@ -92,7 +99,8 @@ class Reader:
         if not cluster.peers:
             return replace(seen, nomad_outage=NO_LEADER)
         seen = replace(seen, cluster=cluster)
-        batch, has_clients = seen.hosts(state.batch), any(host.node for host in cluster.hosts.values())
+        batch = seen.hosts(state.batch)
+        has_clients = any(host.node for host in cluster.hosts.values())
         nodes = {host.node["ID"]: host.node for host in cluster.hosts.values() if host.node}
         wanted = {closed.node for closed in state.closed} | {gone.node for gone in state.all_gone if gone.node}
         unread = sorted(wanted - nodes.keys())
@@ -104,31 +112,23 @@ class Reader:
         )
 
     def _jobs(self, state: RollState, seen: RollSeen) -> RollSeen:
-        """Nomad judges an allocation's health only as it starts, so on an old host the verdict says nothing."""
         new = {host.node["ID"] for host in seen.newcomers(state) if host.node}
 
-        def counts(allocation: Json) -> bool:
+        def has_failed_on_a_new_host(allocation: Json) -> bool:
+            """Nomad judges an allocation's health only as it starts, so on an old host that says nothing."""
             unhealthy = (allocation.get("DeploymentStatus") or {}).get("Healthy") is False
-            runs = allocation["ClientStatus"] == "running" and allocation["DesiredStatus"] == "run"
-            return runs and not (unhealthy and allocation["NodeID"] in new)
-
-        def read(job: str) -> tuple[Json, list[str]] | None:
-            namespace, _, name = job.partition("/")
-            spec = self.nomad.find("job", "job", name, namespace=namespace)
-            if not spec or spec["Stop"] or spec["Type"] not in ("service", "system"):
-                return None
-            allocations = self.nomad.call("get", "job", name, "allocations", namespace=namespace)
-            return spec, [allocation["NodeID"] for allocation in allocations if counts(allocation)]
+            return unhealthy and allocation["NodeID"] in new
 
         watched = {job for rolled in state.groups for job in rolled.system_jobs} | state.jobs.keys()
-        jobs = sorted(watched.union(jobs_on(seen.hosts(state.batch))))
-        running, system_jobs = {}, {}
-        for job, answer in zip(jobs, each(read, jobs), strict=True):
-            match answer:
-                case {"Type": "system"}, nodes:
-                    system_jobs[job] = nodes
-                case spec, nodes:
-                    running[job] = len(nodes), sum(group["Count"] for group in spec["TaskGroups"])
+        names = sorted(watched.union(jobs_on(seen.hosts(state.batch))))
+        running = {}
+        system_jobs = {}
+        for name, job in read_jobs(self.nomad, names, types=["service", "system"]).items():
+            nodes = [allocation["NodeID"] for allocation in job.running if not has_failed_on_a_new_host(allocation)]
+            if job.spec["Type"] == "system":
+                system_jobs[name] = nodes
+            else:
+                running[name] = (len(nodes), job.wanted)
         return replace(seen, running=running, system_jobs=system_jobs)
 
     def _untraced_work(self, cluster: Cluster, instances: Sequence[Instance]) -> set[str]:
@@ -136,14 +136,15 @@ class Reader:
         if not instances:
             return set()
         known = {host.node["ID"] for host in cluster.hosts.values() if host.node}
-        ids, by_address = {i.id for i in instances}, {a: i.id for i in instances for a in i.addresses}
+        ids = {instance.id for instance in instances}
+        by_address = {address: instance.id for instance in instances for address in instance.addresses}
         stubs = [stub for stub in self.nomad.nodes() if stub["ID"] not in known]
         stubs.sort(key=lambda stub: -stub.get("CreateIndex", 0))
-        suspects = [s for place, s in enumerate(stubs) if place < NEWEST_NODES or s["Address"] in by_address]
+        suspects = stubs[:NEWEST_NODES] + [stub for stub in stubs[NEWEST_NODES:] if stub["Address"] in by_address]
         found = set()
         for stub, node in zip(suspects, each(lambda stub: self.nomad.node(stub["ID"]), suspects), strict=True):
-            carried = instance_in(((node or {}).get("Attributes") or {}).get("unique.platform.aws.instance-id"))
-            instance = carried or by_address.get(stub["Address"], "")
+            attributes = (node or {}).get("Attributes") or {}
+            instance = instance_in(attributes.get(INSTANCE_ID)) or by_address.get(stub["Address"], "")
             if node and instance in ids and (node["Status"] != "down" or self._may_run_work(node["ID"])):
                 found.add(instance)
         return found

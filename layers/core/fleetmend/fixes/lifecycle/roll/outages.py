@@ -1,7 +1,6 @@
 """What a roll does while AWS or Nomad cannot be read: it waits, and takes no step that needs what it cannot see."""
 
-from fleetmend.core.steps import Decision
-from fleetmend.fixes.lifecycle.roll.moves import Move, act, end, give_up, patience, waiting
+from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, end, give_up, patience, waiting
 from fleetmend.fixes.lifecycle.roll.putting_back import put_back
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
@@ -10,16 +9,16 @@ from fleetmend.fixes.lifecycle.roll.surplus import restore_maximum, withdraw_unl
 OUTAGE = "AWS and Nomad to answer"
 
 
-def during_outage(state: RollState, seen: RollSeen) -> Move:
+def during_outage(state: RollState, seen: RollSeen) -> RollDecision:
     outage = seen.aws_outage or seen.nomad_outage
     if state.stopped and not seen.aws_outage:
-        if move := withdraw_unlaunched(state, seen) or restore_maximum(state, seen):
-            return move
+        if decision := withdraw_unlaunched(state, seen) or restore_maximum(state, seen):
+            return decision
         if not _needs_nomad(state, seen):
             return end(state, seen)
     state = waiting(state, seen, OUTAGE, patience(seen))
     if not state.overdue(seen.now):
-        return Decision(state).wait(5, outage)
+        return RollDecision(state).wait(5, outage)
     if not state.stopped:
         return give_up(state, seen, outage)
     if not seen.nomad_outage and not (state.change and state.change.terminates):

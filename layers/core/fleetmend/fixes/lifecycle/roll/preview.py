@@ -7,12 +7,14 @@ from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
 from fleetmend.fixes.lifecycle.roll.steps import ReplaceClient, ReplaceServer, ResizeGroup, TerminateInstance
 from fleetmend.fixes.lifecycle.roll.surplus import sheddable
+from fleetmend.fixes.nomad.participant import Host
 
 
 def remaining(state: RollState, seen: RollSeen) -> list[Step]:
-    rows = put_back(state, seen)[1]
-    for stage in () if state.stopped else seen.stages(state):
-        rows += _servers(state, seen, stage[0]) if stage[0].servers else _clients(state, seen, stage)
+    _, rows = put_back(state, seen)
+    if not state.stopped:
+        for stage in seen.stages(state):
+            rows += _servers(state, seen, stage[0]) if stage[0].servers else _clients(state, seen, stage)
     for name in seen.groups:
         rows += _shrinking(state, seen, state.group(name))
     return rows
@@ -40,18 +42,20 @@ def _clients(state: RollState, seen: RollSeen, stage: list[RolledGroup]) -> list
 
 
 def _shrinking(state: RollState, seen: RollSeen, rolled: RolledGroup) -> list[Step]:
-    group, old = seen.groups[rolled.name], seen.old(state, rolled)
+    group = seen.groups[rolled.name]
+    old = seen.old(state, rolled)
     if state.stopped:
         old = [host for host in old if host.instance.id in state.batch and seen.has_left_raft(state, host)]
-    spare = max(rolled.surplus - len(old), 0)
-    unlaunched = min(spare, max(group.desired - len(group.instances), 0))
-    shed = sheddable(seen, rolled)[: spare - unlaunched]
-    going = [(host, "it has left raft") for host in old if state.stopped]
-    going += [(host, "the roll added it, and it is not needed") for host in shed]
-    rows: list[Step] = [
-        TerminateInstance(target=h.instance.id, why=why, host=h.instance.id, group=group.name, desired=group.desired)
-        for h, why in going
-    ]
+    unneeded = max(rolled.surplus - len(old), 0)
+    unlaunched = min(unneeded, max(group.desired - len(group.instances), 0))
+    shed = sheddable(seen, rolled)[: unneeded - unlaunched]
+
+    def termination(host: Host, why: str) -> Step:
+        instance = host.instance.id
+        return TerminateInstance(target=instance, why=why, host=instance, group=group.name, desired=group.desired)
+
+    rows = [termination(host, "it has left raft") for host in old] if state.stopped else []
+    rows += [termination(host, "the roll added it, and it is not needed") for host in shed]
     desired = group.desired - min(rolled.surplus, len(old)) - unlaunched - len(shed)
     maximum = max(rolled.own_maximum, desired)
     if unlaunched or group.maximum > maximum:

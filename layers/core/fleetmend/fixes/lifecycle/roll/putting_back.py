@@ -3,36 +3,43 @@
 from fleetmend.core.model import Json
 from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import Closed, RollState
+from fleetmend.fixes.lifecycle.roll.state import ClosedClient, HostSeat, RollState
 from fleetmend.fixes.lifecycle.voters import CountAgain
 from fleetmend.fixes.nomad.leaving import MakeEligible, StopDrain, drained_by_another
 
 
-def is_taken_over(closed: Closed, node: Json) -> bool:
+def is_taken_over(closed: ClosedClient, node: Json) -> bool:
     return drained_by_another(node, label=closed.label, before=closed.drain_before)
 
 
 def put_back(state: RollState, seen: RollSeen) -> tuple[RollState, list[Step]]:
     """The state without what needs nothing more, and the steps for the rest."""
-    going = {*state.batch, *(() if state.stopped else (host.instance.id for host in seen.all_old(state)))}
+    going = set(state.batch)
+    if not state.stopped:
+        going |= {host.instance.id for host in seen.all_old(state)}
     why = "the roll has stopped" if state.stopped else "the roll no longer replaces it"
     state, reopen = _reopen(state, seen, going, why)
-    # A host that a scale-in has taken may have been let go by its drain, which shares the mark.
-    counted = [mark for mark in state.counted if not seen.is_leaving(mark.instance)]
-    count_again = [
-        CountAgain(target=m.instance, why=why, host=m.instance, system=m.system, cluster=m.cluster, server=m.server)
-        for m in counted
-        if m.instance not in state.batch
-    ]
+    # A host that a scale-in has taken may have been let go by its drain, which counts the same seat as dead.
+    counted = [seat for seat in state.counted if not seen.is_leaving(seat.instance)]
+    count_again = [_count_again(seat, why) for seat in counted if seat.instance not in state.batch]
     return state.changed(counted=counted), [*reopen, *count_again]
+
+
+def _count_again(seat: HostSeat, why: str) -> CountAgain:
+    return CountAgain(
+        target=seat.instance, why=why, host=seat.instance, system=seat.system, cluster=seat.cluster, server=seat.server
+    )
 
 
 def _reopen(state: RollState, seen: RollSeen, going: set[str], why: str) -> tuple[RollState, list[Step]]:
     instances = {host.node["ID"]: instance for instance, host in seen.cluster.hosts.items() if host.node}
     terminated = {gone.node for gone in state.gone}
-    remembered, steps, notes = [], list[Step](), []
+    remembered = []
+    steps: list[Step] = []
+    notes = []
     for closed in state.closed:
-        node, instance = seen.nodes.get(closed.node), instances.get(closed.node, "")
+        node = seen.nodes.get(closed.node)
+        instance = instances.get(closed.node, "")
         if node is None or closed.node in terminated:
             continue
         if instance in state.batch:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fleetmend.core.config import RollSettings
 from fleetmend.core.model import Json
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.nomad.jobs import JobCounts
 from fleetmend.fixes.nomad.participant import Cluster, Host
 from fleetmend.fixes.shared.raft import Raft
 from fleetmend.systems.autoscaling import Group
@@ -31,8 +32,8 @@ class RollSeen:
 
     nomad_outage: str = ""
     cluster: Cluster = field(default_factory=lambda: Cluster({}))
-    running: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    """For each service job that the roll moves: how many allocations run, and how many it asks for."""
+    running: JobCounts = field(default_factory=dict)
+    """The service jobs that the roll moves."""
     system_jobs: Mapping[str, Collection[str]] = field(default_factory=dict)
     """For each system job that the roll moves, the nodes on which it runs. A job that is stopped is in neither."""
     nodes: Mapping[str, Json | None] = field(default_factory=dict)
@@ -57,21 +58,23 @@ class RollSeen:
 
     def newcomers(self, state: RollState) -> list[Host]:
         """The hosts that came during the roll."""
-        return self.hosts(self.cluster.hosts.keys() - {i for rolled in state.groups for i in rolled.found})
+        return self.hosts(self.cluster.hosts.keys() - state.found)
 
     def outdated(self, rolled: RolledGroup) -> list[Host]:
         """The group's hosts that are on none of the roll's target templates, exempt or not."""
         group = self.groups.get(rolled.name)
-        return self.hosts(i for i in group.stale if group.launched_from.get(i) not in rolled.targets) if group else []
+        if group is None:
+            return []
+        return self.hosts(i for i in group.stale if group.launched_from.get(i) not in rolled.targets)
 
     def old(self, state: RollState, rolled: RolledGroup) -> list[Host]:
         """The hosts to replace, in the order in which they go."""
 
-        def turn(host: Host) -> tuple[bool, ...]:
+        def order(host: Host) -> tuple[bool, ...]:
             instance = host.instance.id
             return instance not in state.batch, self.cluster.leads(host), instance not in rolled.found
 
-        return sorted((host for host in self.outdated(rolled) if not host.exempt), key=turn)
+        return sorted((host for host in self.outdated(rolled) if not host.exempt), key=order)
 
     def all_old(self, state: RollState) -> list[Host]:
         return [host for rolled in state.groups for host in self.old(state, rolled)]
@@ -80,10 +83,10 @@ class RollSeen:
         """The groups that have old hosts: those of servers one by one, the leader's last, and then all the rest."""
         due = [rolled for rolled in state.groups if self.old(state, rolled)]
 
-        def turn(rolled: RolledGroup) -> tuple[bool, bool]:
+        def order(rolled: RolledGroup) -> tuple[bool, bool]:
             return not rolled.surplus, any(map(self.cluster.leads, self.old(state, rolled)))
 
-        stages = [[rolled] for rolled in sorted((rolled for rolled in due if rolled.servers), key=turn)]
+        stages = [[rolled] for rolled in sorted((rolled for rolled in due if rolled.servers), key=order)]
         clients = [rolled for rolled in due if not rolled.servers]
         return [*stages, clients] if clients else stages
 
@@ -94,14 +97,16 @@ class RollSeen:
             return False
         votes = bool(host.server and self.cluster.quorum.voters.get(host.server.id))
         is_open = host.eligible or instance in rolled.found or bool(host.node and host.node["ID"] in closed)
-        return (votes or not rolled.servers) and ((host.ready and is_open) or not rolled.clients)
+        if rolled.servers and not votes:
+            return False
+        return (host.ready and is_open) or not rolled.clients
 
-    def absentee(self, state: RollState, rolled: RolledGroup) -> str:
-        """Who has yet to join. A replacement counts whatever its template is: a warm pool's may be an old one."""
+    def yet_to_join(self, state: RollState, rolled: RolledGroup) -> str:
+        """Empty if all have. A replacement counts whatever its template is: a warm pool's may be an old one."""
         group = self.groups[rolled.name]
         not_counted_on = {host.instance.id for host in self.outdated(rolled)}
         not_counted_on |= {host.instance.id for host in self.hosts(group.instances) if host.exempt}
-        not_counted_on = not_counted_on & set(rolled.found) | set(state.batch)
+        not_counted_on = (not_counted_on & set(rolled.found)) | set(state.batch)
         closed = {closed.node for closed in state.closed if closed.was_eligible}
         for instance in group.instances:
             if instance not in not_counted_on and not self.has_joined(rolled, instance, closed):
@@ -111,7 +116,8 @@ class RollSeen:
 
     def busy(self, state: RollState, name: str) -> str:
         """What else is changing the group. The roll's own terminations keep it busy too, and they do not count."""
-        group, own = self.groups[name], {gone.instance for gone in state.gone}
+        group = self.groups[name]
+        own = {gone.instance for gone in state.gone}
         only_ours = group.leaving and own.issuperset(group.leaving) and not group.refreshing
         return f"{name} is busy: {group.busy}" if group.busy and not only_ours else ""
 

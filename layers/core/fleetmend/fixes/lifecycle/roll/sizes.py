@@ -1,7 +1,7 @@
 """Keeps account of the groups' sizes: how much is the roll's surplus, and what somebody else has changed."""
 
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import Change, RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import GroupChange, RolledGroup, RollState
 from fleetmend.systems.autoscaling import Group
 
 LAG = 30
@@ -32,7 +32,7 @@ def accounted(state: RollState, seen: RollSeen) -> RollState:
     return state
 
 
-def _shows(group: Group, change: Change, state: RollState) -> bool:
+def _shows(group: Group, change: GroupChange, state: RollState) -> bool:
     """A group that takes a host away by itself keeps its size, so a host's absence alone shows no shrinking."""
     before = state.group(group.name).desired
     if change.terminates:
@@ -43,23 +43,24 @@ def _shows(group: Group, change: Change, state: RollState) -> bool:
     return group.maximum == change.maximum
 
 
-def _booked(state: RollState, change: Change) -> RollState:
+def _booked(state: RollState, change: GroupChange) -> RollState:
+    replaced = 1 if change.replaces else 0
     rolled = state.group(change.group)
     rolled = rolled.changed(
         added=rolled.surplus + change.desired - rolled.desired,
         desired=change.desired,
         maximum=change.maximum,
-        replaced=rolled.replaced + change.replaces,
+        replaced=rolled.replaced + replaced,
     )
     state = state.with_group(rolled).progressed().changed(attempt=None)
     if not (gone := change.terminates):
         return state
     return state.changed(
         gone=[*state.gone, gone],
-        replaced=state.replaced + change.replaces,
+        replaced=state.replaced + replaced,
         batch=[instance for instance in state.batch if instance != gone.instance],
         closed=[closed for closed in state.closed if closed.node != gone.node],
-        counted=[counted for counted in state.counted if counted.instance != gone.instance],
+        counted=[seat for seat in state.counted if seat.instance != gone.instance],
     )
 
 
@@ -76,14 +77,16 @@ def _with_changes_of_others(state: RollState, group: Group) -> RollState:
         if rolled.targets:
             state = state.noting(f"the launch template of {group.name} changed during the roll; roll it again")
         rolled = rolled.changed(targets=[*rolled.targets, *newer])
-    return state.with_group(rolled.changed(added=min(rolled.surplus, max(group.desired - group.minimum, 0))))
+    above_minimum = max(group.desired - group.minimum, 0)
+    return state.with_group(rolled.changed(added=min(rolled.surplus, above_minimum)))
 
 
 def _from_first_release(state: RollState, group: Group) -> RollState:
     """It stored the sizes that it found. What is above them is its surplus, if it could have added that much."""
     rolled = state.group(group.name)
     old = len(set(rolled.found) & set(group.stale))
-    if 0 <= group.desired - rolled.desired <= (min(old, 1) if rolled.servers else old):
+    largest_surplus = min(old, 1) if rolled.servers else old
+    if 0 <= group.desired - rolled.desired <= largest_surplus:
         rolled = rolled.changed(added=group.desired - rolled.desired, desired=group.desired)
     if rolled.maximum < group.maximum <= _most_it_grew_to(state.group(group.name)):
         rolled = rolled.changed(maximum=group.maximum)

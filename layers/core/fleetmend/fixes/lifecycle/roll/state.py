@@ -19,6 +19,7 @@ class RolledGroup(Record):
     name: str
     servers: bool
     clients: bool
+    """Whether it had a Nomad server, and a Nomad client, when the roll began."""
     found: tuple[str, ...]
     """Its instances when the roll began."""
     targets: tuple[Template, ...] = ()
@@ -31,6 +32,7 @@ class RolledGroup(Record):
     own_maximum: int
     """The maximum to put back."""
     replaced: int = 0
+    """How many of its old hosts the roll has terminated."""
     system_jobs: tuple[str, ...] = ()
     """Those of its old hosts that must run on a new one."""
     stuck: str = ""
@@ -41,19 +43,20 @@ class RolledGroup(Record):
         return self.added or 0
 
 
-class Closed(Record):
-    """A client that the roll has made ineligible, or has drained."""
+class ClosedClient(Record):
+    """A client that the roll has closed to new work: it has made it ineligible, or has drained it."""
 
     node: str
     was_eligible: bool
+    """If so, it is made eligible again should its host stay."""
     drain_before: str
     """Its `last_drain` before the roll touched it."""
     label: str = LABEL
     drained: bool = False
 
 
-class Counted(Record):
-    """A voter that the roll has marked as dead in the store."""
+class HostSeat(Record):
+    """A drain's `DeadSeat`, with its host: a roll has many hosts, and each may stay or go."""
 
     instance: str
     system: str
@@ -61,7 +64,7 @@ class Counted(Record):
     server: str
 
 
-class Gone(Record):
+class TerminatedHost(Record):
     """A host that the roll has terminated, and the ids of what it may have left in Nomad."""
 
     instance: str
@@ -69,14 +72,14 @@ class Gone(Record):
     server: str = ""
 
 
-class Change(Record):
+class GroupChange(Record):
     """A resize or a termination. It is stored before it is made, and counts once the group shows it."""
 
     group: str
     desired: int
     maximum: int
     """The group's sizes afterwards."""
-    terminates: Gone | None = None
+    terminates: TerminatedHost | None = None
     replaces: bool = False
     """The host is an old one, and not surplus."""
     at: float
@@ -99,7 +102,8 @@ class RollState(State):
     stopped: str = ""
     """Why it is backing out. From then on it replaces nothing, and only its own surplus leaves."""
     replaced: int = 0
-    change: Change | None = None
+    change: GroupChange | None = None
+    """The one that is not booked yet."""
     consul_voters: dict[str, int] = {}  # noqa: RUF012
     """How many healthy voters each Consul cluster had, if an old host is one of its servers."""
 
@@ -112,9 +116,12 @@ class RollState(State):
     retiring: str = ""
     """The instance whose server the roll has set out to take out of raft."""
 
-    closed: tuple[Closed, ...] = ()
-    counted: tuple[Counted, ...] = ()
-    gone: tuple[Gone, ...] = ()
+    closed: tuple[ClosedClient, ...] = ()
+    """Each is opened again if its host stays."""
+    counted: tuple[HostSeat, ...] = ()
+    """The seats that it counts as dead. Each counts again if its host stays."""
+    gone: tuple[TerminatedHost, ...] = ()
+    """Each is remembered until Nomad has nothing left of it."""
     retired: dict[str, str] = {}  # noqa: RUF012
     """The raft id of each server that it took out, by its name, until that is pruned for good."""
 
@@ -130,9 +137,16 @@ class RollState(State):
         return sorted(group.name for group in self.groups)
 
     @property
-    def all_gone(self) -> list[Gone]:
+    def found(self) -> set[str]:
+        """The instances of all its groups when the roll began."""
+        return {instance for group in self.groups for instance in group.found}
+
+    @property
+    def all_gone(self) -> list[TerminatedHost]:
         """With the host whose termination is not booked yet."""
-        return [*self.gone, self.change.terminates] if self.change and self.change.terminates else list(self.gone)
+        if self.change and self.change.terminates:
+            return [*self.gone, self.change.terminates]
+        return list(self.gone)
 
     def options(self, subject: str) -> Json:
         return {"groups": tuple(self.names)}
@@ -143,7 +157,7 @@ class RollState(State):
     def with_group(self, new: RolledGroup) -> Self:
         return self.changed(groups=[new if group.name == new.name else group for group in self.groups])
 
-    def with_closed(self, *new: Closed) -> Self:
+    def with_closed(self, *new: ClosedClient) -> Self:
         return self.changed(closed=list({closed.node: closed for closed in (*self.closed, *new)}.values()))
 
     def with_batch(self, *instances: str) -> Self:
@@ -175,17 +189,20 @@ class RollState(State):
             for name, size in stored["sizes"].items()
         ]
         batch = stored["batch"]
+        phase: Phase = "draining" if batch else "cleaning"
         return cls(
-            phase="restoring" if stored.get("undo") else "draining" if batch else "cleaning",
+            phase="restoring" if stored.get("undo") else phase,
             groups=tuple(groups),
             stopped=stored.get("failure", ""),
             replaced=stored["replaced"],
             batch=batch,
             jobs=stored.get("jobs") or {},
             retiring=batch[0] if batch and stored["retired"] else "",
-            closed=tuple(Closed(node=node, was_eligible=True, drain_before="", label="") for node in stored["marked"]),
+            closed=tuple(
+                ClosedClient(node=node, was_eligible=True, drain_before="", label="") for node in stored["marked"]
+            ),
             gone=tuple(
-                Gone(instance=instance, node=was["node"] or "", server=was["server"] or "")
+                TerminatedHost(instance=instance, node=was["node"] or "", server=was["server"] or "")
                 for instance, was in stored["gone"].items()
             ),
             retired=stored["retired"],

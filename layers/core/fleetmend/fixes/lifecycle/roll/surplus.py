@@ -1,6 +1,6 @@
 """Which hosts the roll takes away again, and the sizes that it puts back."""
 
-from fleetmend.fixes.lifecycle.roll.moves import Move, resize
+from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, resize
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
 from fleetmend.fixes.nomad.participant import Host
@@ -13,21 +13,22 @@ def sheddable(seen: RollSeen, rolled: RolledGroup) -> list[Host]:
         return []
     added = [host for host in seen.hosts(group.instances) if host.instance.id not in rolled.found and not host.exempt]
 
-    def turn(host: Host) -> tuple[bool, bool, bool, float]:
+    def order(host: Host) -> tuple[bool, bool, bool, float]:
         instance = host.instance
         return seen.has_joined(rolled, instance.id), bool(host.node), seen.cluster.leads(host), -instance.since
 
-    return sorted(added, key=turn)
+    return sorted(added, key=order)
 
 
 def unlisted(seen: RollSeen, rolled: RolledGroup) -> str:
     """An instance that may be surplus, and that only its group knows of. EC2 is late to list a new one."""
     group = seen.groups.get(rolled.name)
-    instances = group.instances if group and rolled.surplus and not rolled.stuck else ()
-    return next((instance for instance in instances if instance not in seen.cluster.hosts), "")
+    if group is None or not rolled.surplus or rolled.stuck:
+        return ""
+    return next((instance for instance in group.instances if instance not in seen.cluster.hosts), "")
 
 
-def withdraw_unlaunched(state: RollState, seen: RollSeen) -> Move | None:
+def withdraw_unlaunched(state: RollState, seen: RollSeen) -> RollDecision | None:
     """Only a size that no instance fills may be lowered. Otherwise the group would choose what to terminate."""
     for name, group in seen.groups.items():
         unlaunched = min(state.group(name).surplus, group.desired - len(group.instances))
@@ -37,7 +38,7 @@ def withdraw_unlaunched(state: RollState, seen: RollSeen) -> Move | None:
     return None
 
 
-def restore_maximum(state: RollState, seen: RollSeen) -> Move | None:
+def restore_maximum(state: RollState, seen: RollSeen) -> RollDecision | None:
     for name, group in seen.groups.items():
         maximum = max(state.group(name).own_maximum, group.desired)
         if group.maximum > maximum:

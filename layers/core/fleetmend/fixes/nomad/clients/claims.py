@@ -16,7 +16,8 @@ RELEASES_CLAIMS_SINCE = (1, 10)
 def claims_at_risk(nomad: Nomad, nodes: Sequence[Json]) -> dict[str, Testimony]:
     """As `claims_on`, but only about the clients whose purge would strand a claim."""
     old = [node for node in nodes if _version(node) < RELEASES_CLAIMS_SINCE]
-    if len(old) < len(nodes) and oldest_build(nomad.members()) < RELEASES_CLAIMS_SINCE:
+    has_new_client = len(old) < len(nodes)
+    if has_new_client and oldest_build(nomad.members()) < RELEASES_CLAIMS_SINCE:
         return claims_on(nomad, nodes)
     return claims_on(nomad, old)
 

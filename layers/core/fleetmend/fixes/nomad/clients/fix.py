@@ -15,7 +15,7 @@ from fleetmend.fixes.nomad.clients.claims import claims_at_risk
 from fleetmend.fixes.nomad.clients.registrations import Registrations
 from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, Roster
 from fleetmend.systems.http import each
-from fleetmend.systems.nomad import Nomad
+from fleetmend.systems.nomad import INSTANCE_ID, Nomad
 
 LOST = ("down", "disconnected")
 AWAITED = unknown("a job asks Nomad to wait for this node; only a proven termination ends that")
@@ -43,7 +43,7 @@ class NomadHostFix(HostFix):
 
 
 class NomadClients(NomadHostFix):
-    """Removes what clients have left behind."""
+    """Purges lost clients, and removes the service registrations of allocations that have ended."""
 
     name = "nomad-clients"
     action = "purge-node"
@@ -52,22 +52,23 @@ class NomadClients(NomadHostFix):
     def roster(self, known: Mapping[str, Binding]) -> Roster:
         if not self.nomad.leader():
             return Roster(refusal=NO_LEADER)
-        listed = self.nomad.nodes()
-        nodes = {n["ID"]: Node(n["ID"], n["Name"], n["Address"], n["Status"] not in LOST, n["Status"]) for n in listed}
-        # The list lacks the instance id and the meta, and a GET for every node would not scale.
+        stubs = self.nomad.nodes()
+        nodes = {stub["ID"]: _node_of(stub) for stub in stubs}
         named = set(self.request.instance_ids)
 
-        def unread(node: Node) -> bool:
-            if (was := known.get(node.id)) is None or was.address != node.address:
+        def must_be_read(node: Node) -> bool:
+            """The list lacks the instance id and the meta, and a GET for every node would not scale."""
+            binding = known.get(node.id)
+            if binding is None or binding.address != node.address:
                 return True
-            return not node.alive and (not named or was.instance in named)
+            return not node.alive and (not named or binding.instance in named)
 
-        each(lambda node: _complete(node, self.nomad.node(node.id)), filter(unread, nodes.values()))
+        each(lambda node: _fill_in(node, self.nomad.node(node.id)), filter(must_be_read, nodes.values()))
         servers = [] if all(node.alive for node in nodes.values()) else self.nomad.members().values()
         roster = ClientRoster(list(nodes.values()), neighbours=[server.address for server in servers if server.alive])
-        for old, new in rejoined.successors(self.nomad, _records(roster.nodes), listed).items():
+        for old, new in rejoined.successors(self.nomad, _records(roster.nodes), stubs).items():
             roster.successors[old] = nodes[new["ID"]]
-            _complete(roster.successors[old], new)
+            _fill_in(roster.successors[old], new)
         return roster
 
     def observe(self) -> tuple[Roster, Survey | None]:
@@ -75,13 +76,15 @@ class NomadClients(NomadHostFix):
         if isinstance(roster, ClientRoster) and survey:
             lost = _records(list(filter(survey.in_question, roster.nodes)))
             roster.claims = claims_at_risk(self.nomad, lost)
-            roster.still_needed = rejoined.still_needed(self.nomad, [n for n in lost if n["ID"] in roster.successors])
+            replaced = [record for record in lost if record["ID"] in roster.successors]
+            roster.still_needed = rejoined.still_needed(self.nomad, replaced)
             if not survey.named:
                 roster.registrations = registrations.observe_registrations(self.nomad)
         return roster, survey
 
     def plan(self, seen: tuple[Roster, Survey | None]) -> Plan:
-        plan, (roster, survey) = super().plan(seen), seen
+        plan = super().plan(seen)
+        roster, survey = seen
         if isinstance(roster, ClientRoster) and survey:
             for action in plan.actions:
                 if action.weak and (successor := _successor(roster, survey, action.key)):
@@ -91,37 +94,46 @@ class NomadClients(NomadHostFix):
         return plan
 
     def verdict(self, roster: Roster, survey: Survey, node: Node) -> Verdict:
-        """The question about the record is weighed apart from that about the host, whose `alive` would end it."""
+        """A record goes if its host is gone, or if a newer record has taken its place on a host that lives.
+
+        The two are weighed apart, because the host's `alive` would end the question about the record.
+        """
         if exempted(survey, node):
             return super().verdict(roster, survey, node)
-        grace, seen = self.context.config.grace, roster if isinstance(roster, ClientRoster) else ClientRoster()
+        grace = self.context.config.grace
+        clients = roster if isinstance(roster, ClientRoster) else ClientRoster()
         about_the_host = testimony_about(survey, node, grace)
         if node.status == "disconnected":
-            about_the_host = [AWAITED if said.weak else said for said in about_the_host]
+            about_the_host = [AWAITED if testimony.weak else testimony for testimony in about_the_host]
         proven = weigh(about_the_host).kind == "proven"
-        if not proven and (successor := _successor(seen, survey, node.id)):
-            return weigh([rejoined.from_its_successor(survey, node, successor, grace), *seen.still_needed[node.id]])
-        return weigh([*about_the_host, seen.claims[node.id]] if node.id in seen.claims else about_the_host)
+        if not proven and (successor := _successor(clients, survey, node.id)):
+            return weigh([rejoined.from_its_successor(survey, node, successor, grace), *clients.still_needed[node.id]])
+        if node.id in clients.claims:
+            return weigh([*about_the_host, clients.claims[node.id]])
+        return weigh(about_the_host)
 
     def apply(self, actions: Sequence[Action]) -> list[Outcome]:
         """The engine gives it one kind of action at a time."""
         if actions and actions[0].action == registrations.REMOVE:
             return registrations.remove_registrations(self.nomad, actions)
+        return self._purge_after_a_last_look(actions)
+
+    def _purge_after_a_last_look(self, actions: Sequence[Action]) -> list[Outcome]:
+        """An action's data has the `node` as it was judged, and the id of its `successor` if that is the evidence."""
         records = [action.data["node"] for action in actions if "node" in action.data]
         claims = claims_at_risk(self.nomad, records)
-        needed = rejoined.still_needed(self.nomad, [a.data["node"] for a in actions if "successor" in a.data])
+        replaced = [action.data["node"] for action in actions if "successor" in action.data]
+        needed = rejoined.still_needed(self.nomad, replaced)
 
         def purge_one(action: Action) -> Outcome:
-            heard = [gone(action.evidence), *needed.get(action.key, ())]
+            testimony = [gone(action.evidence), *needed.get(action.key, ())]
             if action.key in claims:
-                heard.append(claims[action.key])
+                testimony.append(claims[action.key])
             if "successor" in action.data:
                 successor = self.nomad.node(action.data["successor"])
                 if successor is None or not rejoined.replaces(successor, action.data["node"]):
-                    heard.append(alive("the node that took its place is no longer ready"))
-            last_look = weigh(heard)
-            objection = None if last_look.removes else Outcome("kept", last_look.why)
-            return _purge(self.nomad, action.key, action.data.get("node"), objection)
+                    testimony.append(alive("the node that took its place is no longer ready"))
+            return _purge(self.nomad, action.key, judged=action.data.get("node"), verdict=weigh(testimony))
 
         return each(purge_one, actions)
 
@@ -130,10 +142,10 @@ def purge(nomad: Nomad, node: str, judged: Json | None) -> Outcome:
     """Purge a node that the caller has judged gone, unless that would strand a CSI claim."""
     claims = claims_at_risk(nomad, [judged] if judged else [])
     verdict = weigh([gone("its caller has judged it"), *claims.values()])
-    return _purge(nomad, node, judged, None if verdict.removes else Outcome("kept", verdict.why))
+    return _purge(nomad, node, judged=judged, verdict=verdict)
 
 
-def _purge(nomad: Nomad, node: str, judged: Json | None, objection: Outcome | None) -> Outcome:
+def _purge(nomad: Nomad, node: str, *, judged: Json | None, verdict: Verdict) -> Outcome:
     """Nomad purges a ready node as readily as a down one, and stops its work. So look again first."""
     now = nomad.node(node)
     if now is None:
@@ -142,8 +154,8 @@ def _purge(nomad: Nomad, node: str, judged: Json | None, objection: Outcome | No
         return Outcome("kept", "it came back")
     if judged is None or any(now[key] != judged[key] for key in ("Status", "StatusUpdatedAt")):
         return Outcome("waiting", "it changed since the plan")
-    if objection:
-        return objection
+    if not verdict.removes:
+        return Outcome("kept", verdict.why)
     problem = "Nomad still lists it"
     try:
         nomad.purge(node)
@@ -152,14 +164,23 @@ def _purge(nomad: Nomad, node: str, judged: Json | None, objection: Outcome | No
     return DONE if nomad.node(node) is None else Outcome("failed", problem)
 
 
-def _complete(node: Node, full: Json | None) -> None:
-    if full is None:
+def _node_of(stub: Json) -> Node:
+    status = stub["Status"]
+    return Node(id=stub["ID"], name=stub["Name"], address=stub["Address"], alive=status not in LOST, status=status)
+
+
+def _fill_in(node: Node, record: Json | None) -> None:
+    """Adds what only the node's whole record says."""
+    if record is None:
         return
-    carried = (full.get("Attributes") or {}).get("unique.platform.aws.instance-id")
-    node.instance = instance_in(carried, (full.get("Meta") or {}).get("instance-id"), node.name)
-    node.ignored, node.status, node.alive = exempt(full.get("Meta")), full["Status"], full["Status"] not in LOST
+    carried = (record.get("Attributes") or {}).get(INSTANCE_ID)
+    node.instance = instance_in(carried, (record.get("Meta") or {}).get("instance-id"), node.name)
+    node.ignored = exempt(record.get("Meta"))
+    node.status = record["Status"]
+    node.alive = node.status not in LOST
     if not node.alive:
-        node.died, node.data = full["StatusUpdatedAt"], {"node": full}
+        node.died = record["StatusUpdatedAt"]
+        node.data = {"node": record}
 
 
 def _records(nodes: Sequence[Node]) -> list[Json]:

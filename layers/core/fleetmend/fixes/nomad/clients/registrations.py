@@ -95,12 +95,15 @@ def _remove_from(nomad: Nomad, service: Service, actions: Sequence[Action]) -> d
     """A service can be large, so it is read once before its deletions and once after."""
     before = registrations_of(nomad, service)
     present = [action for action in actions if action.target in before]
-    if_it_stays = {a.target: _delete(nomad, a.data["registration"], before[a.target]) for a in present}
+    if_it_stays = {
+        action.target: _delete(nomad, judged=action.data["registration"], current=before[action.target])
+        for action in present
+    }
     remaining = if_it_stays.keys() & registrations_of(nomad, service)
     return {action.key: if_it_stays[action.target] if action.target in remaining else DONE for action in actions}
 
 
-def _delete(nomad: Nomad, judged: Json, current: Json) -> Outcome:
+def _delete(nomad: Nomad, *, judged: Json, current: Json) -> Outcome:
     """Returns the outcome for the case that the registration is still listed afterwards."""
     if current["ModifyIndex"] != judged["ModifyIndex"]:
         return Outcome("kept", "it was registered again since the plan")
@@ -122,9 +125,9 @@ def _testimony_about(nomad: Nomad, registration: Json) -> list[Testimony]:
         node = nomad.node(registration["NodeID"])
     except RemoteError as error:
         return [unheard(f"its allocation or client cannot be read, which takes read-job and node:read: {error}")]
-    heard = [_from_its_allocation(registration["AllocID"], allocation, node)]
-    tags = dict(tag.partition("=")[::2] for tag in registration.get("Tags") or ())
-    return [EXEMPT, *heard] if exempt(tags) or exempt((node or {}).get("Meta")) else heard
+    testimony = [_from_its_allocation(registration["AllocID"], allocation, node)]
+    tags = {key: value for key, _, value in (tag.partition("=") for tag in registration.get("Tags") or ())}
+    return [EXEMPT, *testimony] if exempt(tags) or exempt((node or {}).get("Meta")) else testimony
 
 
 def _from_its_allocation(identity: str, allocation: Json | None, node: Json | None) -> Testimony:

@@ -62,7 +62,7 @@ def still_needed(nomad: Nomad, nodes: Sequence[Json]) -> Mapping[str, list[Testi
         allocations = each(lambda node: _from_its_allocations(nomad.allocations_on(node["ID"]), sees_all), nodes)
     except RemoteError as error:
         allocations = [unheard(f"its allocations cannot be read: {error}")] * len(nodes)
-    return {node["ID"]: [said, claims[node["ID"]]] for node, said in zip(nodes, allocations, strict=True)}
+    return {node["ID"]: [testimony, claims[node["ID"]]] for node, testimony in zip(nodes, allocations, strict=True)}
 
 
 def _from_its_allocations(allocations: Sequence[Json], sees_all: bool) -> Testimony:

@@ -20,7 +20,7 @@ CANNOT_PRUNE = "this Nomad is too old to prune a member; it stays `left` until N
 
 @dataclass
 class ServerRoster(Roster):
-    """Its nodes include those of other regions, so that the ledger binds them while they live."""
+    """The servers. Those of other regions have a `region` in their data, and are here for the ledger to bind."""
 
     regions: dict[str, list[Node]] = field(default_factory=dict)
     """The servers of each other region."""
@@ -38,7 +38,8 @@ class NomadServers(NomadHostFix):
     def roster(self, known: Mapping[str, Binding]) -> Roster:
         if not self.nomad.leader():
             return Roster(refusal=NO_LEADER)
-        federation, peers = self.nomad.federation(), self.nomad.peers()
+        federation = self.nomad.federation()
+        peers = self.nomad.peers()
         regions = servers_by_region(federation.foreign)
         roster = ServerRoster(
             nodes=nodes_of(federation.own, peers) + [node for nodes in regions.values() for node in nodes],
@@ -59,15 +60,18 @@ class NomadServers(NomadHostFix):
         return roster, survey
 
     def plan(self, seen: tuple[Roster, Survey | None]) -> Plan:
-        plan, roster = super().plan(seen), seen[0]
-        plan.population = sum("region" not in node.data for node in roster.nodes)
+        plan = super().plan(seen)
+        roster, _ = seen
+        plan.population = len([node for node in roster.nodes if "region" not in node.data])
         return plan
 
     def verdict(self, roster: Roster, survey: Survey, node: Node) -> Verdict:
-        verdict, region = super().verdict(roster, survey, node), node.data.get("region")
+        verdict = super().verdict(roster, survey, node)
+        region = node.data.get("region")
         if verdict.kind == "keep" or not region or not isinstance(roster, ServerRoster):
             return verdict
-        grace, others = self.context.config.grace, [other for other in roster.regions[region] if other is not node]
+        grace = self.context.config.grace
+        others = [other for other in roster.regions[region] if other is not node]
         retirement = [*roster.configured[region], *from_its_region(survey, region, others, grace)]
         return weigh([*retirement, *testimony_about(survey, node, grace)])
 
@@ -76,11 +80,16 @@ class NomadServers(NomadHostFix):
         own = [action for action in actions if "region" not in action.data]
         foreign = [action for action in actions if "region" in action.data]
         outcomes: dict[str, Outcome] = {}
-        for group, remove in ((own, erase), (foreign, erase_foreign)):
-            erased = remove(self.nomad, [action.data for action in group], prune=prune) if group else []
-            outcomes |= {action.key: outcome for action, outcome in zip(group, erased, strict=True)}
+        if own:
+            outcomes |= _by_key(own, erase(self.nomad, [action.data for action in own], prune=prune))
+        if foreign:
+            outcomes |= _by_key(foreign, erase_foreign(self.nomad, [action.data for action in foreign], prune=prune))
         done = DONE if prune else Outcome("done", CANNOT_PRUNE)
         return [done if outcomes[action.key] == DONE else outcomes[action.key] for action in actions]
+
+
+def _by_key(actions: Sequence[Action], outcomes: Sequence[Outcome]) -> dict[str, Outcome]:
+    return {action.key: outcome for action, outcome in zip(actions, outcomes, strict=True)}
 
 
 def build(context: Context, request: Request, *, manage: bool = True) -> list[NomadServers]:

@@ -24,25 +24,30 @@ def servers_by_region(foreign: Mapping[str, Member]) -> dict[str, list[Node]]:
     for name, member in foreign.items():
         members[member.tags["region"]][name] = member
     return {
-        region: [replace(node, id=f"{region}/{node.id}", data=node.data | {"region": region}) for node in nodes]
-        for region, nodes in ((region, nodes_of(found, peers=())) for region, found in members.items())
+        region: [_in_region(node, region) for node in nodes_of(found, peers=())] for region, found in members.items()
     }
+
+
+def _in_region(node: Node, region: str) -> Node:
+    return replace(node, id=f"{region}/{node.id}", data=node.data | {"region": region})
 
 
 def from_the_config(regions: Collection[str], entries: Sequence[Nomad]) -> dict[str, list[Testimony]]:
     """A region with an entry of its own is cleaned through that entry, which can guard its quorum."""
-    heard: dict[str, list[Testimony]] = {region: [] for region in regions}
-    for entry in entries if regions else ():
+    if not regions:
+        return {}
+    by_region: dict[str, list[Testimony]] = {region: [] for region in regions}
+    for entry in entries:
         name = entry.config.name
         try:
             region = entry.config.region or entry.federation().region
         except FleetmendError as error:
-            for region, testimony in heard.items():
+            for region, testimony in by_region.items():
                 testimony.append(unheard(f"the entry {name} sets no `region`, and may be that of {region}: {error}"))
         else:
-            if region in heard:
-                heard[region].append(alive(f"{region} is not retired: the config has it as {name}"))
-    return heard
+            if region in by_region:
+                by_region[region].append(alive(f"{region} is not retired: the config has it as {name}"))
+    return by_region
 
 
 def from_its_region(survey: Survey, region: str, others: Sequence[Node], grace: float) -> list[Testimony]:
@@ -63,14 +68,15 @@ def _accounted_for(survey: Survey, server: Node, grace: float) -> bool:
     return verdict.removes if survey.in_question(server) else verdict.kind == "proven"
 
 
-def erase_foreign(nomad: Nomad, doomed: Sequence[Json], *, prune: bool) -> list[Outcome]:
+def erase_foreign(nomad: Nomad, servers: Sequence[Json], *, prune: bool) -> list[Outcome]:
     """As `erase`, for servers of other regions."""
     gossip = _OtherRegions(nomad)
     living = {member.tags["region"] for member in gossip.members().values() if member.alive}
-    erased = iter(erase(gossip, [data for data in doomed if data["region"] not in living], prune=prune))
+    still_retired = [data for data in servers if data["region"] not in living]
+    erased = iter(erase(gossip, still_retired, prune=prune))
     return [
         Outcome("kept", f"{data['region']} has a live server again") if data["region"] in living else next(erased)
-        for data in doomed
+        for data in servers
     ]
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Wait
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import Attempt, Change, RollState
+from fleetmend.fixes.lifecycle.roll.state import Attempt, GroupChange, RollState
 from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup
 from fleetmend.fixes.nomad.leaving import NO_PRUNE, NO_TRANSFER
 from fleetmend.systems.autoscaling import Group
 
-Move = Decision[RollState]
+RollDecision = Decision[RollState]
 
 MOST_ATTEMPTS = 300
 """How often in a row the same step is taken. With the waits in between, that is about ten minutes."""
@@ -24,16 +24,16 @@ def patience(seen: RollSeen) -> float:
     return max(seen.settings.join_timeout, LEAST_PATIENCE)
 
 
-def act(state: RollState, seen: RollSeen, steps: Sequence[Step], *, what: str = "") -> Move:
+def act(state: RollState, seen: RollSeen, steps: Sequence[Step], *, what: str = "") -> RollDecision:
     what = what or f"{steps[0].name} {steps[0].target}"
     count = state.attempt.count + 1 if state.attempt and state.attempt.what == what else 1
     if count > MOST_ATTEMPTS:
         return give_up(state.changed(change=None), seen, f"{what} had no effect in {MOST_ATTEMPTS} attempts")
     state = state.changed(attempt=Attempt(what=what, count=count))
-    return Decision(state, steps=steps, quorum=seen.cluster.quorum).wait(1 if count == 1 else 2, what)
+    return RollDecision(state, steps=steps, quorum=seen.cluster.quorum).wait(1 if count == 1 else 2, what)
 
 
-def resize(state: RollState, seen: RollSeen, group: Group, *, desired: int, maximum: int, why: str) -> Move:
+def resize(state: RollState, seen: RollSeen, group: Group, *, desired: int, maximum: int, why: str) -> RollDecision:
     step = ResizeGroup(
         target=group.name,
         why=f"to {desired}, of {maximum} at most: {why}",
@@ -41,7 +41,7 @@ def resize(state: RollState, seen: RollSeen, group: Group, *, desired: int, maxi
         maximum=maximum,
         seen=(group.desired, group.maximum),
     )
-    change = Change(group=group.name, desired=desired, maximum=maximum, at=seen.now)
+    change = GroupChange(group=group.name, desired=desired, maximum=maximum, at=seen.now)
     return act(state.changed(change=change), seen, [step])
 
 
@@ -53,20 +53,21 @@ def waiting(state: RollState, seen: RollSeen, what: str, limit: float) -> RollSt
     return state.changed(wait=wait, waits=[*state.waits, wait])
 
 
-def wait_for(state: RollState, seen: RollSeen, what: str, *, limit: float, why: str, failure: str) -> Move:
+def wait_for(state: RollState, seen: RollSeen, what: str, *, limit: float, why: str, failure: str) -> RollDecision:
     state = waiting(state, seen, what, limit)
-    return give_up(state, seen, failure) if state.overdue(seen.now) else Decision(state).wait(2, why)
+    return give_up(state, seen, failure) if state.overdue(seen.now) else RollDecision(state).wait(2, why)
 
 
-def wait_for_quiet(state: RollState, seen: RollSeen, busy: str) -> Move:
+def wait_for_quiet(state: RollState, seen: RollSeen, busy: str) -> RollDecision:
     """A scale-in keeps its group busy for as long as its drain takes."""
     limit = max(seen.settings.drain_timeout, LEAST_PATIENCE)
     return wait_for(state, seen, "a busy group", limit=limit, why=busy, failure=busy)
 
 
-def wait_to_join(state: RollState, seen: RollSeen, who: str) -> Move:
+def wait_to_join(state: RollState, seen: RollSeen, who: str) -> RollDecision:
     """The deadline is not that of one instance, because a group replaces a host that fails its health check."""
-    why, failure = f"waiting for {who} to join", f"{who} never joined"
+    why = f"waiting for {who} to join"
+    failure = f"{who} never joined"
     return wait_for(state, seen, "the replacements", limit=seen.settings.join_timeout, why=why, failure=failure)
 
 
@@ -74,22 +75,22 @@ def stop(state: RollState, why: str) -> RollState:
     return state.progressed().changed(phase="restoring", stopped=why, attempt=None)
 
 
-def give_up(state: RollState, seen: RollSeen, failure: str) -> Move:
+def give_up(state: RollState, seen: RollSeen, failure: str) -> RollDecision:
     """A roll backs out. If it is doing that already, it leaves the batch alone, and failing that, all the rest."""
     if state.phase == "starting":
         return end(state.changed(stopped=failure), seen)
     if not state.stopped:
-        return Decision(stop(state, failure)).wait(1, f"backing out: {failure}")
+        return RollDecision(stop(state, failure)).wait(1, f"backing out: {failure}")
     if not state.batch:
         return end(state.noting(f"it could not finish backing out: {failure}"), seen)
     for host in seen.hosts(state.batch):
         if group := seen.group_of(host.instance.id):
             state = state.with_group(state.group(group.name).changed(stuck=failure))
     state = state.changed(phase="restoring", attempt=None)
-    return Decision(spare(state, seen, state.batch).with_batch()).wait(1, f"the surplus stays: {failure}")
+    return RollDecision(drop_from_batch(state, seen, state.batch).with_batch()).wait(1, f"the surplus stays: {failure}")
 
 
-def spare(state: RollState, seen: RollSeen, instances: Sequence[str]) -> RollState:
+def drop_from_batch(state: RollState, seen: RollSeen, instances: Sequence[str]) -> RollState:
     """These hosts leave the batch, and are not terminated."""
     staying = {host.server.id for host in seen.hosts(instances) if host.server}
     state = state.changed(retired={name: server for name, server in state.retired.items() if server not in staying})
@@ -99,7 +100,7 @@ def spare(state: RollState, seen: RollSeen, instances: Sequence[str]) -> RollSta
     return state.changed(batch=[instance for instance in state.batch if instance not in instances])
 
 
-def end(state: RollState, seen: RollSeen) -> Move:
+def end(state: RollState, seen: RollSeen) -> RollDecision:
     """The last decision, which says what the roll has left."""
     warnings = [NO_TRANSFER] if state.transfer_unsupported else []
     if seen.cluster.peers and not seen.cluster.prunes and any(rolled.servers for rolled in state.groups):
@@ -109,18 +110,18 @@ def end(state: RollState, seen: RollSeen) -> Move:
     sizes = "; ".join(_left_in_aws(state, seen))
     if not state.stopped:
         message = f"{summary}; {sizes}" if sizes else summary
-        return Decision(state.changed(phase="done"), message=message, warnings=warnings)
+        return RollDecision(state.changed(phase="done"), message=message, warnings=warnings)
     summary += f"; {sizes or 'no surplus is left'}"
     if seen.cancelled:
-        return Decision(state.changed(phase="cancelled"), message=f"It {summary}.", warnings=warnings)
-    failed = Decision(state.changed(phase="failed"), warnings=warnings)
+        return RollDecision(state.changed(phase="cancelled"), message=f"It {summary}.", warnings=warnings)
+    failed = RollDecision(state.changed(phase="failed"), warnings=warnings)
     return failed.end("failed", f"stopped: {state.stopped}; {summary}")
 
 
 def _left_in_aws(state: RollState, seen: RollSeen) -> list[str]:
     left = []
+    outage = seen.aws_outage or seen.nomad_outage
     for rolled in state.groups:
-        outage = seen.aws_outage or seen.nomad_outage
         if rolled.name not in seen.groups and not seen.aws_outage:
             left.append(f"{rolled.name} no longer exists")
         elif rolled.surplus:
@@ -134,7 +135,7 @@ def _left_in_aws(state: RollState, seen: RollSeen) -> list[str]:
 
 def _left_in_nomad(state: RollState) -> list[str]:
     left = [f"node {closed.node} may still be ineligible or draining; check it in Nomad" for closed in state.closed]
-    left += [f"{counted.instance} counts as a dead voter for up to two hours" for counted in state.counted]
+    left += [f"{seat.instance} counts as a dead voter for up to two hours" for seat in state.counted]
     left += [f"{gone.instance} is terminated, and the sweeps remove what it left in Nomad" for gone in state.gone]
     if state.retiring in state.batch:
         left.append(f"{state.retiring} may have left raft; if so, restart its agent, or terminate it")

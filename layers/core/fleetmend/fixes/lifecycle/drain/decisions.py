@@ -4,31 +4,33 @@ from fleetmend.core.steps import Decision
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState, Phase
 
-Next = Decision[DrainState]
+DrainDecision = Decision[DrainState]
 
 _STEPS: dict[Phase, int] = {"looking": 1, "draining": 2, "retiring": 3, "releasing": 4}
 
 
-def in_phase(state: DrainState, phase: Phase, what: str, now: float, until: float) -> DrainState:
-    state = state.changed(phase=phase, step=_STEPS[phase], steps=len(_STEPS)).waiting(what, now, until - now)
+def in_phase(state: DrainState, phase: Phase, *, waits_for: str, now: float, until: float) -> DrainState:
+    """A wait for the same thing keeps its start. Its end follows `until`, which a new notice can move."""
+    state = state.changed(phase=phase, step=_STEPS[phase], steps=len(_STEPS)).waiting(waits_for, now, until - now)
     assert state.wait
     return state.changed(wait=state.wait.changed(until=until))
 
 
-def waiting(state: DrainState, seen: DrainSeen, message: str) -> Next:
+def waiting(state: DrainState, seen: DrainSeen, message: str) -> DrainDecision:
     """A long drain is looked at less often, so that many at once stay cheap."""
-    state = in_phase(state, "draining", "its work to move", seen.now, state.deadline)
+    state = in_phase(state, "draining", waits_for="its work to move", now=seen.now, until=state.deadline)
     assert state.wait
-    pause = min(2 + (seen.now - state.wait.since) / 15, 10, max(2, state.deadline - seen.now))
-    return Next(state).wait(int(pause), message)
+    waited = seen.now - state.wait.since
+    until_deadline = max(2, state.deadline - seen.now)
+    return DrainDecision(state).wait(int(min(2 + waited / 15, 10, until_deadline)), message)
 
 
-def held(state: DrainState, seen: DrainSeen, phase: Phase, what: str, why: str) -> Next:
+def held(state: DrainState, seen: DrainSeen, phase: Phase, *, waits_for: str, why: str) -> DrainDecision:
     """A hold is a refusal, so that people are told. A person who asked for the drain is watching, and waits."""
     name = seen.host.name if seen.host else seen.instance
     if seen.now >= state.limit:
         return give_up(state, f"{name} could not be taken out in time: {why}")
-    holding = Next(in_phase(state, phase, what, seen.now, held_until(state)))
+    holding = DrainDecision(in_phase(state, phase, waits_for=waits_for, now=seen.now, until=held_until(state)))
     return holding.end("waiting" if seen.by_hand else "refused", f"{name} is held: {why}", 5)
 
 
@@ -38,8 +40,8 @@ def held_until(state: DrainState) -> float:
     return state.hook_ends or state.limit
 
 
-def give_up(state: DrainState, why: str) -> Next:
-    failed = Next(state.changed(phase="failed")).end("failed", why)
+def give_up(state: DrainState, why: str) -> DrainDecision:
+    failed = DrainDecision(state.changed(phase="failed")).end("failed", why)
     if state.drained and state.drained.was_eligible and state.hook is None:
         undo = f"nomad node drain -disable {state.drained.id}"
         failed.warnings.append(f"its client may still be ineligible; to put it back, run: {undo}")
