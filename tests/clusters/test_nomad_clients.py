@@ -52,7 +52,8 @@ def test_of_two_nodes_with_one_name_and_address_only_the_dead_one_goes(nomad, cl
     new = nomad.add(lab.launch(old.address))
     nomad.noticed(old)
     assert len(cli("apply", "--instance-id", old.id).actions()) == 1
-    assert (nomad.status(old), nomad.status(new)) == (None, "ready")
+    assert nomad.status(old) is None
+    assert nomad.status(new) == "ready"
 
 
 def test_a_client_that_lost_its_state_loses_its_old_record_after_the_grace_time(nomad, cli):
@@ -91,7 +92,8 @@ def test_the_cli_waits_for_the_cluster_to_notice(nomad, cli, lab):
     nomad.add(host, meta={"instance-id": host.id})
     lab.cloud.terminate(host.id)
     impatient = cli("apply", "nomad-clients", "--instance-id", host.id, "--timeout", "0s")
-    assert (impatient.code, nomad.status(host)) == (1, "ready")
+    assert impatient.code == 1
+    assert nomad.status(host) == "ready"
     host.kill()
     assert cli("apply", "nomad-clients", "--instance-id", host.id).targets() == {host.nomad_name}
 

@@ -25,9 +25,11 @@ def test_a_client_is_drained_before_its_hook_completes_and_is_eligible_when_it_r
     early = about(host, "ec2-running")
     event = fleet.clients.scale_in(host, destination="WarmPool")
     stack.emit(event)
-    assert (fleet.scaling.completed, nomad.node(host)["SchedulingEligibility"]) == ([], "ineligible")
+    assert fleet.scaling.completed == []
+    assert nomad.node(host)["SchedulingEligibility"] == "ineligible"
     stack.finished()
-    assert (fleet.scaling.completed, fleet.scaling.heartbeats.count(host) > 1) == ([(host, "CONTINUE")], True)
+    assert fleet.scaling.completed == [(host, "CONTINUE")]
+    assert fleet.scaling.heartbeats.count(host) > 1
     assert len([found for found in nomad.running("web") if found["NodeName"] != host.nomad_name]) == 3
 
     stack.emit(early)
@@ -60,11 +62,14 @@ def test_a_scale_in_of_two_of_three_servers_keeps_a_leader_and_the_last_is_held(
     for event in [fleet.servers.scale_in(host) for host in (leader, follower)]:
         stack.emit(event)
     stack.finished()
-    assert (seated, fleet.servers.hosts, nomad.leader()) == ([False, False], [survivor], survivor)
+    assert seated == [False, False]
+    assert fleet.servers.hosts == [survivor]
+    assert nomad.leader() == survivor
     assert nomad.run_job("still-works")
 
     stack.emit(fleet.servers.scale_in(survivor))
     until(lambda: "no majority" in stack.logged()[-1]["message"], "the danger to be reported")
-    assert (survivor.terminated, len(fleet.servers.held)) == (False, 1)
+    assert survivor.terminated is False
+    assert len(fleet.servers.held) == 1
     fleet.servers.held.clear()
     stack.finished()

@@ -46,7 +46,8 @@ def test_a_roll_that_is_killed_at_every_kind_of_step_replaces_everything_safely(
     for group in groups:
         group.new_image()
     order = [action["host"] for action in cli("plan", *options).actions("planned")]
-    assert (order[2], set(order)) == (leader.id, {host.id for host in old})
+    assert order[2] == leader.id
+    assert set(order) == {host.id for host in old}
 
     apply, crashes = NomadRoll.apply, set()
 
@@ -65,7 +66,8 @@ def test_a_roll_that_is_killed_at_every_kind_of_step_replaces_everything_safely(
     fleet.servers.refresh = "InProgress"
     with fleet.watched("web") as watch:
         first = stack.invoke("nomad-roll", sample("console-roll") | {"mode": "apply"})
-        assert ("instance refresh" in first["results"][0]["message"], fleet.servers.desired) == (True, 3)
+        assert "instance refresh" in first["results"][0]["message"]
+        assert fleet.servers.desired == 3
         fleet.servers.refresh = "Successful"
         assert stack.finished(400) == ["SUCCEEDED"]
 
@@ -73,10 +75,12 @@ def test_a_roll_that_is_killed_at_every_kind_of_step_replaces_everything_safely(
     assert all(host.terminated for host in old)
     assert [(group.desired, group.maximum, len(group.hosts)) for group in groups] == [(3, 3, 3)] * 2
     assert min(watch.running) >= 2
-    assert (min(watch.voters), len(watch.leaders)) == (3, 2)
+    assert min(watch.voters) == 3
+    assert len(watch.leaders) == 2
     assert nomad.members() == {f"{name}.{REGION}": "alive" for name in names(fleet.servers.hosts)}
     assert nomad.nodes() == dict.fromkeys(names(fleet.clients.hosts), "ready")
-    assert (len(nomad.running("web")), len(nomad.api("GET", "job/web/allocations"))) == (3, 6)
+    assert len(nomad.running("web")) == 3
+    assert len(nomad.api("GET", "job/web/allocations")) == 6
 
 
 @pytest.mark.parametrize("trouble", ["never joined", "cannot be placed"])
@@ -96,8 +100,11 @@ def test_a_roll_that_cannot_go_on_says_why_and_leaves_things_as_it_found_them(ow
 
     ran = cli("apply", "nomad-roll", "--group", group.name, nomad=[fleet.settings(roll=roll)])
 
-    assert (ran.code, trouble in ran.message) == (1, True)
-    assert (group.hosts, group.desired, group.maximum) == (before, 3, 3)
+    assert ran.code == 1
+    assert trouble in ran.message
+    assert group.hosts == before
+    assert group.desired == 3
+    assert group.maximum == 3
     assert nomad.eligible() == names([before[0], before[2]])
     until(lambda: len(nomad.running("web")) == 3 and (trouble == "never joined" or nomad.running("pinned")), "the jobs")
 
@@ -107,7 +114,8 @@ def test_a_pause_stops_a_roll_and_a_wrong_group_is_refused(own_lab, cli):
     cli.config = {"nomad": [fleet.settings()]}
     fleet.clients.new_image()
     cli("pause", "freeze")
-    assert (cli("apply", "nomad-roll", "--group", fleet.clients.name).code, fleet.clients.desired) == (3, 1)
+    assert cli("apply", "nomad-roll", "--group", fleet.clients.name).code == 3
+    assert fleet.clients.desired == 1
     assert "no Auto Scaling group" in cli("plan", "nomad-roll", "--group", "typo").message
     other = type(fleet.clients)(fleet.scaling, "other", [own_lab.launch()], None)
     other.new_image()
@@ -124,7 +132,11 @@ def test_a_nomad_too_old_to_transfer_or_prune_still_rolls_and_says_so(own_lab, c
     ran = cli("apply", "nomad-roll", "--group", old.servers.name, nomad=[old.settings()])
 
     (result,) = ran.report["results"]
-    assert (ran.code, leader.terminated, len(old.nomad.healthy_voters()), len(old.nomad.peers())) == (0, True, 3, 3)
+    assert ran.code == 0
+    assert leader.terminated is True
+    assert len(old.nomad.healthy_voters()) == 3
+    assert len(old.nomad.peers()) == 3
     assert ["handed over" in result["warnings"][0], "prune" in result["warnings"][1]] == [True, True]
     sweep = cli("apply", "nomad-servers", grace=0, nomad=[old.settings()])
-    assert (sweep.code, "too old to prune" in sweep.skipped[f"{leader.nomad_name}.{REGION}"]) == (0, True)
+    assert sweep.code == 0
+    assert "too old to prune" in sweep.skipped[f"{leader.nomad_name}.{REGION}"]

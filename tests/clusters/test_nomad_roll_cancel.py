@@ -59,8 +59,10 @@ def fleet(lab):
 
 def assert_as_it_began(fleet):
     nomad = fleet.nomad
-    assert (fleet.servers.desired, fleet.servers.maximum) == (3, 3)
-    assert (fleet.clients.desired, fleet.clients.maximum) == (2, 2)
+    assert fleet.servers.desired == 3
+    assert fleet.servers.maximum == 3
+    assert fleet.clients.desired == 2
+    assert fleet.clients.maximum == 2
     assert nomad.eligible() == {host.nomad_name for host in fleet.clients.hosts}
     assert nomad.nodes() == {host.nomad_name: "ready" for host in fleet.clients.hosts}
     assert not any(nomad.node(host)["Drain"] for host in fleet.clients.hosts)
@@ -136,7 +138,8 @@ def test_exemptions_and_a_new_size_stand_when_an_interrupted_roll_is_resumed(fle
     assert [action["action"] for action in planned.actions("planned")] == ["make-eligible"] * 2
     assert [action["action"] for action in ran.actions()] == ["make-eligible"] * 2
     assert group.hosts == enlarged
-    assert (group.desired, group.maximum) == (5, 6)
+    assert group.desired == 5
+    assert group.maximum == 6
     assert nomad.eligible() == {host.nomad_name for host in enlarged}
 
     lab.cloud.client("ec2").delete_tags(**exemption)

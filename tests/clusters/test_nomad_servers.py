@@ -78,7 +78,8 @@ def test_after_a_rebuild_the_proven_go_at_once_and_the_rest_with_an_approval(own
     # Day one, with no ledger and no management token, and through a client agent: the rest is past the cap.
     cli.config = {"nomad": [nomad.settings(on=live_clients[0], management_token=None)], "grace": 0}
     refused = cli("apply", limits={"count": 1, "share": "0%"})
-    assert (refused.code, refused.targets()) == (3, set())
+    assert refused.code == 3
+    assert refused.targets() == set()
     expected = {*map(member, forgotten), *(host.nomad_name for host in forgotten_clients)}
     assert expected <= refused.targets("refused")
 
@@ -140,6 +141,7 @@ def test_without_a_leader_nothing_is_removed(own_lab, cli):
         server.kill()
     until(lambda: nomad.api("GET", "status/leader?stale") == "", "the leader to be lost")
     ran = cli("apply")
-    assert (ran.code, ran.targets()) == (3, set())
+    assert ran.code == 3
+    assert ran.targets() == set()
     assert all("no leader" in result["message"] for result in ran.report["results"])
     assert host.nomad_name in {node["Name"] for node in nomad.api("GET", "nodes?stale")}

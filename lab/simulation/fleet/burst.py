@@ -49,8 +49,10 @@ class Throttle:
 def burst(hosts, ec2_limit, parameter_limit):
     """Returns each service's throttle, how many hosts fleetmend released, and the seconds until the last one."""
     with Simulation(0, Setup(clients=hosts + STAYING)) as simulation, ExitStack() as patches:
-        story, stack = simulation.story, simulation.stack
-        ec2, parameters = Throttle(story, ec2_limit), Throttle(story, parameter_limit)
+        story = simulation.story
+        stack = simulation.stack
+        ec2 = Throttle(story, ec2_limit)
+        parameters = Throttle(story, parameter_limit)
         simulation.edges.before = lambda what: what == "describe_instances" and ec2.call()
         _in_processes(hosts, simulation, parameters, patches)
         began = story.now

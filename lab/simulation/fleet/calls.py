@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from lab.simulation.fleet.groups import Hold
 from lab.simulation.hosts.world import Violation
 
-DRAIN, ROLL = "nomad-drain", "nomad-roll"
+DRAIN = "nomad-drain"
+ROLL = "nomad-roll"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -16,7 +17,7 @@ class Call:
     began: int
     time: float
     hold: Hold | None = None
-    excused: set = field(default_factory=set)
+    exempt: set = field(default_factory=set)
     """The hosts that were exempt when it began."""
     paused: bool = False
     """Whether a pause was in force at any time during it."""

@@ -16,7 +16,9 @@ class AwsApi:
     """Each public method is an operation, and takes boto3's arguments."""
 
     def __init__(self, world, judge):
-        self._world, self._judge, self._scaling = world, judge, world.scaling
+        self._world = world
+        self._judge = judge
+        self._scaling = world.scaling
 
     def __call__(self, service, operation, arguments):
         if self._world.is_out(service):
@@ -26,7 +28,8 @@ class AwsApi:
         return getattr(self, operation)(**arguments) or {}
 
     def describe_instances(self, Filters, **_):
-        now, wanted = self._world.story.now, {part["Name"]: part["Values"] for part in Filters}
+        now = self._world.story.now
+        wanted = {part["Name"]: part["Values"] for part in Filters}
         if unknown := wanted.keys() - {"instance-id", "private-ip-address"}:
             raise Violation(f"the simulated EC2 has no filter {unknown}")
         hosts = [
@@ -85,7 +88,9 @@ class AwsApi:
         desired = min(group.desired, maximum) if DesiredCapacity is None else DesiredCapacity
         if not 0 <= desired <= maximum:
             raise _invalid("Desired capacity must be between the min size and the max size")
-        shrinks, group.desired, group.maximum = desired < group.desired, desired, maximum
+        shrinks = desired < group.desired
+        group.desired = desired
+        group.maximum = maximum
         self._world.story.tell(f"fleetmend resizes {group.name} to {desired}, of {maximum} at most")
         self._judge.resized(group, shrinks=shrinks)
 

@@ -17,7 +17,9 @@ class _Servers:
     """What the two APIs share."""
 
     def __init__(self, world, raft, port):
-        self.world, self.raft, self.port = world, raft, port
+        self.world = world
+        self.raft = raft
+        self.port = port
 
     def _address(self, server):
         return f"{server.host.address}:{self.port}" if server else ""
@@ -90,7 +92,8 @@ class NomadApi(_Servers):
 
     def __init__(self, world, judge):
         super().__init__(world, world.nomad, 4647)
-        self.judge, self.scheduler = judge, world.scheduler
+        self.judge = judge
+        self.scheduler = world.scheduler
         self.version = "1.3.14" if world.setup.old_nomad else "1.11.3"
 
     def call(self, method, path, body, via, query):

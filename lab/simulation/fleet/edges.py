@@ -36,14 +36,19 @@ class Edges:
     """A context manager. No real client can be made inside it."""
 
     def __init__(self, world, judge, tally):
-        self.world, self.judge, self.tally, self.store = world, judge, tally, MemoryStore()
+        self.world = world
+        self.judge = judge
+        self.tally = tally
+        self.store = MemoryStore()
         self.fault_rate = 0
         self.move = lambda: None
         self.on_execution = lambda state: None
         self.on_report = lambda report: None
         self.before = lambda what: None
         """Told of each call to a cluster or to AWS, for a test that needs one exact interleaving."""
-        self._nomad, self._consul, self._aws = NomadApi(world, judge), ConsulApi(world), AwsApi(world, judge)
+        self._nomad = NomadApi(world, judge)
+        self._consul = ConsulApi(world)
+        self._aws = AwsApi(world, judge)
 
     def __enter__(self):
         def nomad(_, method, *path, body=None, via="", **query):
@@ -66,7 +71,8 @@ class Edges:
             self.on_report(report := real(*arguments))
             return report
 
-        story, config = self.world.story, self.world.setup.config()
+        story = self.world.story
+        config = self.world.setup.config()
         clock = SimpleNamespace(time=lambda: story.now, monotonic=lambda: story.now, sleep=self.world.elapse)
         clock.time_ns = time.time_ns
         store = SimpleNamespace(**{name: self._stored(name) for name in ("get", "scan", "put", "swap")})
@@ -121,7 +127,9 @@ class Edges:
         return self._cross(f"{system} {what}", WRITES_FAIL_MORE if writes else 1, error, call)
 
     def _cross(self, what, weight, error, effect):
-        call, story, fault = self.judge.call, self.world.story, ""
+        call = self.judge.call
+        story = self.world.story
+        fault = ""
         if call.crashed or story.now > call.time + FUNCTION_TIMEOUT:
             self._crash(call)
         if self.world.random.random() < self.fault_rate * weight:

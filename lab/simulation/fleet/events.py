@@ -38,9 +38,14 @@ class Events:
     """A test may name what an event acts on. Otherwise chance picks it."""
 
     def __init__(self, world, stack, ownership):
-        self.world, self.stack, self.ownership = world, stack, ownership
-        self.story, self.random, self.scheduler = world.story, world.random, world.scheduler
-        self.last_roll, self.focus = [CLIENTS], None
+        self.world = world
+        self.stack = stack
+        self.ownership = ownership
+        self.story = world.story
+        self.random = world.random
+        self.scheduler = world.scheduler
+        self.last_roll = [CLIENTS]
+        self.focus = None
         """The group, if any, that most events are about."""
 
     def _pick(self, candidates):
@@ -72,13 +77,14 @@ class Events:
         if group.exists and desired != group.desired:
             maximum = max(group.maximum, desired)
             self.ownership.operator_resizes(group, desired, maximum)
-            group.desired, group.maximum = desired, maximum
+            group.desired = desired
+            group.maximum = maximum
             group.moment = self.story.tell(f"an operator resizes {group.name} to {desired}, of {maximum} at most")
 
     def scale_in(self, group=None):
         """It may take more servers than the quorum can spare, if our hook is there to hold them."""
         group = group or self._group()
-        least = (1 if self.world.setup.hooked else 3) if group.name == SERVERS else int(group.name == CLIENTS)
+        least = {SERVERS: 1 if self.world.setup.hooked else 3, CLIENTS: 1}.get(group.name, 0)
         self.resize(group, min(group.desired, max(least, group.desired - self.random.choice((1, 1, 2)))))
 
     def scale_out(self):

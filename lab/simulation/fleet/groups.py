@@ -64,8 +64,12 @@ class Scaling:
     """The groups of one account. It tells `world` of hosts that start and stop, and of holds."""
 
     def __init__(self, world):
-        self.world, self.story, self.random = world, world.story, world.random
-        self.groups, self.holds, self._numbers = {}, [], count(1)
+        self.world = world
+        self.story = world.story
+        self.random = world.random
+        self.groups = {}
+        self.holds = []
+        self._numbers = count(1)
 
     def launch(self, group):
         """A warm host comes first, however old its template."""
@@ -73,7 +77,8 @@ class Scaling:
             self.world.start(host)
             self.world.announce_return(host)
         else:
-            number, now = next(self._numbers), self.story.now
+            number = next(self._numbers)
+            now = self.story.now
             address = f"10.0.{number // 250}.{number % 250 + 1}"
             host = Host(
                 id=f"i-{number:017x}",
@@ -86,7 +91,8 @@ class Scaling:
             group.hosts.append(host)
             self.world.hosts[host.id] = host
             self.world.start(host)
-        host.lifecycle, host.lifecycle_until = "Pending", self.story.now + PENDING_FOR
+        host.lifecycle = "Pending"
+        host.lifecycle_until = self.story.now + PENDING_FOR
         group.moment = self.story.tell(f"{group.name} launches {host}, on version {host.version}")
         return host
 
@@ -96,7 +102,8 @@ class Scaling:
         return hosts[: max(len(hosts) - group.desired, 0)]
 
     def take_away(self, host, destination="EC2"):
-        now, timeout = self.story.now, self.world.setup.heartbeat_timeout
+        now = self.story.now
+        timeout = self.world.setup.heartbeat_timeout
         host.lifecycle = "Terminating:Wait" if destination == "EC2" else "Warmed:Pending:Wait"
         host.destination = destination
         self.story.tell(f"{host} is on its way out, to {destination}")
@@ -113,7 +120,8 @@ class Scaling:
 
     def delete(self, group):
         """By force, which drops the lifecycle actions too."""
-        group.exists, group.moment = False, self.story.tell(f"an operator deletes {group.name}")
+        group.exists = False
+        group.moment = self.story.tell(f"an operator deletes {group.name}")
         self.holds = [hold for hold in self.holds if hold.host.group != group.name]
         for host in list(group.hosts):
             self._end(group, host)
@@ -134,7 +142,8 @@ class Scaling:
                 self.launch(group)
 
     def _advance(self, group, host):
-        now, (phase, _, stage) = self.story.now, host.lifecycle.rpartition(":")
+        now = self.story.now
+        (phase, _, stage) = host.lifecycle.rpartition(":")
         broken = host.version in group.bad_versions and now >= host.launched + UNHEALTHY_AFTER
         if host.in_service and (broken or host.state == "terminated"):
             group.moment = self.story.moment
@@ -142,7 +151,8 @@ class Scaling:
         elif stage == "Pending" and now >= host.lifecycle_until:
             host.lifecycle = "InService"
         elif stage == "Wait" and all(hold.host is not host for hold in self.holds):
-            host.lifecycle, host.lifecycle_until = f"{phase}:Proceed", now + self.random.choice((1, 10, 45))
+            host.lifecycle = f"{phase}:Proceed"
+            host.lifecycle_until = now + self.random.choice((1, 10, 45))
         elif stage == "Proceed" and now >= host.lifecycle_until:
             if host.destination == "WarmPool" and host.state != "terminated":
                 host.lifecycle = "Warmed:Stopped"

@@ -9,7 +9,8 @@ class Story:
     """The clock, and what has happened. A *moment* is a line's number: it orders what happens in the same second."""
 
     def __init__(self):
-        self.now, self.lines = float(START), []
+        self.now = float(START)
+        self.lines = []
 
     @property
     def moment(self):

@@ -21,11 +21,17 @@ class Judge:
     """`call` is the invocation that is writing."""
 
     def __init__(self, world, tally):
-        self.world, self.story, self.tally, self.calls = world, world.story, tally, []
+        self.world = world
+        self.story = world.story
+        self.tally = tally
+        self.calls = []
         self.ownership = Ownership(world, self.calls, tally)
         self.drained_by_hand = set()
         self._back_unannounced = set()
-        self._doomed, self._unseated, self._attended, self._free_since = {}, set(), {}, {}
+        self._let_go_at = {}
+        self._unseated = set()
+        self._attended = {}
+        self._free_since = {}
 
     @property
     def call(self):
@@ -36,7 +42,7 @@ class Judge:
         return min((m for m in (host.tagged, node and node.meta_ignores) if m is not None), default=None)
 
     def begin(self, call):
-        call.excused = {host for host in self.world.hosts.values() if self.exempt_since(host) is not None}
+        call.exempt = {host for host in self.world.hosts.values() if self.exempt_since(host) is not None}
         call.overlaps = bool(self.calls)
         self.calls.append(call)
 
@@ -56,7 +62,7 @@ class Judge:
         self.story.tell(f"fleetmend releases {host}")
         if self.world.setup.mode == "plan":
             return
-        left_alone = self.call.paused or host in self.call.excused or self.exempt_since(host) is not None
+        left_alone = self.call.paused or host in self.call.exempt or self.exempt_since(host) is not None
         late = self.story.now >= _deadline(host) - ROUNDING
         if not (left_alone or late):
             self._refuse_work(host, f"released {_deadline(host) - self.story.now:.0f} s before its deadline")
@@ -73,7 +79,9 @@ class Judge:
     def resized(self, group, *, shrinks):
         """A smaller size terminates whichever hosts the group picks, unless the group has changed since the look."""
         self.ownership.keeps_size(group)
-        for host in self.world.scaling.surplus(group) if shrinks and self.call.knows(group.moment) else ():
+        if not shrinks or not self.call.knows(group.moment):
+            return
+        for host in self.world.scaling.surplus(group):
             self._touch(host, "scaled in")
             self._refuse_work(host, "scaled in")
             self._let_go(host, "scaled in")
@@ -104,7 +112,8 @@ class Judge:
             raise broken("work", f"{node.host} was purged while it runs")
 
     def unseat(self, server, *, removes, lasting):
-        host, raft = server.host, self.world.nomad
+        host = server.host
+        raft = self.world.nomad
         if host.state != "running":
             return
         self._touch(host, "taken out of raft")
@@ -117,7 +126,8 @@ class Judge:
 
     def lapsed(self, hold):
         """Short of its limit, our hook may lapse only if its event was lost or its last invocation met a fault."""
-        self.tally["lapsed"] += hold.hook.ours
+        if hold.hook.ours:
+            self.tally["lapsed"] += 1
         busy = any(call.hold is hold for call in self.calls)
         if self._attended.get(hold) and hold.lapses < hold.limit and not busy:
             raise broken("abandoned hook", f"our hook for {hold.host} got no heartbeat, and no answer")
@@ -133,17 +143,18 @@ class Judge:
 
         That includes a host that was drained by hand: fleetmend has said that it may go, and it still may.
         """
-        now, patience = self.story.now, self.world.setup.drain_deadline + RELEASED_WITHIN
+        now = self.story.now
+        patience = self.world.setup.drain_deadline + RELEASED_WITHIN
         for hold in filter(self._attended.get, self.world.scaling.holds):
-            if not all(self._spares(raft, hold.host) for raft in self.world.rafts):
+            if not all(self._can_spare(raft, hold.host) for raft in self.world.rafts):
                 self._free_since.pop(hold, None)
             elif now > self._free_since.setdefault(hold, now) + patience:
                 raise broken("held", f"{hold.host} could have gone {patience} s ago")
 
-    def _spares(self, raft, host):
+    def _can_spare(self, raft, host):
         server = raft.servers.get(host)
         seats = self._seats_to_come(raft, server)
-        staying = [seat for seat in seats if seat is not server and seat.up and not self._is_doomed(seat)]
+        staying = [seat for seat in seats if seat is not server and seat.up and not self._was_let_go(seat)]
         staying = [seat for seat in staying if seat.host not in self.drained_by_hand]
         staying = [seat for seat in staying if seat.host.id not in self._back_unannounced]
         return bool(raft.leader) and (server is None or len(staying) > len(seats) // 2)
@@ -176,11 +187,11 @@ class Judge:
                 if server.up and (server.seat == "voter" or (server in self._unseated and server.status == "alive")):
                     self._refuse_loss(raft, server, self._seats_to_come(raft, server), how)
                     self.tally[f"let go with its seat in {raft.system}"] += 1
-                self._doomed[server] = host.let_go
+                self._let_go_at[server] = host.let_go
                 self._unseated.discard(server)
 
-    def _is_doomed(self, server):
-        return server.host.let_go is not None and self._doomed.get(server) == server.host.let_go
+    def _was_let_go(self, server):
+        return server.host.let_go is not None and self._let_go_at.get(server) == server.host.let_go
 
     def _seats_to_come(self, raft, leaving):
         """The voters, and those on their way out that the leader will make voters again before they stop."""
@@ -188,7 +199,7 @@ class Judge:
             server
             for server in raft.servers.values()
             if server.seat == "voter"
-            or ((server is leaving or self._is_doomed(server)) and (server.returns or server.seat) and server.up)
+            or ((server is leaving or self._was_let_go(server)) and (server.returns or server.seat) and server.up)
         ]
 
     def _refuse_loss(self, raft, leaving, seats, how):
@@ -200,7 +211,7 @@ class Judge:
     def _counts(self, voter):
         """Where no server can be probed, a voter counts for as long as autopilot calls it healthy."""
         unnoticed = not self.world.setup.servers_in_reach and self.call.time < voter.down_at + AUTOPILOT_LAG
-        return not self._is_doomed(voter) and (voter.up or not self.call.knows(voter.down_moment) or unnoticed)
+        return not self._was_let_go(voter) and (voter.up or not self.call.knows(voter.down_moment) or unnoticed)
 
 
 def _deadline(host):

@@ -31,9 +31,14 @@ class Ownership:
     """
 
     def __init__(self, world, calls, tally):
-        self.world, self.calls, self.tally = world, calls, tally
-        self.pruned, self.rolling = {}, False
-        self._closed_by, self._theirs, self._claims = {}, {}, defaultdict(set)
+        self.world = world
+        self.calls = calls
+        self.tally = tally
+        self.pruned = {}
+        self.rolling = False
+        self._closed_by = {}
+        self._theirs = {}
+        self._claims = defaultdict(set)
         self._sizes = {group: _as_it_is(group) for group in world.groups.values()}
 
     @property
@@ -74,13 +79,14 @@ class Ownership:
         self._closed_by.pop(node, None)
 
     def operator_resizes(self, group, desired, maximum):
-        size, surplus = self._sizes[group], max(group.desired - self._sizes[group].least, 0)
+        size = self._sizes[group]
+        surplus = max(group.desired - self._sizes[group].least, 0)
         maxima = {maximum} if maximum != group.maximum else size.maxima
         if not self.rolling and all(call.fix != ROLL for call in self.calls):
             self._sizes[group] = Size(desired, desired, {maximum})
         elif size.in_doubt:
             self._sizes[group] = Size(
-                min(size.least, desired - surplus), max(size.most, desired), size.maxima | maxima, True
+                min(size.least, desired - surplus), max(size.most, desired), size.maxima | maxima, in_doubt=True
             )
         else:
             self._sizes[group] = Size(desired - surplus, desired, maxima, in_doubt=True)
@@ -89,13 +95,15 @@ class Ownership:
         """An operator's change after the invocation began may be lost: Auto Scaling has no conditional write."""
         size = self._sizes[group]
         if not self.call.knows(group.moment):
-            size.least, size.most = min(size.least, group.desired - less), max(size.most, group.desired - less)
+            size.least = min(size.least, group.desired - less)
+            size.most = max(size.most, group.desired - less)
         elif group.desired - less < size.least:
             raise broken("theirs", f"{group.name} was shrunk to {group.desired - less}, below its size of {size.least}")
 
     def drain(self, node, seconds):
         """A host that AWS takes anyway may have another's drain brought forward, but never put off."""
-        theirs, now = node.drain, self.world.story.now
+        theirs = node.drain
+        now = self.world.story.now
         if theirs and not self.call.knows(theirs.moment) and self._theirs.get(node, -1) >= self.call.began:
             del self._theirs[node]
         elif node.draining and theirs.by != self.call.fix and self.call.knows(theirs.moment):
@@ -130,18 +138,18 @@ class Ownership:
         servers = [s for s, by in self.pruned.items() if by == fix and subject in ("", s.host.id)]
         left = {node.host: "ineligible" for node in nodes if not node.eligible}
         left |= {server.host: "out of raft" for server in servers if not server.status}
-        for host, how in left.items() if fix == ROLL or phase == "cancelled" else ():
-            if (
-                host.state == "running"
-                and not host.leaving
-                and not _names(report, repr(host), f"node-{host!r}", host.id, host.address)
-            ):
-                raise broken("put back", f"{fix} ended {phase} and left {host} {how}, but says: {report}")
+        if fix == ROLL or phase == "cancelled":
+            for host, how in left.items():
+                is_named = _names(report, repr(host), f"node-{host!r}", host.id, host.address)
+                if host.state == "running" and not host.leaving and not is_named:
+                    raise broken("put back", f"{fix} ended {phase} and left {host} {how}, but says: {report}")
         for node in nodes:
             del self._closed_by[node]
         for server in servers:
             del self.pruned[server]
-        for group, size in self._sizes.items() if fix == ROLL else ():
+        if fix != ROLL:
+            return
+        for group, size in self._sizes.items():
             back = group.desired <= size.most and min(size.maxima) <= group.maximum <= max(*size.maxima, size.most)
             if group.exists and not back and not _names(report, group.name):
                 now = f"{group.desired} of {group.maximum}"

@@ -38,7 +38,8 @@ class Server:
 
     def goes_down(self, now, moment):
         if self.up:
-            self.down_at, self.down_moment = now, moment
+            self.down_at = now
+            self.down_moment = moment
 
     @property
     def id(self):
@@ -58,8 +59,13 @@ class Raft:
     """One cluster's servers."""
 
     def __init__(self, system, story, random, *, cleans_up):
-        self.system, self.story, self.random, self.cleans_up = system, story, random, cleans_up
-        self.servers, self._leader, self._leaderless_since = {}, None, 0
+        self.system = system
+        self.story = story
+        self.random = random
+        self.cleans_up = cleans_up
+        self.servers = {}
+        self._leader = None
+        self._leaderless_since = 0
 
     @property
     def seated(self):
@@ -79,9 +85,9 @@ class Raft:
         leader = self._leader
         return leader if leader and leader.up and leader.seat == "voter" and self.has_majority else None
 
-    def hand_over(self, heir):
-        self._leader = heir
-        self.story.tell(f"{heir.host} leads {self.system}")
+    def hand_over(self, next_leader):
+        self._leader = next_leader
+        self.story.tell(f"{next_leader.host} leads {self.system}")
 
     def healthy(self, server):
         """Autopilot's word."""
@@ -89,10 +95,12 @@ class Raft:
 
     def join(self, host):
         server = self.servers.setdefault(host, Server(host, self.random.uniform(5, GOSSIP_LAG)))
-        server.status, server.hangs = "alive", False
+        server.status = "alive"
+        server.hangs = False
 
     def seat(self, server, seat):
-        server.seat, server.since = seat, self.story.now
+        server.seat = seat
+        server.since = self.story.now
         server.seat_moment = self.story.tell(f"{server.host} has {f'a {seat}' if seat else 'no'} seat in {self.system}")
 
     def force_leave(self, server, *, prune):
@@ -137,7 +145,8 @@ class Raft:
             return
         if self._leaderless_since is None:
             self._leaderless_since = self.story.now
-        waited, voters = self.story.now - self._leaderless_since, self.voters
+        waited = self.story.now - self._leaderless_since
+        voters = self.voters
         if self.has_majority and waited >= ELECTION:
             self.hand_over(self.random.choice([voter for voter in voters if voter.up]))
         elif waited >= RECOVERED_AFTER and sum(voter.host.state == "running" for voter in voters) <= len(voters) // 2:

@@ -21,20 +21,27 @@ class Simulation:
     """A context manager. With a `setup`, nothing goes wrong until a test says so."""
 
     def __init__(self, seed, setup=None):
-        self.random, self.tally = random.Random(seed), Counter()
+        self.random = random.Random(seed)
+        self.tally = Counter()
         self.world = World(setup or Setup.draw(self.random), self.random)
-        self.story, self.judge = self.world.story, Judge(self.world, self.tally)
+        self.story = self.world.story
+        self.judge = Judge(self.world, self.tally)
         self.edges = Edges(self.world, self.judge, self.tally)
         self.stack = Stack(self.world, self.judge, self.edges, self.tally)
         self.events = Events(self.world, self.stack, self.judge.ownership)
-        self.world.on_event, self.world.on_lapse, self.edges.move = self._route, self.judge.lapsed, self._move
-        self.bus_fails, self.event_rate, self.weights = False, 0, WEIGHTS
+        self.world.on_event = self._route
+        self.world.on_lapse = self.judge.lapsed
+        self.edges.move = self._move
+        self.bus_fails = False
+        self.event_rate = 0
+        self.weights = WEIGHTS
         if setup is None:
             self._draw_weather()
 
     def _draw_weather(self):
         """Each seed leaves out some kinds of event, so that the rest meet more often and a roll can get far."""
-        self.bus_fails, self.event_rate = True, self.random.choice((0.05, 0.12, 0.25))
+        self.bus_fails = True
+        self.event_rate = self.random.choice((0.05, 0.12, 0.25))
         self.edges.fault_rate = self.random.choice((0, 0.0005, 0.002, 0.005))
         self.stack.pace = self.random.choice((2, 5, 10, 10))
         self.events.focus = self.random.choice((None, SERVERS, CLIENTS))
@@ -74,7 +81,8 @@ class Simulation:
         (name,) = self.random.choices(list(self.weights), list(self.weights.values()))
         before = self.story.moment
         getattr(self.events, name)()
-        self.tally[f"event: {name}"] += self.story.moment > before
+        if self.story.moment > before:
+            self.tally[f"event: {name}"] += 1
 
     def advance(self):
         """The next invocation, or some seconds towards it."""
@@ -86,7 +94,10 @@ class Simulation:
     def play(self, steps):
         for _ in range(steps):
             rate = self.event_rate if self.stack.callers else IDLE_EVENT_RATE
-            self.happen() if self.random.random() < rate else self.advance()
+            if self.random.random() < rate:
+                self.happen()
+            else:
+                self.advance()
 
     def settle(self):
         """Until nothing is left that would call a function."""
@@ -99,7 +110,9 @@ class Simulation:
 
     def calm(self):
         """Work may be left without a caller only after a failure or a refusal, which a person sees and now takes up."""
-        self.edges.fault_rate, self.bus_fails, self.stack.pace = 0, False, 15
+        self.edges.fault_rate = 0
+        self.bus_fails = False
+        self.stack.pace = 15
         self.events.mend_everything()
         self.settle()
         for work in list(self.stack.running.values()):

@@ -73,7 +73,9 @@ class Scheduler:
     """It moves only while Nomad has a leader."""
 
     def __init__(self, story, random, *, old):
-        self.story, self.old, self.nodes = story, old, {}
+        self.story = story
+        self.old = old
+        self.nodes = {}
         self.jobs = [
             Job("web", 3, starts_in=random.choice((2, 10)), stops_in=random.choice((1, 8))),
             Job("db", 1, starts_in=random.choice((5, 50)), stops_in=random.choice((5, 45)), outlives_disconnects=True),
@@ -93,13 +95,17 @@ class Scheduler:
 
     def start_drain(self, node, *, by, seconds, meta):
         """A drain that is only updated keeps its start, and its meta unless it is given another."""
-        now, moment = self.story.now, self.story.tell(f"{by} drains {node.host}, forcing after {seconds or 'no'} s")
+        now = self.story.now
+        moment = self.story.tell(f"{by} drains {node.host}, forcing after {seconds or 'no'} s")
         started, meta = (node.drain.started, meta or node.drain.meta) if node.draining else (now, meta)
-        node.drain, node.eligible = Drain(by, moment, started, now, now + seconds if seconds else None, meta), False
+        node.drain = Drain(by, moment, started, now, now + seconds if seconds else None, meta)
+        node.eligible = False
 
     def cancel_drain(self, node, *, by, meta=None):
         if node.draining:
-            node.drain.status, node.drain.updated, node.drain.meta = "canceled", self.story.now, meta or node.drain.meta
+            node.drain.status = "canceled"
+            node.drain.updated = self.story.now
+            node.drain.meta = meta or node.drain.meta
             self.story.tell(f"{by} cancels the drain of {node.host}")
 
     def set_eligible(self, node, eligible, *, by):
@@ -117,14 +123,16 @@ class Scheduler:
             self._place(job)
 
     def _watch(self, node):
-        status, silent_for = node.status, self.story.now - node.host.down_at
+        status = node.status
+        silent_for = self.story.now - node.host.down_at
         if node.host.up:
             status = "ready"
         elif silent_for >= HEARTBEAT_GRACE:
             awaited = silent_for < DISCONNECTED_FOR and any(a.job.outlives_disconnects for a in node.allocations)
             status = "disconnected" if awaited else "down"
         if status != node.status:
-            node.status, node.status_at = status, self.story.now
+            node.status = status
+            node.status_at = self.story.now
             self.story.tell(f"the client {node.host} is {status}")
         if status == "down":
             node.allocations = []
@@ -141,7 +149,8 @@ class Scheduler:
         if all(a.ends_at for a in services) if self.old or forced else not services:
             for allocation in node.allocations:
                 self._stop(allocation)
-            node.drain.status, node.drain.updated = "complete", self.story.now
+            node.drain.status = "complete"
+            node.drain.updated = self.story.now
             self.story.tell(f"the drain of {node.host} is complete")
 
     def _stop(self, allocation):

@@ -72,11 +72,22 @@ class Stack:
     """`pace` is the shortest wait between two passes: a longer one stands for many passes that find nothing new."""
 
     def __init__(self, world, judge, edges, tally):
-        self.world, self.story, self.judge, self.edges, self.tally = world, world.story, judge, edges, tally
-        self.callers, self.running, self.given_up, self.pace, self.paused = [], {}, set(), 1, False
-        self.reports, self._active, self._stored = [], [], {}
+        self.world = world
+        self.story = world.story
+        self.judge = judge
+        self.edges = edges
+        self.tally = tally
+        self.callers = []
+        self.running = {}
+        self.given_up = set()
+        self.pace = 1
+        self.paused = False
+        self.reports = []
+        self._active = []
+        self._stored = {}
         self.handlers = {fix: _handler(fix) for fix in (DRAIN, ROLL)}
-        edges.on_execution, edges.on_report = self._start_execution, self._read_report
+        edges.on_execution = self._start_execution
+        edges.on_report = self._read_report
 
     def deliver(self, fix, event, *, after=0, hold=None):
         detail = event.get("detail", {})
@@ -85,7 +96,8 @@ class Stack:
 
     def command(self, fix, subject="", *, after=0, **fields):
         """Returns the run's id."""
-        request, now = Request(mode="apply", by="an operator", **fields), self.story.now
+        request = Request(mode="apply", by="an operator", **fields)
+        now = self.story.now
         self.story.tell(f"an operator runs {fix} with {fields}")
         self.callers.append(Command(fix=fix, subject=subject, due=now + after, request=request, run=new_run(now)))
         return self.callers[-1].run
@@ -97,7 +109,8 @@ class Stack:
 
     def pause(self, paused):
         self.story.tell(f"an operator {'pauses' if paused else 'resumes'}")
-        pause, self.paused = Pause(self.edges.store), paused
+        pause = Pause(self.edges.store)
+        self.paused = paused
         pause.set("simulated", stamp(self.story.now)) if paused else pause.clear()
         for call in self.judge.calls:
             call.paused = True
@@ -139,7 +152,8 @@ class Stack:
                 return self._one_pass(caller)
 
     def _one_pass(self, command):
-        request, now = command.request, self.story.now
+        request = command.request
+        now = self.story.now
         if command.fix == DRAIN and not request.cancel:
             host = self.world.hosts[command.subject]
             host.deadlines.setdefault("by hand", now + self.world.setup.drain_deadline)
@@ -162,14 +176,15 @@ class Stack:
             return 0
         caller.failures += 1
         hangs = isinstance(error, Crash) and self.world.random.random() < 0.3
-        return retries[caller.failures - 1] + FUNCTION_TIMEOUT * hangs
+        return retries[caller.failures - 1] + (FUNCTION_TIMEOUT if hangs else 0)
 
     def _give_up(self, caller):
         """A person sees that, and must repeat or cancel the work."""
         self.given_up.add((caller.fix, caller.subject))
 
     def _start_execution(self, state):
-        starter, due = self._active[-1], self.story.now + max(state["retry_after"], self.pace)
+        starter = self._active[-1]
+        due = self.story.now + max(state["retry_after"], self.pace)
         self.callers.append(
             Execution(fix=starter.fix, subject=starter.subject, due=due, hold=starter.hold, state=state)
         )
@@ -189,10 +204,12 @@ class Stack:
             fix, _, subject = key.partition("/default/")
             if fix not in (DRAIN, ROLL) or self._stored.get(key) is raw:
                 continue
-            self._stored[key], stored = raw, unpack(raw)
+            self._stored[key] = raw
+            stored = unpack(raw)
             if "version" not in stored:
                 continue
-            work, ended = Work(fix, subject, stored["run"], stored["state"]["phase"]), stored["ended"]
+            work = Work(fix, subject, stored["run"], stored["state"]["phase"])
+            ended = stored["ended"]
             if self.running.get(key) == work or (ended and self._stored.get((key, "ended")) == ended):
                 continue
             self.running[key] = work

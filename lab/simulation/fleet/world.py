@@ -11,7 +11,9 @@ from lab.simulation.fleet.raft import Raft
 from lab.simulation.fleet.scheduler import Scheduler
 from lab.simulation.fleet.setup import HOOK, STACK
 
-SERVERS, CLIENTS, WORKERS = "nomad-servers", "nomad-clients", "nomad-workers"
+SERVERS = "nomad-servers"
+CLIENTS = "nomad-clients"
+WORKERS = "nomad-workers"
 STRANGERS = "batch-clients"
 """A group outside the stack's `NomadGroups`, whose hook has our hook's name."""
 SPOT_NOTICE = 120
@@ -28,14 +30,18 @@ class World:
     """It starts at rest: every host has joined, and every job runs."""
 
     def __init__(self, setup, random):
-        self.setup, self.random, self.story = setup, random, Story()
-        self.hosts, self.outages = {}, {}
+        self.setup = setup
+        self.random = random
+        self.story = Story()
+        self.hosts = {}
+        self.outages = {}
         self.on_event = lambda event, hold: None
         self.on_lapse = lambda hold: None
         self.nomad = Raft("Nomad", self.story, random, cleans_up=setup.autopilot_cleans_up)
         self.consul = Raft("Consul", self.story, random, cleans_up=setup.autopilot_cleans_up)
         self.rafts = [self.nomad, self.consul] if setup.servers_run_consul else [self.nomad]
-        self.scheduler, self.scaling = Scheduler(self.story, random, old=setup.old_nomad), Scaling(self)
+        self.scheduler = Scheduler(self.story, random, old=setup.old_nomad)
+        self.scaling = Scaling(self)
         self.groups = self.scaling.groups
         for name, size in {SERVERS: setup.servers, CLIENTS: setup.clients, WORKERS: 1, STRANGERS: 1}.items():
             pooled = setup.warm_pool and name in (SERVERS, CLIENTS)
@@ -57,7 +63,10 @@ class World:
         return self.story.now < self.outages.get(system, 0)
 
     def start(self, host):
-        host.state, host.let_go, host.deadlines, host.starts_again = "running", None, {}, None
+        host.state = "running"
+        host.let_go = None
+        host.deadlines = {}
+        host.starts_again = None
         host.launched = self.story.now
         if host.version not in self.groups[host.group].bad_versions:
             host.boots_at = self.story.now + self.random.choice((12, 20, 40))
@@ -66,7 +75,11 @@ class World:
     def stop(self, host, state):
         if host.state != "terminated":
             self._goes_down(host, f"{host} is {state}")
-            host.state, host.booted, host.boots_at, host.spot_ends, host.cut_off = state, False, None, None, False
+            host.state = state
+            host.booted = False
+            host.boots_at = None
+            host.spot_ends = None
+            host.cut_off = False
         if node := self.scheduler.nodes.get(host):
             node.allocations = [a for a in node.allocations if a.job.outlives_disconnects and state == "stopped"]
 
@@ -82,7 +95,8 @@ class World:
             host.down_at = self.story.now
 
     def warn(self, host):
-        host.spot_ends, host.deadlines["spot"] = self.story.now + SPOT_NOTICE, self.story.now + SPOT_DEADLINE
+        host.spot_ends = self.story.now + SPOT_NOTICE
+        host.deadlines["spot"] = self.story.now + SPOT_DEADLINE
         self.story.tell(f"{host} gets a Spot warning")
         self._send("spot-warning", {"instance-id": host.id})
 
@@ -132,9 +146,11 @@ class World:
             self.story.tell(f"{host} starts again")
             self.start(host)
         elif host.boots_at is not None and now >= host.boots_at and not host.cut_off:
-            host.booted, host.boots_at = True, None
-            for raft in self.rafts if host.group == SERVERS else ():
-                raft.join(host)
+            host.booted = True
+            host.boots_at = None
+            if host.group == SERVERS:
+                for raft in self.rafts:
+                    raft.join(host)
             if host.group != SERVERS or self.setup.servers_run_work:
                 self.scheduler.register(host)
             self.story.tell(f"the agents of {host} start")

@@ -99,7 +99,8 @@ def drain(leaving, *others, request=SCALE_IN, state=None, after=0, running=None,
 
 def state_after(decision, outcome=DONE):
     """The state once the engine has taken the decision's steps."""
-    fix, state = build("nomad-drain", {"nomad": [{"address": "nomad"}]}, instance_ids=["i-00000000"]), decision.state
+    fix = build("nomad-drain", {"nomad": [{"address": "nomad"}]}, instance_ids=["i-00000000"])
+    state = decision.state
     for step in decision.steps:
         state = fix.after(state, step, outcome)
     return state

@@ -45,9 +45,18 @@ class Cluster:
     """One region with a healthy leader. A node's id is its name, unless a test gives it another name."""
 
     def __init__(self, monkeypatch, version="1.9.7"):
-        self.version, self.now, self.store, self.ec2 = version, NOW, MemoryStore(), Ec2()
-        self.nodes, self.members, self.allocations, self.volumes, self.registrations = {}, {}, {}, {}, {}
-        self.peers, self.calls, self._numbers = ["leader"], [], count(1)
+        self.version = version
+        self.now = NOW
+        self.store = MemoryStore()
+        self.ec2 = Ec2()
+        self.nodes = {}
+        self.members = {}
+        self.allocations = {}
+        self.volumes = {}
+        self.registrations = {}
+        self.peers = ["leader"]
+        self.calls = []
+        self._numbers = count(1)
         self.config = {"nomad": [{"address": "nomad"}]}
         self.errors = {}
         """The HTTP status to fail with, by call, such as `get volumes`."""

@@ -19,7 +19,8 @@ from lab.simulation.context import context_over
 from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW
 
-OLD, NEW = 1, 2
+OLD = 1
+NEW = 2
 
 
 class Crash(BaseException):
@@ -54,13 +55,15 @@ class FakeHost:
 
     def drain(self, label=""):
         started = f"{(self.last_drain or {}).get('StartedAt', '')}+"
-        self.draining, self.eligible = True, False
+        self.draining = True
+        self.eligible = False
         self.last_drain = {"StartedAt": started, "Status": "draining", "Meta": {"message": label}}
 
     def end_drain(self, status, eligible=False):
         if self.draining:
             self.last_drain = self.last_drain | {"Status": status}
-        self.draining, self.eligible = False, self.eligible or eligible
+        self.draining = False
+        self.eligible = self.eligible or eligible
 
     def node(self):
         return {
@@ -106,13 +109,24 @@ class World:
     """Clients are c1, c2, ... and each runs one allocation of `web`. Servers are s1, s2, ..., and s1 leads."""
 
     def __init__(self, monkeypatch, *, clients=0, servers=0, consul=False, **settings):
-        self.now, self.store, self.hosts, self.groups, self._numbers = NOW, MemoryStore(), {}, {}, count(1)
-        self.name, self.run, self.taken, self.result = "lab", new_run(NOW), [], None
+        self.now = NOW
+        self.store = MemoryStore()
+        self.hosts = {}
+        self.groups = {}
+        self._numbers = count(1)
+        self.name = "lab"
+        self.run = new_run(NOW)
+        self.taken = []
+        self.result = None
         self.nomad_answers = self.aws_answers = self.autopilot_answers = self.sees_every_namespace = True
         self.drains_work = self.notices_deaths = self.places_work = True
-        self.consul_servers, self.consul_answers, self.before_call = {}, True, lambda operation: None
-        self.after_call, self.wanted = self.before_call, clients
-        self.services, self.stopped_jobs = {"web"}, set()
+        self.consul_servers = {}
+        self.consul_answers = True
+        self.before_call = lambda operation: None
+        self.after_call = self.before_call
+        self.wanted = clients
+        self.services = {"web"}
+        self.stopped_jobs = set()
         for name, size in (("servers", servers), ("clients", clients)):
             if size:
                 self.groups[name] = FakeGroup(name, size, size)
@@ -185,7 +199,8 @@ class World:
 
     def resize(self, name, desired):
         group = self.groups[name]
-        group.desired, group.maximum = desired, max(group.maximum, desired)
+        group.desired = desired
+        group.maximum = max(group.maximum, desired)
         self._fill(group)
 
     def scale_in(self, host):
@@ -200,7 +215,8 @@ class World:
     def kill(self, host):
         host.state = "terminated"
         if self.notices_deaths:
-            host.status, host.seated = "down", False
+            host.status = "down"
+            host.seated = False
 
     def tick(self, seconds):
         self.now += seconds
@@ -283,7 +299,8 @@ class World:
     def _update_auto_scaling_group(self, given):
         group = self.groups[given["AutoScalingGroupName"]]
         assert given["DesiredCapacity"] >= len(group.in_service), "the group would choose what to terminate"
-        group.desired, group.maximum = given["DesiredCapacity"], given["MaxSize"]
+        group.desired = given["DesiredCapacity"]
+        group.maximum = given["MaxSize"]
         self._fill(group)
 
     def _terminate_instance_in_auto_scaling_group(self, given):

@@ -73,7 +73,8 @@ def test_all_old_clients_are_closed_and_a_batch_is_drained_together(world):
 def test_steps_count_hosts_and_the_plan_shows_what_is_left(world):
     made = world(clients=3)
     made.take("purge-node")
-    assert (made.result.work["step"], made.result.work["steps"]) == (2, 3)
+    assert made.result.work["step"] == 2
+    assert made.result.work["steps"] == 3
     assert made.plan() == ["replace-client c2", "replace-client c3", "resize-group clients"]
 
 
@@ -246,7 +247,8 @@ def test_the_last_look_spares_a_host(world, monkeypatch, change):
     made.tick(1)
     monkeypatch.setattr(fix.NomadRoll, "take", lambda *given: change(made) or take(*given))
     (action,) = made.one_pass().actions
-    assert (action.action, action.outcome) == ("terminate-instance", "kept")
+    assert action.action == "terminate-instance"
+    assert action.outcome == "kept"
     assert made.terminated == []
 
 

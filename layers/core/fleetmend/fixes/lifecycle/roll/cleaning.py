@@ -17,7 +17,8 @@ def with_the_cleaned_forgotten(state: RollState, seen: RollSeen) -> RollState:
         server = servers.get(gone.server)
         stays_left = server and not seen.cluster.prunes and server.status == "left" and "peer" not in server.data
         left_over = gone.changed(
-            node=gone.node if seen.nodes.get(gone.node) else "", server=gone.server if server and not stays_left else ""
+            node=gone.node if seen.nodes.get(gone.node) else "",
+            server=gone.server if server and not stays_left else "",
         )
         if left_over.node or left_over.server or gone.instance in seen.lingering:
             remaining.append(left_over)
