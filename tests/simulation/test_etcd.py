@@ -1,7 +1,7 @@
 import pytest
 
 from fleetmend.core import engine
-from fleetmend.fixes.etcd import back_out, ending, hosts, plan, trust
+from fleetmend.fixes.etcd import back_out, ending, look, plan, trust
 from fleetmend.fixes.etcd.pending import Worked
 from fleetmend.fixes.etcd.state import State
 from lab.simulation.etcd import invariants, simulate
@@ -27,14 +27,14 @@ def test_a_seed_decides_what_happens_to_the_members():
 
 def restarts_without_waiting(patch):
     patch(plan, "progress", lambda pending, seen: Worked())
-    patch(plan.obstacles, "to_roll", lambda due, seen: "")
+    patch(plan.objections, "to_roll", lambda due, seen: "")
     patch(plan, "quorum_objection", lambda quorum, action: None)
     patch(engine, "quorum_objection", lambda quorum, action: None)
     patch(Script, "_require_voters", lambda script, change: None)
 
 
 def ignores_exemptions(patch):
-    patch(hosts.Instance, "ignored", False)
+    patch(look.Instance, "ignored", False)
 
 
 def puts_everything_back(patch):

@@ -4,7 +4,7 @@ from fleetmend.core.config import EtcdCluster
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import new_run
 from fleetmend.fixes.etcd import plan as planner
-from fleetmend.fixes.etcd.seen import Cluster
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.systems.etcd import Admission, Handshake, Member, Side
 from lab.simulation.etcd import pki
 from tests.unit.builders import NOW
@@ -46,7 +46,7 @@ def members(names=NAMES, **alike):
 
 def plan(*seen, state=None, after=0, dependants=(), **settings):
     config = EtcdCluster(**SETTINGS | settings)
-    cluster = Cluster(now=NOW + after, config=config, run=new_run(NOW), members=seen, dependants=dependants)
+    cluster = SeenCluster(now=NOW + after, config=config, run=new_run(NOW), members=seen, dependants=dependants)
     return planner.plan(state, cluster)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fleetmend.core.model import DONE
-from fleetmend.fixes.etcd.seen import Dependant
+from fleetmend.fixes.etcd.seen import DependantUnit
 from tests.unit.builders.etcd import files, member, members, named, plan
 
 LEADER_LAST = ("b", "c", "a")
@@ -14,7 +14,7 @@ INSTALLS = [f"install-certificate {name}" for name in LEADER_LAST]
 BOTH = files(trusts=("old", "new"))
 NEW_CA_ALONE = files(trusts=("new",))
 NEW = files("new")
-API = {"dependants": [Dependant("d", "api")]}
+API = {"dependants": [DependantUnit("d", "api")]}
 
 STEPS = {
     "nothing has changed": (members(), {}, []),

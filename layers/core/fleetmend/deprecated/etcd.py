@@ -1,4 +1,4 @@
-"""`Roll` and `Seen` of etcd-restart. Use `fixes.etcd.plan.plan` and `fixes.etcd.seen.Cluster`."""
+"""`Roll` and `Seen` of etcd-restart. Use `fixes.etcd.plan.plan` and `fixes.etcd.seen.SeenCluster`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from fleetmend.core.work import Ended, Key, Work, read_work
 from fleetmend.core.workflow import Workflow
 from fleetmend.fixes.etcd import fix
 from fleetmend.fixes.etcd.plan import plan
-from fleetmend.fixes.etcd.seen import Cluster, Dependant, settling
+from fleetmend.fixes.etcd.seen import DependantUnit, SeenCluster, settling
 from fleetmend.fixes.etcd.state import State
 from fleetmend.systems.etcd import Member
 
@@ -46,7 +46,7 @@ class Roll:
     def plan(self, seen: Seen) -> Plan:
         stored, run = self._work(seen), self.workflow.run
         work = stored if stored and not stored.ended else None
-        cluster = Cluster(
+        cluster = SeenCluster(
             now=seen.now,
             config=self.config,
             run=run,
@@ -54,7 +54,7 @@ class Roll:
             previous=None if work else stored,
             settling=self.settling(seen),
             members=seen.members,
-            dependants=[Dependant(*pair) for pair in seen.dependants],
+            dependants=[DependantUnit(*pair) for pair in seen.dependants],
             problem=seen.refusal,
         )
         decision = plan(work.state if work else None, cluster)
@@ -80,7 +80,7 @@ class Roll:
 class EtcdRestart(fix.EtcdRestart):
     """Its `plan` also takes a `Seen`."""
 
-    def plan(self, seen: Observed[State, Cluster] | Seen) -> Plan:
+    def plan(self, seen: Observed[State, SeenCluster] | Seen) -> Plan:
         return Roll(self.config, self.request, self).plan(seen) if isinstance(seen, Seen) else super().plan(seen)
 
 

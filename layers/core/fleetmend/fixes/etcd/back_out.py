@@ -13,7 +13,7 @@ from fleetmend.fixes.etcd.pending import (
     progress,
     send,
 )
-from fleetmend.fixes.etcd.seen import Absence, Cluster
+from fleetmend.fixes.etcd.seen import Absence, SeenCluster
 from fleetmend.fixes.etcd.state import Backup, State
 from fleetmend.fixes.etcd.steps import (
     Inspected,
@@ -31,7 +31,7 @@ SETTLING = "the last step to settle"
 COMMITTED = "something may already trust the new CA alone"
 
 
-def fail(state: State, seen: Cluster, why: str) -> Decision[State]:
+def fail(state: State, seen: SeenCluster, why: str) -> Decision[State]:
     """Only for a sign that has lasted. The pending step has had its time."""
     state = state.changed(phase="backing-out", failure=why, wait=None, sign=None)
     if state.pending and not state.pending.may_still_run(seen.now):
@@ -40,13 +40,13 @@ def fail(state: State, seen: Cluster, why: str) -> Decision[State]:
     return back_out(state, seen)
 
 
-def cancelling(state: State, seen: Cluster) -> State:
+def cancelling(state: State, seen: SeenCluster) -> State:
     """The hold covers the newest certificates, or the next sweep would start a roll for them."""
     newest = ending.generations([member for member in seen.restaged().members if not member.problems])
     return state.changed(phase="cancelling", generations=state.generations | newest, wait=None, sign=None)
 
 
-def back_out(state: State, seen: Cluster) -> Decision[State]:
+def back_out(state: State, seen: SeenCluster) -> Decision[State]:
     if not state.generation:  # The first release noted it only at the end.
         state = state.changed(generation=checks.generation(seen.members))
     decision = _settle(state, seen) if state.pending else _put_back(state, seen)
@@ -58,7 +58,7 @@ def back_out(state: State, seen: Cluster) -> Decision[State]:
     return decision
 
 
-def _settle(state: State, seen: Cluster) -> Decision[State]:
+def _settle(state: State, seen: SeenCluster) -> Decision[State]:
     """A member that is restarting comes back before any file changes under it."""
     assert state.pending
     pending, state = state.pending, state.waiting(SETTLING, seen.now, seen.config.timeout)
@@ -93,7 +93,7 @@ def _giving_up_its_step(state: State) -> State:
     return state.changed(interrupted=members, stopped=stopped)
 
 
-def _put_back(state: State, seen: Cluster) -> Decision[State]:
+def _put_back(state: State, seen: SeenCluster) -> Decision[State]:
     """One backup in a pass, so that each is judged on the files as the last one left them."""
     for backup in _in_order(state):
         state = state.waiting("the files to be put back", seen.now, seen.config.timeout)
@@ -130,7 +130,7 @@ def _restore(state: State, backup: Backup) -> RestoreFiles:
     return RestoreFiles(target=backup.member, host=backup.member, why=why, roll=state.roll, epoch=backup.epoch)
 
 
-def _unknown(backup: Backup, state: State, seen: Cluster) -> tuple[Absence, str] | None:
+def _unknown(backup: Backup, state: State, seen: SeenCluster) -> tuple[Absence, str] | None:
     """Whether old files are safe depends on every member. Only a step that did not work goes back regardless."""
     if backup.member in seen.absent:
         return seen.absent[backup.member]
@@ -139,7 +139,7 @@ def _unknown(backup: Backup, state: State, seen: Cluster) -> tuple[Absence, str]
     return next(iter(seen.absent.values()), None)
 
 
-def _objection(backup: Backup, member: Member, state: State, seen: Cluster) -> str:
+def _objection(backup: Backup, member: Member, state: State, seen: SeenCluster) -> str:
     """Why the old files would not work, now or at somebody's next restart."""
     if backup.has_certificate and f"{state.roll}-{backup.epoch}" in member.unfinished and _is_torn(member):
         return ""  # Any whole pair is better.
@@ -176,7 +176,7 @@ def _committed_to(member: Member, state: State) -> list[tuple[Chain, Chain]]:
     return [(certificates.read(files.chain), certificates.read(files.ca)) for files in state.committed_to]
 
 
-def _objection_without_notes(backup: Backup, state: State, seen: Cluster) -> str:
+def _objection_without_notes(backup: Backup, state: State, seen: SeenCluster) -> str:
     """The first release kept one backup until it committed, under epoch 0, and another from then on."""
     if state.committed and (backup.epoch == 0 or backup.has_certificate):
         return COMMITTED
@@ -187,7 +187,7 @@ def _objection_without_notes(backup: Backup, state: State, seen: Cluster) -> str
     return f"{kept[0]} stays" if kept and backup.epoch == 0 else ""
 
 
-def _start_again(state: State, seen: Cluster) -> Decision[State]:
+def _start_again(state: State, seen: SeenCluster) -> Decision[State]:
     """A member that our restart left down gets one more start, if it has its old files back."""
     restored = {backup.member for backup in state.backups if backup.fate == "restored"}
     members = [member for member in seen.members if str(member) in restored.intersection(state.stopped)]

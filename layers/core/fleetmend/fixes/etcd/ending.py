@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fleetmend.core.steps import Decision
-from fleetmend.fixes.etcd import checks, dropped
-from fleetmend.fixes.etcd.seen import Cluster
+from fleetmend.fixes.etcd import checks, dropped_cas
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import Backup, Files, State
 from fleetmend.fixes.etcd.steps import CleanUp
 from fleetmend.systems.etcd import Member
@@ -12,7 +12,7 @@ from fleetmend.systems.etcd import Member
 HELD = "Events and sweeps leave these certificates alone until newer ones arrive, or you apply etcd-restart by hand"
 
 
-def clean_up(state: State, seen: Cluster) -> Decision[State]:
+def clean_up(state: State, seen: SeenCluster) -> Decision[State]:
     """Every member has what it should. The roll is done once this step has been tried."""
     state = state.changed(phase="cleaning-up", loaded=state.generation, steps=state.step, wait=None)
     state = state.changed(ca_changed=False, committed=False, committed_to=())  # The next roll takes nothing over.
@@ -23,11 +23,11 @@ def clean_up(state: State, seen: Cluster) -> Decision[State]:
     sound = not any(checks.faults(seen.members, seen.now))
     warnings = checks.expiring(seen.members, seen.now + seen.config.warn_before) if sound else []
     warnings += [f"{m} may have newer certificates: {m.source_problem}" for m in seen.members if m.source_problem]
-    warnings += dropped.warnings(state, seen)
+    warnings += dropped_cas.warnings(state, seen)
     return Decision(state, steps=[step], message="every member has loaded its certificates", warnings=warnings)
 
 
-def stop(state: State, seen: Cluster, why: str) -> Decision[State]:
+def stop(state: State, seen: SeenCluster, why: str) -> Decision[State]:
     """Ends the roll where it is. Each step leaves the cluster working, so a later roll can go on from there."""
     if state.pending and state.pending.may_still_run(seen.now):
         return Decision(state).wait(2, why)
@@ -39,7 +39,7 @@ def stop(state: State, seen: Cluster, why: str) -> Decision[State]:
     return decision.end("failed", message)
 
 
-def backed_out(state: State, seen: Cluster) -> Decision[State]:
+def backed_out(state: State, seen: SeenCluster) -> Decision[State]:
     left = list(dict.fromkeys(_left(state, seen)))
     summary = f"{_files(state)}; {_standing(seen)}. {HELD}"
     if seen.cancelled:
@@ -47,7 +47,7 @@ def backed_out(state: State, seen: Cluster) -> Decision[State]:
     return Decision(state.changed(phase="failed"), warnings=left).end("failed", f"stopped: {state.failure}; {summary}")
 
 
-def hold(seen: Cluster) -> str:
+def hold(seen: SeenCluster) -> str:
     """Why no event or sweep may try these certificates. A member that has come or gone since does not lift it."""
     last = seen.previous
     if not last or not last.ended or not last.state.holds_its_certificates:
@@ -59,7 +59,7 @@ def hold(seen: Cluster) -> str:
     return f"the roll {last.run} failed: {last.state.failure}. {HELD}"
 
 
-def successor(seen: Cluster) -> State:
+def successor(seen: SeenCluster) -> State:
     """A new roll. It does not forget the dependants that the last one owed a restart, or repeat what that one did."""
     state = State(phase="staging", triggers=seen.triggers)
     if not seen.previous:
@@ -74,7 +74,7 @@ def successor(seen: Cluster) -> State:
     return state
 
 
-def _inherited(stopped: State, seen: Cluster) -> Iterator[Backup]:
+def _inherited(stopped: State, seen: SeenCluster) -> Iterator[Backup]:
     """Only to be named, if the next roll does not finish either. Their hosts may have deleted the copies since."""
     for backup in stopped.backups:
         member = seen.member(backup.member)
@@ -86,7 +86,7 @@ def generations(members: Sequence[Member]) -> dict[str, str]:
     return {str(member): checks.generation([member]) for member in members}
 
 
-def _has_the_same_certificates(state: State, seen: Cluster) -> bool:
+def _has_the_same_certificates(state: State, seen: SeenCluster) -> bool:
     now = generations(seen.members)
     if both := now.keys() & state.generations.keys():
         return all(now[member] == state.generations[member] for member in both)
@@ -102,7 +102,7 @@ def _files(state: State) -> str:
     return " and ".join(parts) or "no file needed putting back"
 
 
-def _left(state: State, seen: Cluster) -> Iterator[str]:
+def _left(state: State, seen: SeenCluster) -> Iterator[str]:
     yield from (f"{backup} stays: {backup.why_left}" for backup in state.backups if backup.fate == "left")
     restored = {backup.member for backup in state.backups if backup.fate == "restored" and backup.has_ca}
     restarted = {taken.member for taken in state.taken if taken.restart}
@@ -113,7 +113,7 @@ def _left(state: State, seen: Cluster) -> Iterator[str]:
     yield from (f"{dependant} may have been restarted; check that it runs" for dependant in state.doubtful)
 
 
-def _standing(seen: Cluster) -> str:
+def _standing(seen: SeenCluster) -> str:
     total = len(seen.members) + len(seen.absent)
     if not total:
         return "every member is gone"

@@ -10,9 +10,9 @@ from fleetmend.core.hosts import Instance
 from fleetmend.core.machine import Machine, Triggers, Turn
 from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
-from fleetmend.fixes.etcd.hosts import Hosts, exemption
+from fleetmend.fixes.etcd.look import Hosts, exemption
 from fleetmend.fixes.etcd.plan import plan
-from fleetmend.fixes.etcd.seen import Cluster, settling
+from fleetmend.fixes.etcd.seen import SeenCluster, settling
 from fleetmend.fixes.etcd.state import Fate, State
 from fleetmend.fixes.etcd.steps import (
     STEPS,
@@ -30,7 +30,7 @@ from fleetmend.systems.http import each
 __all__ = ["EtcdRestart", "State", "build"]
 
 
-class EtcdRestart(Machine[State, Cluster]):
+class EtcdRestart(Machine[State, SeenCluster]):
     """The roll of one cluster.
 
     No outcome of a command fails the pass, because the next look decides what it means: `kept` if it changed
@@ -59,9 +59,9 @@ class EtcdRestart(Machine[State, Cluster]):
         """An upload after the roll's last look needs another look."""
         return ended.phase != "done" or not self.is_trigger() or ended.triggers >= triggers.count
 
-    def look(self, turn: Turn[State]) -> Cluster:
+    def look(self, turn: Turn[State]) -> SeenCluster:
         last_event = turn.triggers.last_event
-        seen = Cluster(
+        seen = SeenCluster(
             now=turn.now,
             config=self.config,
             run=self.run,
@@ -76,7 +76,7 @@ class EtcdRestart(Machine[State, Cluster]):
             return replace(seen, took=self.context.clock() - turn.now)
         return seen if seen.settling else self._hosts.before_a_roll(seen)
 
-    def decide(self, turn: Turn[State], seen: Cluster) -> Decision[State]:
+    def decide(self, turn: Turn[State], seen: SeenCluster) -> Decision[State]:
         return plan(turn.state, seen)
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:

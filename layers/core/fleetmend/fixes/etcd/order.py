@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fleetmend.fixes.etcd.checks import generation, is_stale, locked_out, serves_its_files
-from fleetmend.fixes.etcd.seen import Cluster
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import Phase, State
 from fleetmend.fixes.etcd.steps import Inspected, InstallCertificate, RestartAll, RestartDependant, RestartMember, Sent
 from fleetmend.fixes.etcd.trust import ca_after, shut_out_by
@@ -27,7 +27,7 @@ class Due(NamedTuple):
     step: Sent
 
 
-def remaining(state: State, seen: Cluster) -> list[Due]:
+def remaining(state: State, seen: SeenCluster) -> list[Due]:
     """All that is left to do, in order. The members' files must have no fault."""
     members, now = seen.members, seen.now
     if locked_out(members, now):
@@ -102,7 +102,7 @@ def _due(phase: Phase, changes: Sequence[Change]) -> Iterator[Due]:
         yield Due(phase, kind(target=name, host=name, why=why, install=install, members=inspected))
 
 
-def _all_at_once(seen: Cluster) -> RestartAll:
+def _all_at_once(seen: SeenCluster) -> RestartAll:
     return RestartAll(
         target=seen.config.name,
         why="no rolling restart can work, and coordinated_restart is set",
@@ -111,7 +111,7 @@ def _all_at_once(seen: Cluster) -> RestartAll:
     )
 
 
-def _dependants(state: State, seen: Cluster) -> Iterator[Due]:
+def _dependants(state: State, seen: SeenCluster) -> Iterator[Due]:
     why = "it must load the new certificates too"
     for dependant in seen.dependants:
         if str(dependant) not in state.dependants:

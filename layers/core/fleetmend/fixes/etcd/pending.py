@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleetmend.core.steps import Decision
 from fleetmend.fixes.etcd import trust
-from fleetmend.fixes.etcd.seen import Cluster
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import Backup, Pending, State
 from fleetmend.fixes.etcd.steps import Inspected, MemberChange, RestartAll, RestartDependant, RestartMember, Sent
 from fleetmend.systems.etcd import Handshake, Install, Member
@@ -55,7 +55,7 @@ class Unknown:
 Progress = Worked | HostGone | NotTaken | Unfinished | NotBack | Rejected | Unknown
 
 
-def send(state: State, step: Sent, seen: Cluster) -> Decision[State]:
+def send(state: State, step: Sent, seen: SeenCluster) -> Decision[State]:
     """A new step gets the next number. The pending one keeps its own, so that a host takes it only once."""
     if state.pending:
         step = step.changed(roll=state.roll, number=state.pending.step.number)
@@ -77,7 +77,7 @@ def is_the_same(step: Sent, other: Sent) -> bool:
     return step.model_dump(exclude=incidental) == other.model_dump(exclude=incidental)
 
 
-def progress(pending: Pending, seen: Cluster) -> Progress:
+def progress(pending: Pending, seen: SeenCluster) -> Progress:
     step = pending.step
     if isinstance(step, RestartDependant):
         return _of_dependant(step, pending, seen)
@@ -99,14 +99,14 @@ def progress(pending: Pending, seen: Cluster) -> Progress:
     return next(filter(None, setbacks), Worked())
 
 
-def is_down(member: Member, among: Sequence[str], seen: Cluster) -> bool:
+def is_down(member: Member, among: Sequence[str], seen: SeenCluster) -> bool:
     """Whether the fault is its own. With no quorum, a sound member says that it is unhealthy too."""
     others = [other for other in seen.members if str(other) not in among]
     too_few_for_a_quorum = len(others) < 2 and not seen.absent
     return not member.process or (not member.healthy and (too_few_for_a_quorum or any(o.healthy for o in others)))
 
 
-def _members(step: MemberChange, seen: Cluster) -> list[Member]:
+def _members(step: MemberChange, seen: SeenCluster) -> list[Member]:
     return [member for one in step.members if (member := seen.member(one.member))]
 
 
@@ -116,7 +116,7 @@ def _for(step: RestartAll, rest: Sequence[Member]) -> RestartAll:
     return step.changed(members=[waiting.get(one.member, one) for one in step.members])
 
 
-def _of_dependant(step: RestartDependant, pending: Pending, seen: Cluster) -> Progress:
+def _of_dependant(step: RestartDependant, pending: Pending, seen: SeenCluster) -> Progress:
     if absent := seen.absent_dependants.get(step.host):
         return Unknown(absent.why)
     if (step.host, step.unit) not in seen.dependants:
@@ -128,7 +128,7 @@ def _of_dependant(step: RestartDependant, pending: Pending, seen: Cluster) -> Pr
     return NotTaken()
 
 
-def _setback(member: Member, step: MemberChange, raft_index: int, seen: Cluster) -> Progress | None:
+def _setback(member: Member, step: MemberChange, raft_index: int, seen: SeenCluster) -> Progress | None:
     before = {one.member: one.process for one in step.members}
     if step.restarts and member.process in ("", before[str(member)]):
         return NotBack(f"{member} has not started again")

@@ -9,10 +9,9 @@ from fleetmend.core.model import Skip
 from fleetmend.core.steps import Decision
 from fleetmend.core.values import stamp
 from fleetmend.core.window import opens
-from fleetmend.fixes.etcd import checks, dropped, ending, obstacles, order, trust
+from fleetmend.fixes.etcd import checks, dropped_cas, ending, objections, order, trust
 from fleetmend.fixes.etcd.back_out import back_out, cancelling, fail
 from fleetmend.fixes.etcd.order import Due
-from fleetmend.fixes.etcd.outlook import with_outlook
 from fleetmend.fixes.etcd.pending import (
     HostGone,
     NotBack,
@@ -24,7 +23,8 @@ from fleetmend.fixes.etcd.pending import (
     progress,
     send,
 )
-from fleetmend.fixes.etcd.seen import Cluster
+from fleetmend.fixes.etcd.preview import with_remaining_steps
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import LONGEST_GAP, State, Taken
 from fleetmend.fixes.etcd.steps import MemberChange, Restage, RestartAll, RestartDependant, RestartMember, Sent
 
@@ -34,7 +34,7 @@ MOST_REPEATS = 3
 """How often one member gets the same change. After that, something is undoing it."""
 
 
-def plan(state: State | None, seen: Cluster) -> Decision[State]:
+def plan(state: State | None, seen: SeenCluster) -> Decision[State]:
     if state is None:
         return _begin(seen)
     state = state.looking(seen.now).changed(triggers=seen.triggers)
@@ -48,10 +48,10 @@ def plan(state: State | None, seen: Cluster) -> Decision[State]:
         case "backing-out":
             return back_out(state, seen)
         case _:
-            return with_outlook(_follow(state, seen), seen)
+            return with_remaining_steps(_follow(state, seen), seen)
 
 
-def _begin(seen: Cluster) -> Decision[State]:
+def _begin(seen: SeenCluster) -> Decision[State]:
     """Stores nothing unless there is a roll to make, and nothing speaks against it."""
     decision: Decision[State] = Decision(quorum=seen.quorum)
     if seen.settling:
@@ -63,11 +63,11 @@ def _begin(seen: Cluster) -> Decision[State]:
         return decision.refuse(f"nothing was restarted: {faults[0]}")
     decision.warnings = checks.expiring(seen.members, seen.now + seen.config.warn_before)
     state = _with_goal(ending.successor(seen), seen)
-    decision.warnings += dropped.warnings(state, seen)
+    decision.warnings += dropped_cas.warnings(state, seen)
     due = order.remaining(state, seen)
     if due and not seen.by_person and (held := ending.hold(seen)):
         return decision.refuse(held)
-    if why := obstacles.to_starting(due, seen):
+    if why := objections.to_starting(due, seen):
         return decision.refuse(f"nothing was restarted: {why}")
     if not due:
         return decision
@@ -81,7 +81,7 @@ def _begin(seen: Cluster) -> Decision[State]:
     return decision.wait(1, f"starting a roll of {len(due)} steps")
 
 
-def _follow(state: State, seen: Cluster) -> Decision[State]:
+def _follow(state: State, seen: SeenCluster) -> Decision[State]:
     """No other step is sent until the last one has worked, or can have no effect."""
     timeout = seen.config.timeout
     state = state if state.wait else _awaiting(state, NEXT_STEP, seen)
@@ -101,15 +101,15 @@ def _follow(state: State, seen: Cluster) -> Decision[State]:
             return _not_working(_awaiting_comeback(state, seen), seen, why)
         case Unfinished(RestartDependant() as rest, why):
             return _not_working(_awaiting_comeback(state, seen), seen, why, send_again=rest)
-        case Unfinished(RestartMember() as rest) if obstacle := obstacles.to_finishing(rest, seen):
+        case Unfinished(RestartMember() as rest) if obstacle := objections.to_finishing(rest, seen):
             return _blocked(state, seen, obstacle)  # It runs, and its files are whole.
         case Unfinished(rest, why):
-            return _not_working(state, seen, why, send_again=None if obstacles.to_finishing(rest, seen) else rest)
+            return _not_working(state, seen, why, send_again=None if objections.to_finishing(rest, seen) else rest)
         case _:
             return _go_on(state, seen)
 
 
-def _watch(state: State, seen: Cluster) -> Decision[State]:
+def _watch(state: State, seen: SeenCluster) -> Decision[State]:
     """A process may answer once and then die, so the same one must be healthy in two looks `stable_for` apart."""
     assert state.pending
     step, stable_for = state.pending.step, seen.config.stable_for
@@ -128,14 +128,14 @@ def _watch(state: State, seen: Cluster) -> Decision[State]:
     return send(state.changed(pending=state.pending.changed(answer="waiting")), step.changed(only_asks=True), seen)
 
 
-def _not_working(state: State, seen: Cluster, why: str, *, send_again: Sent | None = None) -> Decision[State]:
+def _not_working(state: State, seen: SeenCluster, why: str, *, send_again: Sent | None = None) -> Decision[State]:
     state = state.seeing("a step that has not worked", seen.now)
     if state.overdue(seen.now) and state.sign_has_lasted(seen.now, seen.config.timeout):
         return fail(state, seen, why)
     return send(state, send_again, seen) if send_again else Decision(state).wait(1, why)
 
 
-def _go_on(state: State, seen: Cluster) -> Decision[State]:
+def _go_on(state: State, seen: SeenCluster) -> Decision[State]:
     """Checks everything again, as at the start. A step that is pending here has not been taken."""
     state = state if state.pending else _awaiting(state, NEXT_STEP, seen)
     if seen.blind_spot or not seen.members:
@@ -147,7 +147,7 @@ def _go_on(state: State, seen: Cluster) -> Decision[State]:
     if seen.with_newer_files:
         return _restage(state, seen)
     due = order.remaining(state, seen)
-    if why := obstacles.to_roll(due, seen):
+    if why := objections.to_roll(due, seen):
         return _blocked(state, seen, why)
     state = _with_goal(state, seen)
     if why := trust.refusal_of_a_new_certificate(seen.members):
@@ -162,7 +162,7 @@ def _go_on(state: State, seen: Cluster) -> Decision[State]:
     return _take_first(state, due, seen) if due else ending.clean_up(state, seen)
 
 
-def _take_first(state: State, due: Sequence[Due], seen: Cluster) -> Decision[State]:
+def _take_first(state: State, due: Sequence[Due], seen: SeenCluster) -> Decision[State]:
     phase, step = due[0]
     if closed := _closed_for(seen):
         return _await_window(Decision(), state, closed, seen)
@@ -183,7 +183,7 @@ def _take_first(state: State, due: Sequence[Due], seen: Cluster) -> Decision[Sta
     return send(state.changed(phase=phase, sign=None, ca_changed=ca_changed), step, seen)
 
 
-def _restage(state: State, seen: Cluster) -> Decision[State]:
+def _restage(state: State, seen: SeenCluster) -> Decision[State]:
     """Newer certificates have arrived. What was restarted for the earlier ones counts for nothing."""
     if state.overdue(seen.now):
         return ending.stop(state, seen, "newer certificates have arrived, and could not be staged")
@@ -196,13 +196,13 @@ def _restage(state: State, seen: Cluster) -> Decision[State]:
     return Decision(state.changed(taken=(), dependants=(), sign=None), steps=steps).wait(1, why)
 
 
-def _blocked(state: State, seen: Cluster, why: str) -> Decision[State]:
+def _blocked(state: State, seen: SeenCluster, why: str) -> Decision[State]:
     """Nothing says that the roll is at fault, so at the deadline it stops where it is."""
     state = state.changed(sign=None)
     return ending.stop(state, seen, why) if state.overdue(seen.now) else Decision(state).wait(2, why)
 
 
-def _refused(state: State, seen: Cluster, why: str) -> Decision[State]:
+def _refused(state: State, seen: SeenCluster, why: str) -> Decision[State]:
     state = state.seeing("a refused certificate", seen.now)
     if state.sign_has_lasted(seen.now, seen.config.timeout):
         return fail(state, seen, why)
@@ -216,26 +216,26 @@ def _keeps_coming_back(state: State, step: Sent) -> bool:
     return state.taken.count(same) >= MOST_REPEATS
 
 
-def _awaiting(state: State, what: str, seen: Cluster) -> State:
+def _awaiting(state: State, what: str, seen: SeenCluster) -> State:
     return state.waiting(what, seen.now, seen.config.timeout)
 
 
-def _awaiting_comeback(state: State, seen: Cluster) -> State:
+def _awaiting_comeback(state: State, seen: SeenCluster) -> State:
     """The time starts when the step is first seen to have been taken."""
     waiting = _awaiting(state, COMEBACK, seen)
     return waiting if waiting.wait == state.wait else waiting.changed(sign=None)
 
 
-def _with_goal(state: State, seen: Cluster) -> State:
-    state, generations = dropped.noting(state, seen), ending.generations(seen.members)
+def _with_goal(state: State, seen: SeenCluster) -> State:
+    state, generations = dropped_cas.noting(state, seen), ending.generations(seen.members)
     return state.changed(hosts=list(generations), generations=generations, generation=checks.generation(seen.members))
 
 
-def _closed_for(seen: Cluster) -> float:
+def _closed_for(seen: SeenCluster) -> float:
     return opens(seen.config.window, seen.now) - seen.now if seen.config.window else 0
 
 
-def _await_window(decision: Decision[State], state: State, closed: float, seen: Cluster) -> Decision[State]:
+def _await_window(decision: Decision[State], state: State, closed: float, seen: SeenCluster) -> Decision[State]:
     limit = closed + seen.config.timeout
     decision.state = state.changed(sign=None, wait=None).waiting("the window to open", seen.now, limit)
     return decision.wait(min(math.ceil(closed), 3600), f"the maintenance window opens at {stamp(seen.now + closed)}")

@@ -22,14 +22,14 @@ class Absence(Enum):
     """It was a member earlier in the roll and still exists, but the config does not select it."""
 
 
-class Absent(NamedTuple):
+class AbsentHost(NamedTuple):
     """A host that exists, and of which nothing is known."""
 
     kind: Absence
     why: str
 
 
-class Dependant(NamedTuple):
+class DependantUnit(NamedTuple):
     """A unit that talks to etcd."""
 
     host: str
@@ -40,7 +40,7 @@ class Dependant(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cluster:
+class SeenCluster:
     """A host that is in neither `members` nor `absent` is gone."""
 
     now: float
@@ -56,9 +56,9 @@ class Cluster:
     """Seconds until the uploads count as ended. Nothing is looked at before."""
 
     members: Sequence[Member] = ()
-    absent: Mapping[str, Absent] = field(default_factory=dict)
-    dependants: Sequence[Dependant] = ()
-    absent_dependants: Mapping[str, Absent] = field(default_factory=dict)
+    absent: Mapping[str, AbsentHost] = field(default_factory=dict)
+    dependants: Sequence[DependantUnit] = ()
+    absent_dependants: Mapping[str, AbsentHost] = field(default_factory=dict)
     problem: str = ""
     """Why the lists of members and dependants may be incomplete."""
     sources_read: bool = True
@@ -84,7 +84,7 @@ class Cluster:
     def with_newer_files(self) -> list[Member]:
         return [member for member in self.members if member.source and member.source.digest != member.staged_digest]
 
-    def restaged(self) -> "Cluster":
+    def restaged(self) -> "SeenCluster":
         """As it will be once the newest files are staged."""
         return replace(self, members=list(map(_restaged, self.members))) if self.with_newer_files else self
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fleetmend.core.guards import quorum_objection
 from fleetmend.fixes.etcd import checks, trust
 from fleetmend.fixes.etcd.order import Due
-from fleetmend.fixes.etcd.seen import Cluster
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.steps import InstallCertificate, RestartMember, Sent
 from fleetmend.systems.etcd import Handshake, Member
 
@@ -16,14 +16,14 @@ NO_WAY = (
 )
 
 
-def to_starting(due: Sequence[Due], seen: Cluster) -> str:
+def to_starting(due: Sequence[Due], seen: SeenCluster) -> str:
     """Why no roll begins. This also looks ahead, so that nothing restarts for a roll that cannot end."""
     if not checks.locked_out(seen.members, seen.now) and (why := trust.dead_end(seen.members, seen.now)):
         return why
     return to_roll(due, seen) or trust.refusal_of_a_new_certificate(seen.members)
 
 
-def to_roll(due: Sequence[Due], seen: Cluster) -> str:
+def to_roll(due: Sequence[Due], seen: SeenCluster) -> str:
     """Why the roll cannot go on with the first of these steps, or cannot end if there is none."""
     members = seen.members
     if locked := checks.locked_out(members, seen.now):
@@ -58,7 +58,7 @@ def _left_behind(members: Sequence[Member]) -> str:
     return ""
 
 
-def to_finishing(step: Sent, seen: Cluster) -> str:
+def to_finishing(step: Sent, seen: SeenCluster) -> str:
     """Why a step that stopped part-way must not be sent again now. Its own member may be unhealthy from it."""
     match step, seen.member(step.host):
         case RestartMember(), member if member:

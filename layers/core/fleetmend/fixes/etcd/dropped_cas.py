@@ -2,12 +2,12 @@
 
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from fleetmend.fixes.etcd.seen import Cluster
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import State, as_text
 from fleetmend.systems import certificates
 
 
-def noting(state: State, seen: Cluster) -> State:
+def noting(state: State, seen: SeenCluster) -> State:
     """Only until the first new certificate is installed: from then on, the old CA would look like one of them."""
     if any(backup.has_certificate for backup in state.backups):
         return state
@@ -22,7 +22,7 @@ def noting(state: State, seen: Cluster) -> State:
     return state.changed(other_cas=as_text(list(dict.fromkeys([*certificates.read(state.other_cas), *found]))))
 
 
-def warnings(state: State, seen: Cluster) -> list[str]:
+def warnings(state: State, seen: SeenCluster) -> list[str]:
     wanted = [side.wanted.ca for member in seen.members for side in member.sides.values()]
     return [
         f"this roll drops the CA {ca.subject.rfc4514_string()} (SHA-256 {ca.fingerprint(SHA256()).hex()[:16]}), which "

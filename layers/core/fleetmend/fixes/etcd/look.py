@@ -6,7 +6,7 @@ from dataclasses import replace
 from fleetmend.core.config import EtcdCluster
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, Provider
-from fleetmend.fixes.etcd.seen import Absence, Absent, Cluster, Dependant
+from fleetmend.fixes.etcd.seen import Absence, AbsentHost, DependantUnit, SeenCluster
 from fleetmend.fixes.etcd.state import State
 from fleetmend.systems.etcd import Etcd, Member
 from fleetmend.systems.http import each
@@ -26,17 +26,17 @@ class Hosts:
         found = self._provider.own(list(dict.fromkeys(ids))) if ids else []
         return sorted((instance for instance in found if instance.state != "terminated"), key=lambda host: host.id)
 
-    def before_a_roll(self, seen: Cluster) -> Cluster:
+    def before_a_roll(self, seen: SeenCluster) -> SeenCluster:
         """Raises `RemoteError` if a call fails."""
         members = self.members()
         seen = self._with_reach(seen, members, self._dependants(members))
         return seen if seen.blind_spot else replace(seen, members=self._etcd.inspect(members, ""))
 
-    def in_a_roll(self, seen: Cluster, state: State) -> Cluster:
+    def in_a_roll(self, seen: SeenCluster, state: State) -> SeenCluster:
         try:
             seen, members = self._listed(seen, state)
         except RemoteError as error:
-            unknown = Absent(Absence.UNREACHABLE, str(error))
+            unknown = AbsentHost(Absence.UNREACHABLE, str(error))
             return replace(seen, problem=str(error), absent=dict.fromkeys(state.hosts, unknown))
         reachable = [member for member in members if member.id not in seen.absent]
         # Each reading of ACM is an export, so it is left out while a step is only being waited for.
@@ -47,7 +47,7 @@ class Hosts:
         except RemoteError as error:
             return self._one_by_one(replace(seen, problem=str(error)), reachable, state.roll)
 
-    def _listed(self, seen: Cluster, state: State) -> tuple[Cluster, list[Instance]]:
+    def _listed(self, seen: SeenCluster, state: State) -> tuple[SeenCluster, list[Instance]]:
         dependants: list[tuple[Instance, str]] = []
         try:
             members = self.members()
@@ -58,7 +58,7 @@ class Hosts:
         except RemoteError as error:
             seen = replace(seen, problem=seen.problem or str(error))
         others = self.existing(sorted(set(state.hosts) - {member.id for member in members}))
-        unlisted = {host.id: Absent(Absence.UNLISTED, f"{host.id} is not among the members") for host in others}
+        unlisted = {host.id: AbsentHost(Absence.UNLISTED, f"{host.id} is not among the members") for host in others}
         seen = self._with_reach(seen, members, dependants)
         return replace(seen, absent={**seen.absent, **unlisted}), members
 
@@ -72,30 +72,30 @@ class Hosts:
         ]
 
     def _with_reach(
-        self, seen: Cluster, members: Sequence[Instance], dependants: Sequence[tuple[Instance, str]]
-    ) -> Cluster:
+        self, seen: SeenCluster, members: Sequence[Instance], dependants: Sequence[tuple[Instance, str]]
+    ) -> SeenCluster:
         hosts = {host.id: host for host in (*members, *(host for host, _ in dependants))}
-        absent = {host.id: Absent(Absence.EXEMPT, exemption(host)) for host in hosts.values() if host.ignored}
+        absent = {host.id: AbsentHost(Absence.EXEMPT, exemption(host)) for host in hosts.values() if host.ignored}
         for host in self._etcd.ssm.offline([host for host in hosts if host not in absent]):
-            absent[host] = Absent(Absence.UNREACHABLE, f"the SSM agent of {host} is not online")
+            absent[host] = AbsentHost(Absence.UNREACHABLE, f"the SSM agent of {host} is not online")
         return replace(
             seen,
             absent={host.id: absent[host.id] for host in members if host.id in absent},
-            dependants=[Dependant(host.id, unit) for host, unit in dependants],
+            dependants=[DependantUnit(host.id, unit) for host, unit in dependants],
             absent_dependants={host.id: absent[host.id] for host, _ in dependants if host.id in absent},
         )
 
-    def _one_by_one(self, seen: Cluster, instances: Sequence[Instance], roll: str) -> Cluster:
+    def _one_by_one(self, seen: SeenCluster, instances: Sequence[Instance], roll: str) -> SeenCluster:
         """One host that fails must not hide the others from a roll that has to back out."""
 
-        def inspect(instance: Instance) -> Member | Absent:
+        def inspect(instance: Instance) -> Member | AbsentHost:
             try:
                 return self._etcd.inspect([instance], roll, check_source=False)[0]
             except RemoteError as error:
-                return Absent(Absence.UNREACHABLE, str(error))
+                return AbsentHost(Absence.UNREACHABLE, str(error))
 
         found = dict(zip((instance.id for instance in instances), each(inspect, instances), strict=True))
-        absent = {host: answer for host, answer in found.items() if isinstance(answer, Absent)}
+        absent = {host: answer for host, answer in found.items() if isinstance(answer, AbsentHost)}
         members = [answer for answer in found.values() if isinstance(answer, Member)]
         return replace(seen, members=members, absent={**seen.absent, **absent}, sources_read=False)
 

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from fleetmend.core.steps import Decision
-from fleetmend.fixes.etcd import checks, dropped, order
+from fleetmend.fixes.etcd import checks, dropped_cas, order
 from fleetmend.fixes.etcd.pending import NotBack, Worked, progress
-from fleetmend.fixes.etcd.seen import Cluster
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import State
 from fleetmend.fixes.etcd.steps import Restage
 from fleetmend.systems.etcd import Member
 
 
-def with_outlook(decision: Decision[State], seen: Cluster) -> Decision[State]:
+def with_remaining_steps(decision: Decision[State], seen: SeenCluster) -> Decision[State]:
     """Adds them where this look shows them, from the function that picks the next step."""
     state, newest = decision.state, seen.restaged()
     if not state or state.ended or state.phase in ("backing-out", "cleaning-up"):
@@ -20,7 +20,7 @@ def with_outlook(decision: Decision[State], seen: Cluster) -> Decision[State]:
         return decision
     if checks.locked_out(newest.members, seen.now) and not seen.config.coordinated_restart:
         return decision
-    decision.warnings += dropped.warnings(state, newest)
+    decision.warnings += dropped_cas.warnings(state, newest)
     after = state
     if state.pending and isinstance(progress(state.pending, seen), NotBack | Worked):
         after, newest = state.past_its_step(), replace(newest, members=list(map(_recovered, newest.members)))
