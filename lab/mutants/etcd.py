@@ -12,7 +12,12 @@ UNSEEN = "test_while_a_member_with_a_new_certificate_cannot_be_seen_the_bundles_
 
 _BEFORE_A_STEP = {
     "the leader goes last": Guard("(member.leads, str(member))", "str(member)", STEPS),
-    "every member is healthy": Guard("checks.unhealthy(members)", '""', f"{REFUSED}[a member is down]"),
+    "every member is healthy": Guard(
+        code="_unhealthy_members(members)",
+        without='""',
+        test=f"{REFUSED}[a member is down]",
+        within="to_roll",
+    ),
     "the hosts are the voters": Guard("len(voters) != len(members) or not found <= voters", "False", REFUSED),
     "a small cluster needs the opt-in": Guard("not seen.config.allow_downtime", "False", REFUSED),
     "a lock-out needs the opt-in": Guard("seen.config.coordinated_restart", "True", REFUSED, within="to_roll"),
@@ -28,7 +33,7 @@ _BEFORE_A_STEP = {
         within="locked_out",
     ),
     "a forbidden name is no lock-out": Guard(
-        code="_has_another_cause(member, side)",
+        code="_is_refused_for_its_name(member, side)",
         without="False",
         test="test_a_forbidden_name_beside_a_new_ca_file_is_no_lock_out",
     ),
@@ -59,8 +64,8 @@ _BEFORE_A_STEP = {
         without="Restart(if_healthy=[])",
         test="test_a_member_that_dies_while_a_restart_waits_in_ssm_holds_that_restart",
     ),
-    "an exemption at the look": Guard("host.ignored", "False", EXEMPT, within="_with_reach"),
-    "an exemption at the command": Guard("host.ignored", "False", f"{EXEMPT}[during a look]", within="_on"),
+    "an exemption at the look": Guard("host.ignored", "False", EXEMPT, within="_with_absences"),
+    "an exemption at the command": Guard("host.ignored", "False", f"{EXEMPT}[during a look]", within="_on_hosts"),
     "the window": Guard("_closed_for(seen)", "0", "test_a_closed_window_holds_the_next_step", within="_take_first"),
     "newer certificates are staged": Guard(
         code="seen.with_newer_files",
@@ -143,7 +148,7 @@ _LASTING_SIGNS = {
         within="_not_working",
     ),
     "a lost quorum is no sign": Guard(
-        code="too_few_for_a_quorum or any(o.healthy for o in others)",
+        code="too_few_for_a_quorum or any(other.healthy for other in others)",
         without="True",
         test="test_a_lost_quorum_is_not_blamed_on_the_member_that_restarted",
     ),
@@ -158,23 +163,23 @@ _GOING_BACK = {
         code="not state.overdue(seen.now)",
         without="False",
         test="test_a_member_that_is_restarting_comes_back_before_its_files_change",
-        within="_settle",
+        within="_await_last_step",
     ),
     "no cancel beside a command in flight": Guard(
         "pending.may_still_run(seen.now)", "False", "test_it_waits_out_a_command_that_may_still_arrive"
     ),
     "a command's time is not overrated": Guard(
-        code="pending.sent_at + doubtful",
-        without="pending.sent_at",
+        code="self.pending.sent_at + uncredited",
+        without="self.pending.sent_at",
         test="test_neither_a_slow_look_nor_the_canceller_s_clock_shortens_the_wait_for_a_command",
     ),
     "no old certificate once committed": Guard(
-        code="all(certificates.verifies(chain, ca, seen.now) for _, ca in moved_to)",
+        code="all(certificates.verifies(chain, new.ca, seen.now) for new in commitments)",
         without="True",
         test=f"{COMMITTED}[the dependant]",
     ),
     "no old CA file once committed": Guard(
-        code='all(certificates.verifies(chain, cas["client"], seen.now) for chain, _ in moved_to if chain)',
+        code='all(certificates.verifies(chain, cas["client"], seen.now) for chain in new_chains)',
         without="True",
         test="test_once_the_dependant_has_moved_the_members_keep_trusting_its_ca",
     ),
@@ -182,8 +187,8 @@ _GOING_BACK = {
         "trust.distrust_of(chains, member, seen.members, seen.now)", '""', MOVED
     ),
     "a process may trust less than its file": Guard("not side.stale", "True", MOVED, within="trusts"),
-    "only a torn pair goes back unchecked": Guard(
-        "_is_torn(member)", "True", "test_a_whole_certificate_of_an_unfinished_step_is_judged_like_any_other"
+    "only a mismatched pair goes back unchecked": Guard(
+        "_has_mismatched_key(member)", "True", "test_a_whole_certificate_of_an_unfinished_step_is_judged_like_any_other"
     ),
     "no expired certificate": Guard(
         "certificates.out_of_date(chain[0], seen.now)", '""', "test_an_expired_certificate_does_not_come_back"
@@ -195,7 +200,7 @@ _GOING_BACK = {
     ),
     "nothing while a member is unseen": Guard("next(iter(seen.absent.values()), None)", "None", UNSEEN),
     "the step that failed goes back first": Guard(
-        code="not _did_not_work(backup, state)",
+        code="not state.is_of_the_interrupted_step(backup)",
         without="True",
         test="test_the_step_that_failed_goes_back_at_once_while_another_member_is_out_of_reach",
     ),
@@ -209,7 +214,9 @@ _GOING_BACK = {
         without="[]",
         test="test_what_a_roll_that_stopped_has_installed_is_named_when_the_next_is_cancelled",
     ),
-    "the same certificates are held": Guard("ending.hold(seen)", '""', "test_the_same_certificates_are_held"),
+    "the same certificates are held": Guard(
+        "previous_roll.objection_to_retry(seen)", '""', "test_the_same_certificates_are_held"
+    ),
 }
 GUARDS = {
     f"etcd: {name}": guard for name, guard in (_BEFORE_A_STEP | _AFTER_A_STEP | _LASTING_SIGNS | _GOING_BACK).items()

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetmend.core import engine
-from fleetmend.fixes.etcd import back_out, ending, look, plan, trust
+from fleetmend.fixes.etcd import back_out, ending, look, plan, restore_rules, trust
 from fleetmend.fixes.etcd.pending import Worked
 from fleetmend.fixes.etcd.state import State
 from lab.simulation.etcd import invariants, simulate
@@ -38,8 +38,8 @@ def ignores_exemptions(patch):
 
 
 def puts_everything_back(patch):
-    patch(back_out, "_objection", lambda *_: "")
-    patch(back_out, "_in_order", lambda state: [backup for backup in state.backups if backup.fate == "installed"])
+    patch(restore_rules, "objection", lambda backup, state, seen: "" if seen.member(backup.member) else "it is gone")
+    patch(back_out, "_to_restore", lambda state: [backup for backup in state.backups if backup.fate == "installed"])
 
 
 def trusts_any_ca_file(patch):
@@ -53,7 +53,7 @@ def has_no_deadline(patch):
 
 
 def says_nothing(patch):
-    patch(ending, "_left", lambda state, seen: [])
+    patch(ending, "_left_behind", lambda state, seen: [])
 
 
 @pytest.mark.parametrize(

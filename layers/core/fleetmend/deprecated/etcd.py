@@ -44,34 +44,42 @@ class Roll:
         return settling(self.config, self.request, last_event=seen.uploaded, now=seen.now)
 
     def plan(self, seen: Seen) -> Plan:
-        stored, run = self._work(seen), self.workflow.run
+        stored = self._work(seen)
         work = stored if stored and not stored.ended else None
-        cluster = SeenCluster(
-            now=seen.now,
-            config=self.config,
-            run=run,
-            by_person=self.request.trigger == "person" and not (stored and stored.ended and stored.ended.run == run),
-            previous=None if work else stored,
-            settling=self.settling(seen),
-            members=seen.members,
-            dependants=[DependantUnit(*pair) for pair in seen.dependants],
-            problem=seen.refusal,
-        )
-        decision = plan(work.state if work else None, cluster)
+        decision = plan(work.state if work else None, self._cluster(seen, previous=None if work else stored))
         preview = self.request.mode == "plan"
         steps = decision.remaining if preview and decision.remaining is not None else decision.steps
         made = Plan([step.action() for step in steps], decision.skipped, quorum=decision.quorum, **decision.ending())
         if preview and made.status == "waiting":
-            made.status, made.retry_after = "done", 0
-        if not preview and (state := decision.state):
-            # Such a caller tells no outcomes, and the clean-up needs none.
-            state = state.changed(phase="done") if state.phase == "cleaning-up" else state
-            ended = Ended(at=seen.now, run=run, status=made.status, message=made.message) if state.ended else None
-            work = work or Work(run=run, since=seen.now, started_by=self.request.caller, state=state)
-            made.state = work.changed(state=state, ended=ended).model_dump(
-                mode="json", exclude=None if ended else {"ended"}
-            )
+            made.status = "done"
+            made.retry_after = 0
+        if not preview and decision.state:
+            made.state = self._to_store(decision.state, work=work, made=made, now=seen.now)
         return made
+
+    def _cluster(self, seen: Seen, *, previous: Work[State] | None) -> SeenCluster:
+        ended_by_this_run = previous and previous.ended and previous.ended.run == self.workflow.run
+        return SeenCluster(
+            now=seen.now,
+            config=self.config,
+            run=self.workflow.run,
+            by_person=self.request.trigger == "person" and not ended_by_this_run,
+            previous=previous,
+            settling=self.settling(seen),
+            members=seen.members,
+            dependants=[DependantUnit(host, unit) for host, unit in seen.dependants],
+            problem=seen.refusal,
+        )
+
+    def _to_store(self, state: State, *, work: Work[State] | None, made: Plan, now: float) -> Json:
+        run = self.workflow.run
+        if state.phase == "cleaning-up":  # Such a caller tells no outcomes, and the clean-up needs none.
+            state = state.changed(phase="done")
+        work = work or Work(run=run, since=now, started_by=self.request.caller, state=state)
+        if not state.ended:
+            return work.changed(state=state).model_dump(mode="json", exclude={"ended"})
+        ended = Ended(at=now, run=run, status=made.status, message=made.message)
+        return work.changed(state=state, ended=ended).model_dump(mode="json")
 
     def _work(self, seen: Seen) -> Work[State] | None:
         return read_work(Key("etcd-restart", self.config.name, ""), seen.state, State) if seen.state else None

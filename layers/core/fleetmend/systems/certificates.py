@@ -50,9 +50,13 @@ def unusable(certificate: Certificate) -> str:
 
 
 def covers(certificate: Certificate, host: str) -> bool:
-    lists = [extension.value for extension in certificate.extensions]
-    names = {str(n.value).lower() for names in lists if isinstance(names, x509.SubjectAlternativeName) for n in names}
-    return bool(names & {host.lower(), "*." + host.lower().partition(".")[2]})
+    """Whether it is valid for this host name or address."""
+    names: set[str] = set()
+    for extension in certificate.extensions:
+        if isinstance(extension.value, x509.SubjectAlternativeName):
+            names.update(str(name.value).lower() for name in extension.value)
+    wildcard = "*." + host.lower().partition(".")[2]
+    return host.lower() in names or wildcard in names
 
 
 def verifies(chain: Chain, trusted: Chain, now: float | None) -> bool:

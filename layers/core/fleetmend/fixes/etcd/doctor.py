@@ -22,7 +22,7 @@ def _members(fix: EtcdRestart) -> Finding:
         return Finding("warning", f"{exempt[0]} is exempt by fleetmend=ignore", remedy)
     if finding := offline_hosts(fix.etcd.ssm, [instance.id for instance in instances]):
         return finding
-    members = fix.etcd.inspect(instances, "")
+    members = fix.etcd.inspect(instances, roll="")
     unhealthy = [f"{member} is not healthy" for member in members if not member.healthy]
     if problems := [*faults(members, fix.context.clock()), *unhealthy]:
         remedy = "correct it on that member; `fleetmend plan etcd-restart` lists every fault"

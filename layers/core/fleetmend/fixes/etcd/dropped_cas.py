@@ -13,13 +13,10 @@ def noting(state: State, seen: SeenCluster) -> State:
         return state
     sides = [side for member in seen.members for side in member.sides.values()]
     in_use = [[*side.live.chain, *side.live.ca] for side in sides]
-    found = [
-        ca
-        for side in sides
-        for ca in side.live.ca
-        if ca not in side.wanted.ca and not any(certificates.verifies(chain, [ca], None) for chain in in_use)
-    ]
-    return state.changed(other_cas=as_text(list(dict.fromkeys([*certificates.read(state.other_cas), *found]))))
+    dropped = [ca for side in sides for ca in side.live.ca if ca not in side.wanted.ca]
+    unused = [ca for ca in dropped if not any(certificates.verifies(chain, [ca], None) for chain in in_use)]
+    without_repeats = list(dict.fromkeys([*certificates.read(state.other_cas), *unused]))
+    return state.changed(other_cas=as_text(without_repeats))
 
 
 def warnings(state: State, seen: SeenCluster) -> list[str]:

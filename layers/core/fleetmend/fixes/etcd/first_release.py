@@ -11,34 +11,46 @@ _KINDS = {
 
 
 def upgraded(stored: Json) -> Json:
-    loaded = stored.get("generation") or ""
-    if "ended" in stored:
-        return {
-            "phase": "done" if stored["status"] == "done" else "failed",
-            "loaded": loaded,
-            "generation": stored.get("failed", ""),
-            "failure": stored["message"] if "failed" in stored else "",
-        }
-    moves, epoch, failure = stored.get("moves", 0), stored.get("epoch", 0), stored.get("failure") or ""
-    restarted, dependants = stored.get("restarted", ()), stored.get("dependants", ())
+    return _ended(stored) if "ended" in stored else _under_way(stored)
+
+
+def _ended(stored: Json) -> Json:
+    return {
+        "phase": "done" if stored["status"] == "done" else "failed",
+        "loaded": stored.get("generation") or "",
+        "generation": stored.get("failed", ""),
+        "failure": stored["message"] if "failed" in stored else "",
+    }
+
+
+def _under_way(stored: Json) -> Json:
+    commands_sent = stored.get("moves", 0)
+    epoch = stored.get("epoch", 0)
+    failure = stored.get("failure") or ""
+    restarted = stored.get("restarted", ())
+    dependants = stored.get("dependants", ())
+    changed = [*stored.get("touched", ()), *stored.get("restored", ())]
+
     pending = stored.get("pending")
     if pending and pending["action"]["target"] in dependants:
         pending = None
-    changed = [*stored.get("touched", ()), *stored.get("restored", ())]
     # It noted a restart as it sent it. A pending one counts once it has been seen to work.
-    unproven = (
-        pending["action"]["data"].get("members", ()) if pending and pending["action"]["data"].get("restart") else ()
-    )
-    stopped = [member for member in restarted if member in changed] if failure and not stored.get("revived") else []
+    unproven = ()
+    if pending and pending["action"]["data"].get("restart"):
+        unproven = pending["action"]["data"].get("members", ())
+    stopped = []
+    if failure and not stored.get("revived"):
+        stopped = [member for member in restarted if member in changed]
+
     backup = {"epoch": epoch, "install": "all" if stored.get("leaves") else "ca", "before": None}
     return {
         "phase": "backing-out" if failure else _phase(stored),
         "roll": stored["id"],
         "hosts": sorted({*changed, *restarted}),
-        "step": max(1, moves + (not pending)),
-        "steps": moves + 1,
-        "sent": moves,
-        "pending": pending and _pending(pending, stored),
+        "step": max(1, commands_sent if pending else commands_sent + 1),
+        "steps": commands_sent + 1,
+        "sent": commands_sent,
+        "pending": _pending(pending, stored) if pending else None,
         "taken": [{"member": name, "install": "none", "restart": True} for name in restarted if name not in unproven],
         "dependants": dependants,
         "ca_changed": bool(stored.get("trust")),
@@ -50,7 +62,7 @@ def upgraded(stored: Json) -> Json:
         "failure": failure,
         "interrupted": stopped,
         "stopped": stopped,
-        "loaded": loaded,
+        "loaded": stored.get("generation") or "",
     }
 
 
@@ -65,7 +77,8 @@ def _phase(stored: Json) -> str:
 
 
 def _pending(pending: Json, stored: Json) -> Json:
-    action, data = pending["action"], pending["action"]["data"]
+    action = pending["action"]
+    data = action["data"]
     step = {
         "kind": _KINDS[action["action"]],
         "target": action["target"],
@@ -79,5 +92,5 @@ def _pending(pending: Json, stored: Json) -> Json:
     else:
         members = [{"member": name, "staged_digest": ""} | before for name, before in data["members"].items()]
         step |= {"install": data["install"], "members": members}
-    unanswered = pending["tries"] - bool(pending.get("sent"))
+    unanswered = pending["tries"] - 1 if pending.get("sent") else pending["tries"]
     return {"step": step, "raft_index": pending["index"], "sent_at": stored["moved"], "unanswered": unanswered}

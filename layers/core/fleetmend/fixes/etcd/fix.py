@@ -45,7 +45,8 @@ class EtcdRestart(Machine[State, SeenCluster]):
         super().__init__(
             "etcd", config.name, store=context.store, clock=context.clock, run=context.run_id, request=request
         )
-        self.config, self.context = config, context
+        self.config = config
+        self.context = context
         self.etcd = Etcd(config, context.transport(MEMBER_SCRIPT))
         self._hosts = Hosts(config, context.provider, self.etcd)
 
@@ -60,7 +61,6 @@ class EtcdRestart(Machine[State, SeenCluster]):
         return ended.phase != "done" or not self.is_trigger() or ended.triggers >= triggers.count
 
     def look(self, turn: Turn[State]) -> SeenCluster:
-        last_event = turn.triggers.last_event
         seen = SeenCluster(
             now=turn.now,
             config=self.config,
@@ -69,12 +69,13 @@ class EtcdRestart(Machine[State, SeenCluster]):
             cancelled=turn.cancelled,
             previous=turn.previous,
             triggers=turn.triggers.count,
-            settling=0 if turn.state else settling(self.config, self.request, last_event=last_event, now=turn.now),
         )
         if turn.state:
             seen = self._hosts.in_a_roll(seen, turn.state)
             return replace(seen, took=self.context.clock() - turn.now)
-        return seen if seen.settling else self._hosts.before_a_roll(seen)
+        if seconds := settling(self.config, self.request, last_event=turn.triggers.last_event, now=turn.now):
+            return replace(seen, settling=seconds)
+        return self._hosts.before_a_roll(seen)
 
     def decide(self, turn: Turn[State], seen: SeenCluster) -> Decision[State]:
         return plan(turn.state, seen)
@@ -94,9 +95,9 @@ class EtcdRestart(Machine[State, SeenCluster]):
                 return state.changed(pending=state.pending.answered(outcome))
             case RestoreFiles(), "done":
                 fate: Fate = "left" if outcome.detail else "restored"
-                return state.with_fate(step.host, step.epoch, fate, outcome.detail).advanced()
+                return state.with_fate(fate, member=step.host, epoch=step.epoch, why=outcome.detail).advanced()
             case RestoreFiles(), _:
-                return state.with_fate(step.host, step.epoch, "installed", outcome.detail)
+                return state.with_fate("installed", member=step.host, epoch=step.epoch, why=outcome.detail)
         return state
 
     def _take(self, step: Step) -> Outcome:
@@ -104,17 +105,17 @@ class EtcdRestart(Machine[State, SeenCluster]):
             case MemberChange():
                 return self._change(step)
             case RestartDependant():
-                return self._on([step.host], lambda host: self._restart_dependant(host, step))
+                return self._on_hosts([step.host], lambda host: self._restart_dependant(host, step))
             case RestoreFiles():
-                return self._on([step.host], lambda host: self._restore(host, step))
+                return self._on_hosts([step.host], lambda host: self._restore(host, step))
             case Restage(roll=roll, source_digest=digest):
-                return self._on([step.host], lambda host: self.etcd.restage(host, roll, source_digest=digest))
+                return self._on_hosts([step.host], lambda host: self.etcd.restage(host, roll, source_digest=digest))
             case CleanUp(roll=roll):
-                return self._on(step.hosts, lambda host: self.etcd.clean_up(host, roll))
+                return self._on_hosts(step.hosts, lambda host: self.etcd.clean_up(host, roll))
         raise TypeError(f"{step.name} is not a step of {self.name}")
 
     def _change(self, step: MemberChange) -> Outcome:
-        inspected = {one.member: one for one in step.members}
+        inspected = {entry.member: entry for entry in step.members}
         if_healthy = step.if_healthy if isinstance(step, RestartMember) else ()
         try:
             voters = self._hosts.existing(if_healthy)
@@ -134,7 +135,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
             )
             self.etcd.change(host, step.roll, wanted)
 
-        return self._on(list(inspected), change)
+        return self._on_hosts(list(inspected), change)
 
     def _restart_dependant(self, host: Instance, step: RestartDependant) -> Outcome:
         running = self.etcd.restart_dependant(host, step.roll, unit=step.unit, marker=step.marker)
@@ -145,7 +146,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
         left = self.etcd.restore(host, step.roll, epoch=step.epoch).left
         return Outcome("done", "; ".join(f"{path}: {why.reason}" for path, why in left.items()))
 
-    def _on(self, ids: Sequence[str], command: Callable[[Instance], Outcome | None]) -> Outcome:
+    def _on_hosts(self, ids: Sequence[str], command: Callable[[Instance], Outcome | None]) -> Outcome:
         """Runs the command on each host. A look takes time, so exemptions are read once more."""
 
         def attempt(host: Instance) -> Outcome:

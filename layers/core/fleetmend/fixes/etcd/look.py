@@ -29,8 +29,8 @@ class Hosts:
     def before_a_roll(self, seen: SeenCluster) -> SeenCluster:
         """Raises `RemoteError` if a call fails."""
         members = self.members()
-        seen = self._with_reach(seen, members, self._dependants(members))
-        return seen if seen.blind_spot else replace(seen, members=self._etcd.inspect(members, ""))
+        seen = self._with_absences(seen, members, self._dependants(members))
+        return seen if seen.blind_spot else replace(seen, members=self._etcd.inspect(members, roll=""))
 
     def in_a_roll(self, seen: SeenCluster, state: State) -> SeenCluster:
         try:
@@ -40,44 +40,48 @@ class Hosts:
             return replace(seen, problem=str(error), absent=dict.fromkeys(state.hosts, unknown))
         reachable = [member for member in members if member.id not in seen.absent]
         # Each reading of ACM is an export, so it is left out while a step is only being waited for.
-        read = not (self._config.acm and state.pending and state.pending.answer in ("done", "waiting"))
+        only_waiting = state.pending is not None and state.pending.answer in ("done", "waiting")
+        check_source = not (self._config.acm and only_waiting)
         try:
-            inspected = self._etcd.inspect(reachable, state.roll, check_source=read)
-            return replace(seen, members=inspected, sources_read=read)
+            inspected = self._etcd.inspect(reachable, state.roll, check_source=check_source)
+            return replace(seen, members=inspected, sources_read=check_source)
         except RemoteError as error:
             return self._one_by_one(replace(seen, problem=str(error)), reachable, state.roll)
 
     def _listed(self, seen: SeenCluster, state: State) -> tuple[SeenCluster, list[Instance]]:
-        dependants: list[tuple[Instance, str]] = []
         try:
             members = self.members()
         except RemoteError as error:  # Also when one of `instances`, or every tagged host, is gone.
-            seen, members = replace(seen, problem=str(error)), self.existing([*state.hosts, *self._config.instances])
+            seen = replace(seen, problem=str(error))
+            members = self.existing([*state.hosts, *self._config.instances])
         try:
             dependants = self._dependants(members)
         except RemoteError as error:
             seen = replace(seen, problem=seen.problem or str(error))
+            dependants = []
         others = self.existing(sorted(set(state.hosts) - {member.id for member in members}))
         unlisted = {host.id: AbsentHost(Absence.UNLISTED, f"{host.id} is not among the members") for host in others}
-        seen = self._with_reach(seen, members, dependants)
+        seen = self._with_absences(seen, members, dependants)
         return replace(seen, absent={**seen.absent, **unlisted}), members
 
     def _dependants(self, members: Sequence[Instance]) -> list[tuple[Instance, str]]:
-        return [
-            (host, wanted.unit)
-            for wanted in self._config.dependants
-            for host in (
-                self._provider.select(wanted.instances, wanted.tags) if wanted.tags or wanted.instances else members
-            )
-        ]
+        """Each host with its unit. A dependant that names no hosts runs on the members."""
+        found: list[tuple[Instance, str]] = []
+        for dependant in self._config.dependants:
+            hosts = members
+            if dependant.tags or dependant.instances:
+                hosts = self._provider.select(dependant.instances, dependant.tags)
+            found += [(host, dependant.unit) for host in hosts]
+        return found
 
-    def _with_reach(
+    def _with_absences(
         self, seen: SeenCluster, members: Sequence[Instance], dependants: Sequence[tuple[Instance, str]]
     ) -> SeenCluster:
-        hosts = {host.id: host for host in (*members, *(host for host, _ in dependants))}
+        """Adds the dependants, and each host that is exempt or out of reach."""
+        hosts = {host.id: host for host in members} | {host.id: host for host, _ in dependants}
         absent = {host.id: AbsentHost(Absence.EXEMPT, exemption(host)) for host in hosts.values() if host.ignored}
-        for host in self._etcd.ssm.offline([host for host in hosts if host not in absent]):
-            absent[host] = AbsentHost(Absence.UNREACHABLE, f"the SSM agent of {host} is not online")
+        for host_id in self._etcd.ssm.offline([host_id for host_id in hosts if host_id not in absent]):
+            absent[host_id] = AbsentHost(Absence.UNREACHABLE, f"the SSM agent of {host_id} is not online")
         return replace(
             seen,
             absent={host.id: absent[host.id] for host in members if host.id in absent},

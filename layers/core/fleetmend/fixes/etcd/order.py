@@ -1,12 +1,19 @@
 """The order of a safe roll: trust both CAs, install the certificates, restart the dependants, drop the old CA."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fleetmend.fixes.etcd.checks import generation, is_stale, locked_out, serves_its_files
 from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import Phase, State
-from fleetmend.fixes.etcd.steps import Inspected, InstallCertificate, RestartAll, RestartDependant, RestartMember, Sent
+from fleetmend.fixes.etcd.steps import (
+    AnyCommand,
+    Inspected,
+    InstallCertificate,
+    RestartAll,
+    RestartDependant,
+    RestartMember,
+)
 from fleetmend.fixes.etcd.trust import ca_after, shut_out_by
 from fleetmend.systems.etcd import Handshake, Install, Member
 
@@ -24,31 +31,36 @@ class Due(NamedTuple):
     """A step, and the phase that it belongs to."""
 
     phase: Phase
-    step: Sent
+    step: AnyCommand
 
 
 def remaining(state: State, seen: SeenCluster) -> list[Due]:
     """All that is left to do, in order. The members' files must have no fault."""
-    members, now = seen.members, seen.now
-    if locked_out(members, now):
+    members = seen.members
+    if locked_out(members, seen.now):
         return [Due("restarting-all", _all_at_once(seen)), *_dependants(state, seen)]
-    trust, leaves = list(trust_changes(members, now)), list(leaf_changes(members))
-    distrust = list(distrust_changes(members, [str(c.member) for c in trust if c.install == Install.BUNDLE]))
-    distrust += _put_off(members, [str(change.member) for change in trust + distrust])
-    restarted = [taken.member for taken in state.taken if taken.restart]
-    restarted += [str(change.member) for change in trust + leaves + distrust if change.restart]
-    always = seen.config.restart == "always" and generation(members) != state.loaded
-    first = [*_due("trusting", trust), *_due("installing", leaves)]
+
+    trusting = list(trust_changes(members, seen.now))
+    installing = list(leaf_changes(members))
+    bundled = [str(change.member) for change in trusting if change.install == Install.BUNDLE]
+    distrusting = list(distrust_changes(members, bundled))
+    distrusting += _postponed_restarts(members, planned=[str(change.member) for change in trusting + distrusting])
+    restarts_everything = seen.config.restart == "always" and generation(members) != state.loaded
+
     if any(side.handshake == Handshake.REFUSED for member in members for side in member.sides.values()):
         # While an expired certificate is installed, a member that restarts cannot rejoin.
-        first = [*_due("installing", leaves), *_due("trusting", trust)]
-    return [
-        *first,
+        due = [*_due("installing", installing), *_due("trusting", trusting)]
+    else:
+        due = [*_due("trusting", trusting), *_due("installing", installing)]
+    if trusting or distrusting or restarts_everything or state.ca_changed:
         # A dependant can move once the members serve the new CA's certificates, and must before the old CA goes.
-        *(_dependants(state, seen) if trust or distrust or always or state.ca_changed else ()),
-        *_due("distrusting", distrust),
-        *_due("restarting", list(forced_changes(members, restarted)) if always else ()),
-    ]
+        due += _dependants(state, seen)
+    due += _due("distrusting", distrusting)
+    if restarts_everything:
+        restarted = [taken.member for taken in state.taken if taken.restart]
+        restarted += [str(change.member) for change in trusting + installing + distrusting if change.restart]
+        due += _due("restarting", forced_changes(members, restarted))
+    return due
 
 
 def trust_changes(members: Sequence[Member], now: float) -> Iterator[Change]:
@@ -87,19 +99,19 @@ def forced_changes(members: Sequence[Member], restarted: Sequence[str]) -> Itera
             yield Change(member, Install.NONE, restart=True, why="the certificates changed, and restart is `always`")
 
 
-def _put_off(members: Sequence[Member], planned: Sequence[str]) -> Iterator[Change]:
+def _postponed_restarts(members: Sequence[Member], planned: Sequence[str]) -> Iterator[Change]:
     """A member whose CA file has lost the old CA too early restarts only once no certificate of that CA is in use."""
     for member in _followers_first(members):
         if is_stale(member) and str(member) not in planned:
             yield Change(member, Install.NONE, restart=True, why="its CA file is newer than its process")
 
 
-def _due(phase: Phase, changes: Sequence[Change]) -> Iterator[Due]:
+def _due(phase: Phase, changes: Iterable[Change]) -> Iterator[Due]:
     for member, install, restart, why in changes:
         kind = RestartMember if restart else InstallCertificate
         why = f"{'the leader' if member.leads else 'a follower'}; {why}"
-        name, inspected = str(member), (Inspected.of(member),)
-        yield Due(phase, kind(target=name, host=name, why=why, install=install, members=inspected))
+        step = kind(target=str(member), host=str(member), why=why, install=install, members=(Inspected.of(member),))
+        yield Due(phase, step)
 
 
 def _all_at_once(seen: SeenCluster) -> RestartAll:

@@ -7,7 +7,7 @@ from fleetmend.core.steps import Decision
 from fleetmend.fixes.etcd import trust
 from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import Backup, Pending, State
-from fleetmend.fixes.etcd.steps import Inspected, MemberChange, RestartAll, RestartDependant, RestartMember, Sent
+from fleetmend.fixes.etcd.steps import AnyCommand, Inspected, MemberChange, RestartAll, RestartDependant, RestartMember
 from fleetmend.systems.etcd import Handshake, Install, Member
 
 
@@ -27,7 +27,7 @@ class NotTaken:
 class Unfinished:
     """It has begun, and sending this finishes it."""
 
-    rest: Sent
+    rest: AnyCommand
     why: str
 
 
@@ -55,7 +55,7 @@ class Unknown:
 Progress = Worked | HostGone | NotTaken | Unfinished | NotBack | Rejected | Unknown
 
 
-def send(state: State, step: Sent, seen: SeenCluster) -> Decision[State]:
+def send(state: State, step: AnyCommand, seen: SeenCluster) -> Decision[State]:
     """A new step gets the next number. The pending one keeps its own, so that a host takes it only once."""
     if state.pending:
         step = step.changed(roll=state.roll, number=state.pending.step.number)
@@ -72,11 +72,6 @@ def send(state: State, step: Sent, seen: SeenCluster) -> Decision[State]:
     return Decision(state, steps=[step], quorum=seen.quorum).wait(1, f"{step.name} {step.target}")
 
 
-def is_the_same(step: Sent, other: Sent) -> bool:
-    incidental = {"why", "roll", "number", "if_healthy", "only_asks"}
-    return step.model_dump(exclude=incidental) == other.model_dump(exclude=incidental)
-
-
 def progress(pending: Pending, seen: SeenCluster) -> Progress:
     step = pending.step
     if isinstance(step, RestartDependant):
@@ -85,35 +80,44 @@ def progress(pending: Pending, seen: SeenCluster) -> Progress:
     begun = [member for member in members if step.marker in member.finished | member.unfinished]
     rest = [member for member in members if step.marker not in member.finished]
     if begun and rest:
-        if isinstance(step, RestartMember) and is_down(rest[0], [step.host], seen):
+        if isinstance(step, RestartMember) and is_down(rest[0], seen, restarted=[step.host]):
             return NotBack(f"{step.host} is not healthy")
-        why = f"the step on {', '.join(map(str, rest))} has not finished{pending.detail and f': {pending.detail}'}"
-        return Unfinished(_for(step, rest) if isinstance(step, RestartAll) else step, why)
-    if absent := next((seen.absent[one.member] for one in step.members if one.member in seen.absent), None):
-        return Unknown(absent.why)
+        why = f"the step on {', '.join(map(str, rest))} has not finished"
+        if pending.detail:
+            why += f": {pending.detail}"
+        return Unfinished(_replanned(step, rest) if isinstance(step, RestartAll) else step, why)
+    for name in step.member_names:
+        if name in seen.absent:
+            return Unknown(seen.absent[name].why)
     if not members:
         return HostGone()
     if not begun:
         return NotTaken()
-    setbacks = (_setback(member, step, pending.raft_index, seen) for member in members)
-    return next(filter(None, setbacks), Worked())
+    for member in members:
+        if setback := _setback(member, step, pending.raft_index, seen):
+            return setback
+    return Worked()
 
 
-def is_down(member: Member, among: Sequence[str], seen: SeenCluster) -> bool:
+def is_down(member: Member, seen: SeenCluster, *, restarted: Sequence[str]) -> bool:
     """Whether the fault is its own. With no quorum, a sound member says that it is unhealthy too."""
-    others = [other for other in seen.members if str(other) not in among]
+    if not member.process:
+        return True
+    if member.healthy:
+        return False
+    others = [other for other in seen.members if str(other) not in restarted]
     too_few_for_a_quorum = len(others) < 2 and not seen.absent
-    return not member.process or (not member.healthy and (too_few_for_a_quorum or any(o.healthy for o in others)))
+    return too_few_for_a_quorum or any(other.healthy for other in others)
 
 
 def _members(step: MemberChange, seen: SeenCluster) -> list[Member]:
-    return [member for one in step.members if (member := seen.member(one.member))]
+    return [member for name in step.member_names if (member := seen.member(name))]
 
 
-def _for(step: RestartAll, rest: Sequence[Member]) -> RestartAll:
+def _replanned(step: RestartAll, rest: Sequence[Member]) -> RestartAll:
     """Once some members have restarted, the others must follow, whatever has changed on them since."""
-    waiting = {str(member): Inspected.of(member) for member in rest if step.marker not in member.unfinished}
-    return step.changed(members=[waiting.get(one.member, one) for one in step.members])
+    not_begun = {str(member): Inspected.of(member) for member in rest if step.marker not in member.unfinished}
+    return step.changed(members=[not_begun.get(inspected.member, inspected) for inspected in step.members])
 
 
 def _of_dependant(step: RestartDependant, pending: Pending, seen: SeenCluster) -> Progress:
@@ -129,7 +133,8 @@ def _of_dependant(step: RestartDependant, pending: Pending, seen: SeenCluster) -
 
 
 def _setback(member: Member, step: MemberChange, raft_index: int, seen: SeenCluster) -> Progress | None:
-    before = {one.member: one.process for one in step.members}
+    """Why a step that the member's host has finished cannot count as having worked yet."""
+    before = {inspected.member: inspected.process for inspected in step.members}
     if step.restarts and member.process in ("", before[str(member)]):
         return NotBack(f"{member} has not started again")
     peers = seen.others(str(member)) if step.install == Install.LEAF else []
@@ -137,7 +142,8 @@ def _setback(member: Member, step: MemberChange, raft_index: int, seen: SeenClus
         if trust.admission(member, peer).live == Handshake.REFUSED:
             return Rejected(trust.refusal(member, peer))
     if not member.healthy:
-        return (NotBack if is_down(member, list(before), seen) else Unknown)(f"{member} is not healthy")
+        why = f"{member} is not healthy"
+        return NotBack(why) if is_down(member, seen, restarted=step.member_names) else Unknown(why)
     if int(member.status.get("raftAppliedIndex") or member.status["raftIndex"]) < raft_index:
         return NotBack(f"{member} has not caught up")
     if peers and not any(trust.admission(member, peer).live == Handshake.ACCEPTED for peer in peers):

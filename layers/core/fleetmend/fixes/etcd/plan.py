@@ -9,27 +9,16 @@ from fleetmend.core.model import Skip
 from fleetmend.core.steps import Decision
 from fleetmend.core.values import stamp
 from fleetmend.core.window import opens
-from fleetmend.fixes.etcd import checks, dropped_cas, ending, objections, order, trust
-from fleetmend.fixes.etcd.back_out import back_out, cancelling, fail
+from fleetmend.fixes.etcd import checks, dropped_cas, ending, objections, order, previous_roll, trust
+from fleetmend.fixes.etcd.back_out import back_out, cancel, fail
 from fleetmend.fixes.etcd.order import Due
-from fleetmend.fixes.etcd.pending import (
-    HostGone,
-    NotBack,
-    Rejected,
-    Unfinished,
-    Unknown,
-    Worked,
-    is_the_same,
-    progress,
-    send,
-)
+from fleetmend.fixes.etcd.pending import HostGone, NotBack, Rejected, Unfinished, Unknown, Worked, progress, send
 from fleetmend.fixes.etcd.preview import with_remaining_steps
 from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import LONGEST_GAP, State, Taken
-from fleetmend.fixes.etcd.steps import MemberChange, Restage, RestartAll, RestartDependant, RestartMember, Sent
+from fleetmend.fixes.etcd.steps import AnyCommand, MemberChange, Restage, RestartAll, RestartDependant, RestartMember
+from fleetmend.fixes.etcd.waits import Awaited, Symptom, awaiting
 
-NEXT_STEP = "the next step to be taken"
-COMEBACK = "the last step to work"
 MOST_REPEATS = 3
 """How often one member gets the same change. After that, something is undoing it."""
 
@@ -44,7 +33,7 @@ def plan(state: State | None, seen: SeenCluster) -> Decision[State]:
         case "cancelling":
             return back_out(state, seen)
         case _ if seen.cancelled:
-            return back_out(cancelling(state, seen), seen)
+            return cancel(state, seen)
         case "backing-out":
             return back_out(state, seen)
         case _:
@@ -58,15 +47,15 @@ def _begin(seen: SeenCluster) -> Decision[State]:
         return decision.wait(seen.settling, "waiting for the uploads to end")
     if seen.blind_spot:
         return decision.refuse(seen.blind_spot)
-    if faults := list(dict.fromkeys(checks.faults(seen.members, seen.now))):
-        decision.skipped = [Skip(*fault.split(": ", 1)) for fault in faults]
+    if faults := list(dict.fromkeys(checks.member_faults(seen.members, seen.now))):
+        decision.skipped = [Skip(target=fault.member, reason=fault.why) for fault in faults]
         return decision.refuse(f"nothing was restarted: {faults[0]}")
     decision.warnings = checks.expiring(seen.members, seen.now + seen.config.warn_before)
-    state = _with_goal(ending.successor(seen), seen)
+    state = _with_goal(previous_roll.new_roll(seen), seen)
     decision.warnings += dropped_cas.warnings(state, seen)
     due = order.remaining(state, seen)
-    if due and not seen.by_person and (held := ending.hold(seen)):
-        return decision.refuse(held)
+    if due and not seen.by_person and (why := previous_roll.objection_to_retry(seen)):
+        return decision.refuse(why)
     if why := objections.to_starting(due, seen):
         return decision.refuse(f"nothing was restarted: {why}")
     if not due:
@@ -77,45 +66,53 @@ def _begin(seen: SeenCluster) -> Decision[State]:
     state = state.changed(roll=roll, steps=len(due), looked=seen.now)
     if closed := _closed_for(seen):
         return _await_window(decision, state.changed(phase="awaiting-window"), closed, seen)
-    decision.state = _awaiting(state, NEXT_STEP, seen)
+    decision.state = awaiting(state, Awaited.NEXT_STEP, seen)
     return decision.wait(1, f"starting a roll of {len(due)} steps")
 
 
 def _follow(state: State, seen: SeenCluster) -> Decision[State]:
     """No other step is sent until the last one has worked, or can have no effect."""
-    timeout = seen.config.timeout
-    state = state if state.wait else _awaiting(state, NEXT_STEP, seen)
-    match state.pending and progress(state.pending, seen):
-        case NotBack(why) | Rejected(why) | Unfinished(_, why) if state.overdue(seen.now - timeout - 2 * LONGEST_GAP):
-            return ending.stop(state, seen, why)  # The looks keep contradicting each other, so no sign lasts.
+    if not state.wait:
+        state = awaiting(state, Awaited.NEXT_STEP, seen)
+    if not state.pending:
+        return _go_on(state, seen)
+    # Twice the time, so that one failed look at the deadline does not abandon a member that is down.
+    overdue_twice = state.overdue(seen.now - seen.config.timeout)
+    # By now a sign would have lasted, unless the looks keep contradicting each other.
+    no_sign_lasts = state.overdue(seen.now - seen.config.timeout - 2 * LONGEST_GAP)
+    match progress(state.pending, seen):
+        case NotBack(why) | Rejected(why) | Unfinished(_, why) if no_sign_lasts:
+            return ending.stop(state, seen, why)
         case Worked():
             return _watch(state, seen)
         case HostGone():
             return _go_on(state.changed(pending=None, wait=None, sign=None), seen)
         case Unknown(why):
-            # Twice the time, so that one failed look at the deadline does not abandon a member that is down.
-            return ending.stop(state, seen, why) if state.overdue(seen.now - timeout) else Decision(state).wait(2, why)
+            return ending.stop(state, seen, why) if overdue_twice else Decision(state).wait(2, why)
         case Rejected(why):
             return _refused(state, seen, why)
         case NotBack(why):
-            return _not_working(_awaiting_comeback(state, seen), seen, why)
+            return _not_working(_awaiting_recovery(state, seen), seen, why)
         case Unfinished(RestartDependant() as rest, why):
-            return _not_working(_awaiting_comeback(state, seen), seen, why, send_again=rest)
-        case Unfinished(RestartMember() as rest) if obstacle := objections.to_finishing(rest, seen):
-            return _blocked(state, seen, obstacle)  # It runs, and its files are whole.
+            return _not_working(_awaiting_recovery(state, seen), seen, why, send_again=rest)
+        case Unfinished(RestartMember() as rest) if objection := objections.to_finishing(rest, seen):
+            return _blocked(state, seen, objection)  # It runs, and its files are whole.
+        case Unfinished(rest, why) if objections.to_finishing(rest, seen):
+            return _not_working(state, seen, why)
         case Unfinished(rest, why):
-            return _not_working(state, seen, why, send_again=None if objections.to_finishing(rest, seen) else rest)
-        case _:
+            return _not_working(state, seen, why, send_again=rest)
+        case _:  # It has not been taken.
             return _go_on(state, seen)
 
 
 def _watch(state: State, seen: SeenCluster) -> Decision[State]:
     """A process may answer once and then die, so the same one must be healthy in two looks `stable_for` apart."""
     assert state.pending
-    step, stable_for = state.pending.step, seen.config.stable_for
-    state = state.waiting(COMEBACK, seen.now, seen.config.timeout)
+    step = state.pending.step
+    stable_for = seen.config.stable_for
+    state = awaiting(state, Awaited.RECOVERY, seen)
     if isinstance(step, MemberChange):
-        processes = " ".join(member.process for one in step.members if (member := seen.member(one.member)))
+        processes = " ".join(member.process for name in step.member_names if (member := seen.member(name)))
         state = state.seeing_it_run(processes, seen.now + seen.took)
         if not step.restarts or state.unstable_for(seen.now, stable_for) <= 0:
             return _go_on(state.past_its_step(), seen)
@@ -128,8 +125,8 @@ def _watch(state: State, seen: SeenCluster) -> Decision[State]:
     return send(state.changed(pending=state.pending.changed(answer="waiting")), step.changed(only_asks=True), seen)
 
 
-def _not_working(state: State, seen: SeenCluster, why: str, *, send_again: Sent | None = None) -> Decision[State]:
-    state = state.seeing("a step that has not worked", seen.now)
+def _not_working(state: State, seen: SeenCluster, why: str, *, send_again: AnyCommand | None = None) -> Decision[State]:
+    state = state.seeing(Symptom.STEP_NOT_WORKING, seen.now)
     if state.overdue(seen.now) and state.sign_has_lasted(seen.now, seen.config.timeout):
         return fail(state, seen, why)
     return send(state, send_again, seen) if send_again else Decision(state).wait(1, why)
@@ -137,7 +134,8 @@ def _not_working(state: State, seen: SeenCluster, why: str, *, send_again: Sent 
 
 def _go_on(state: State, seen: SeenCluster) -> Decision[State]:
     """Checks everything again, as at the start. A step that is pending here has not been taken."""
-    state = state if state.pending else _awaiting(state, NEXT_STEP, seen)
+    if not state.pending:
+        state = awaiting(state, Awaited.NEXT_STEP, seen)
     if seen.blind_spot or not seen.members:
         return _blocked(state, seen, seen.blind_spot or "every member is gone")
     if not seen.sources_read and not state.pending:
@@ -155,7 +153,7 @@ def _go_on(state: State, seen: SeenCluster) -> Decision[State]:
     if state.pending and state.overdue(seen.now):
         detail = state.pending.detail or "no answer"
         return ending.stop(state, seen, f"{state.pending.step.target} has not taken the step: {detail}")
-    if state.pending and not (due and is_the_same(due[0].step, state.pending.step)):
+    if state.pending and not (due and due[0].step.does_the_same_as(state.pending.step)):
         if state.pending.may_still_run(seen.now):
             return Decision(state).wait(2, f"a command for {state.pending.step.target} may still arrive")
         state = state.without_its_step()
@@ -166,14 +164,15 @@ def _take_first(state: State, due: Sequence[Due], seen: SeenCluster) -> Decision
     phase, step = due[0]
     if closed := _closed_for(seen):
         return _await_window(Decision(), state, closed, seen)
-    state = _awaiting(state, NEXT_STEP, seen) if not state.pending else state
+    if not state.pending:  # `_go_on` may just have dropped it.
+        state = awaiting(state, Awaited.NEXT_STEP, seen)
     if isinstance(step, RestartAll):
-        state = state.seeing("a lock-out", seen.now)
+        state = state.seeing(Symptom.LOCK_OUT, seen.now)
         if not state.sign_has_lasted(seen.now, seen.config.timeout):
             return Decision(state).wait(2, "a member refuses its own certificate; looking again before all restart")
     if _keeps_coming_back(state, step):
         return fail(state, seen, f"the files of {step.target} keep changing, or it does not load them")
-    if isinstance(step, RestartMember) and len(seen.members) >= 3:
+    if isinstance(step, RestartMember) and len(seen.members) >= objections.FEWEST_FOR_NO_DOWNTIME:
         step = step.changed(if_healthy=[str(other) for other in seen.others(step.host)])
         if why := quorum_objection(seen.quorum, step.action()):
             return _blocked(state, seen, why)
@@ -203,39 +202,39 @@ def _blocked(state: State, seen: SeenCluster, why: str) -> Decision[State]:
 
 
 def _refused(state: State, seen: SeenCluster, why: str) -> Decision[State]:
-    state = state.seeing("a refused certificate", seen.now)
+    state = state.seeing(Symptom.REFUSED_CERTIFICATE, seen.now)
     if state.sign_has_lasted(seen.now, seen.config.timeout):
         return fail(state, seen, why)
     return Decision(state).wait(2, why)
 
 
-def _keeps_coming_back(state: State, step: Sent) -> bool:
+def _keeps_coming_back(state: State, step: AnyCommand) -> bool:
     if not isinstance(step, MemberChange):
         return False
-    same = Taken(member=step.members[0].member, install=step.install, restart=step.restarts)
+    same = Taken(member=step.member_names[0], install=step.install, restart=step.restarts)
     return state.taken.count(same) >= MOST_REPEATS
 
 
-def _awaiting(state: State, what: str, seen: SeenCluster) -> State:
-    return state.waiting(what, seen.now, seen.config.timeout)
-
-
-def _awaiting_comeback(state: State, seen: SeenCluster) -> State:
-    """The time starts when the step is first seen to have been taken."""
-    waiting = _awaiting(state, COMEBACK, seen)
-    return waiting if waiting.wait == state.wait else waiting.changed(sign=None)
+def _awaiting_recovery(state: State, seen: SeenCluster) -> State:
+    """The time starts when the step is first seen to have been taken. No sign from before counts."""
+    if state.wait and state.wait.what == Awaited.RECOVERY:
+        return state
+    return awaiting(state, Awaited.RECOVERY, seen).changed(sign=None)
 
 
 def _with_goal(state: State, seen: SeenCluster) -> State:
-    state, generations = dropped_cas.noting(state, seen), ending.generations(seen.members)
+    """Notes the members, the certificates that they are to get, and the CAs that they will lose."""
+    generations = checks.generations(seen.members)
+    state = dropped_cas.noting(state, seen)
     return state.changed(hosts=list(generations), generations=generations, generation=checks.generation(seen.members))
 
 
 def _closed_for(seen: SeenCluster) -> float:
+    """Seconds until the maintenance window opens."""
     return opens(seen.config.window, seen.now) - seen.now if seen.config.window else 0
 
 
 def _await_window(decision: Decision[State], state: State, closed: float, seen: SeenCluster) -> Decision[State]:
     limit = closed + seen.config.timeout
-    decision.state = state.changed(sign=None, wait=None).waiting("the window to open", seen.now, limit)
+    decision.state = state.changed(sign=None, wait=None).waiting(Awaited.WINDOW, seen.now, limit)
     return decision.wait(min(math.ceil(closed), 3600), f"the maintenance window opens at {stamp(seen.now + closed)}")

@@ -13,9 +13,10 @@ from fleetmend.systems.etcd import Member
 
 def with_remaining_steps(decision: Decision[State], seen: SeenCluster) -> Decision[State]:
     """Adds them where this look shows them, from the function that picks the next step."""
-    state, newest = decision.state, seen.restaged()
+    state = decision.state
     if not state or state.ended or state.phase in ("backing-out", "cleaning-up"):
         return decision
+    newest = seen.restaged()
     if seen.blind_spot or any(checks.faults(newest.members, seen.now)):
         return decision
     if checks.locked_out(newest.members, seen.now) and not seen.config.coordinated_restart:
@@ -23,7 +24,8 @@ def with_remaining_steps(decision: Decision[State], seen: SeenCluster) -> Decisi
     decision.warnings += dropped_cas.warnings(state, newest)
     after = state
     if state.pending and isinstance(progress(state.pending, seen), NotBack | Worked):
-        after, newest = state.past_its_step(), replace(newest, members=list(map(_recovered, newest.members)))
+        after = state.past_its_step()
+        newest = replace(newest, members=list(map(_recovered, newest.members)))
     steps = [step for _, step in order.remaining(after, newest)]
     decision.state = state.changed(steps=max(state.step, after.step - 1 + len(steps)))
     decision.remaining = [*(step for step in decision.steps if isinstance(step, Restage)), *steps]
@@ -32,5 +34,7 @@ def with_remaining_steps(decision: Decision[State], seen: SeenCluster) -> Decisi
 
 def _recovered(member: Member) -> Member:
     """A member that is restarting serves nothing, so it would seem to need one more restart."""
-    sides = {name: replace(side, served=side.live.chain, stale=False) for name, side in member.sides.items()}
-    return member if member.healthy else replace(member, sides=sides)
+    if member.healthy:
+        return member
+    sides = {port: replace(side, served=side.live.chain, stale=False) for port, side in member.sides.items()}
+    return replace(member, sides=sides)

@@ -41,7 +41,7 @@ class DependantUnit(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SeenCluster:
-    """A host that is in neither `members` nor `absent` is gone."""
+    """All that a plan goes by. A host that is in neither `members` nor `absent` is gone."""
 
     now: float
     config: EtcdCluster
@@ -51,6 +51,7 @@ class SeenCluster:
     by_person: bool = False
     cancelled: bool = False
     previous: Work[State] | None = None
+    """The roll that ended last."""
     triggers: int = 0
     settling: int = 0
     """Seconds until the uploads count as ended. Nothing is looked at before."""
@@ -62,6 +63,7 @@ class SeenCluster:
     problem: str = ""
     """Why the lists of members and dependants may be incomplete."""
     sources_read: bool = True
+    """Whether this look has asked Puppet's directory or ACM for newer files."""
 
     def member(self, name: str) -> Member | None:
         return next((member for member in self.members if str(member) == name), None)
@@ -92,7 +94,7 @@ class SeenCluster:
 def _restaged(member: Member) -> Member:
     if not member.source:
         return member
-    sides = {name: replace(side, wanted=member.source.material) for name, side in member.sides.items()}
+    sides = {port: replace(side, wanted=member.source.material) for port, side in member.sides.items()}
     return replace(member, sides=sides, staged_digest=member.source.digest)
 
 

@@ -11,7 +11,7 @@ from fleetmend.core.model import Json, Outcome
 from fleetmend.core.remote import DELIVERY
 from fleetmend.core.work import Record
 from fleetmend.fixes.etcd.first_release import upgraded
-from fleetmend.fixes.etcd.steps import MemberChange, Sent
+from fleetmend.fixes.etcd.steps import AnyCommand, MemberChange
 from fleetmend.systems.certificates import Chain
 from fleetmend.systems.etcd import Install, Material, Member
 
@@ -32,6 +32,7 @@ Phase = Literal[
     "cancelled",
 ]
 Fate = Literal["installed", "restored", "left"]
+"""What has become of the new files that a backup is for: in place for now, taken back, or in place for good."""
 LONGEST_GAP = 90
 """Seconds between two looks of a run that is at work. After a longer gap nobody was watching, or a clock is off."""
 LASTING = 10
@@ -55,7 +56,7 @@ class Files(Record):
 
     @classmethod
     def by_port(cls, member: Member) -> "dict[str, Files]":
-        return {name: cls.of(side.live) for name, side in member.sides.items()}
+        return {port: cls.of(side.live) for port, side in member.sides.items()}
 
 
 class Backup(Record):
@@ -63,6 +64,7 @@ class Backup(Record):
 
     member: str
     epoch: int
+    """The number of that step."""
     install: Install
     before: dict[str, Files] | None
     """By port. The first release did not note them."""
@@ -83,14 +85,15 @@ class Backup(Record):
         return self.install != Install.LEAF
 
     def __str__(self) -> str:
-        files = {Install.LEAF: "certificate", Install.ALL: "certificate and CA file"}.get(self.install, "CA file")
-        return f"the new {files} of {self.member}"
+        if self.has_certificate and self.has_ca:
+            return f"the new certificate and CA file of {self.member}"
+        return f"the new {'certificate' if self.has_certificate else 'CA file'} of {self.member}"
 
 
 class Pending(Record):
     """The step that is being sent, or has been, and has not been seen to work."""
 
-    step: Sent = Field(discriminator="kind")
+    step: AnyCommand = Field(discriminator="kind")
     raft_index: int
     """A member has caught up once it has applied this much."""
     sent_at: float
@@ -129,7 +132,7 @@ class Sign(Record):
 
 
 class State(work.State):
-    """One roll."""
+    """One roll. `waits` explains `wait` and `sign`, and `back_out` the fields from `failure` to `doubtful`."""
 
     phase: Phase
     roll: str = ""
@@ -137,6 +140,7 @@ class State(work.State):
     hosts: tuple[str, ...] = ()
     """The members, as of the last look at which they were the cluster's voters."""
     looked: float | None = None
+    """When the last look began."""
     triggers: int = 0
     """How many events had come by the last look."""
 
@@ -158,7 +162,7 @@ class State(work.State):
     committed_to: tuple[Files, ...] = ()
     """The staged files at that time, for each such CA. Newer ones may have been staged since."""
     failure: str = ""
-    """Why it backs out."""
+    """Why it backs out. Empty if it stopped where it was."""
     interrupted: tuple[str, ...] = ()
     """The members whose last step did not work. Their files go back first."""
     stopped: tuple[str, ...] = ()
@@ -184,20 +188,31 @@ class State(work.State):
         """Whether only a person may try the same certificates again."""
         return self.phase == "cancelled" or bool(self.failure)
 
+    def is_of_the_interrupted_step(self, backup: Backup) -> bool:
+        return backup.member in self.interrupted and backup.epoch == self.sent
+
     def looking(self, now: float) -> Self:
-        """Time in which nobody looked counts as one second, for a deadline and for a sign alike."""
+        """Moves each timer on by the time that must not count for it.
+
+        A gap in which nobody looked counts as one second, for a deadline and for a sign alike.
+        """
         gap = 0 if self.looked is None else now - self.looked
-        shift, wait, sign = 0 if 0 <= gap <= LONGEST_GAP else gap - 1, self.wait, self.sign
-        doubtful, pending = gap - min(max(gap, 0), LONGEST_CREDIT), self.pending
-        return self.changed(
-            looked=now,
-            pending=pending and pending.changed(sent_at=pending.sent_at + doubtful),
-            wait=wait and wait.changed(until=wait.until + shift),
-            sign=sign and sign.changed(since=sign.since + shift),
-        )
+        unwatched = 0 if 0 <= gap <= LONGEST_GAP else gap - 1
+        uncredited = gap - min(max(gap, 0), LONGEST_CREDIT)
+        state = self.changed(looked=now)
+        if self.wait:
+            state = state.changed(wait=self.wait.changed(until=self.wait.until + unwatched))
+        if self.sign:
+            state = state.changed(sign=self.sign.changed(since=self.sign.since + unwatched))
+        if self.pending:
+            state = state.changed(pending=self.pending.changed(sent_at=self.pending.sent_at + uncredited))
+        return state
 
     def seeing(self, what: str, now: float) -> Self:
-        return self if self.sign and self.sign.what == what else self.changed(sign=Sign(what=what, since=now))
+        """The same sign keeps its time. Another one starts afresh."""
+        if self.sign and self.sign.what == what:
+            return self
+        return self.changed(sign=Sign(what=what, since=now))
 
     def sign_has_lasted(self, now: float, timeout: float) -> bool:
         """Never at the first look that shows it."""
@@ -223,10 +238,11 @@ class State(work.State):
     def past_its_step(self) -> Self:
         """The pending step has worked."""
         assert self.pending
-        step, state = self.pending.step, self.advanced().changed(pending=None, sign=None)
+        step = self.pending.step
+        state = self.advanced().changed(pending=None, sign=None)
         if not isinstance(step, MemberChange):
             return state.changed(dependants=(*self.dependants, step.target))
-        taken = (Taken(member=one.member, install=step.install, restart=step.restarts) for one in step.members)
+        taken = (Taken(member=name, install=step.install, restart=step.restarts) for name in step.member_names)
         return state.changed(taken=(*self.taken, *taken))
 
     def without_its_step(self) -> Self:
@@ -235,7 +251,7 @@ class State(work.State):
         number = self.pending.step.number
         return self.changed(pending=None, backups=[backup for backup in self.backups if backup.epoch != number])
 
-    def with_fate(self, member: str, epoch: int, fate: Fate, why: str = "") -> Self:
+    def with_fate(self, fate: Fate, *, member: str, epoch: int, why: str) -> Self:
         backups = [
             backup.changed(fate=fate, why_left=why) if (backup.member, backup.epoch) == (member, epoch) else backup
             for backup in self.backups

@@ -30,7 +30,12 @@ class Command(Step):
 
     @property
     def marker(self) -> str:
+        """The host keeps it, and so takes the step only once."""
         return f"{self.roll}-{self.number}"
+
+    def does_the_same_as(self, other: "Command") -> bool:
+        incidental = {"why", "roll", "number", "if_healthy", "only_asks"}
+        return self.model_dump(exclude=incidental) == other.model_dump(exclude=incidental)
 
 
 class MemberChange(Command):
@@ -40,6 +45,10 @@ class MemberChange(Command):
 
     install: Install
     members: tuple[Inspected, ...]
+
+    @property
+    def member_names(self) -> list[str]:
+        return [inspected.member for inspected in self.members]
 
 
 class InstallCertificate(MemberChange):
@@ -56,11 +65,12 @@ class RestartMember(MemberChange):
     name = "restart-member"
     kind: Literal["member"] = "member"
     if_healthy: tuple[str, ...] = ()
-    """The other voters, which the host asks just before. None for a member that is down, or with `allow_downtime`."""
+    """The other voters, which the host asks just before. Empty for a second start, and in a cluster of one or two."""
 
     def action(self) -> Action:
         action = super().action()
-        action.voter, action.returns = self.host if self.if_healthy else "", True
+        action.voter = self.host if self.if_healthy else ""
+        action.returns = True
         return action
 
 
@@ -119,5 +129,5 @@ class CleanUp(Housekeeping):
     hosts: tuple[str, ...]
 
 
-Sent = InstallCertificate | RestartMember | RestartAll | RestartDependant
+AnyCommand = InstallCertificate | RestartMember | RestartAll | RestartDependant
 STEPS = (InstallCertificate, RestartMember, RestartAll, RestartDependant, RestoreFiles, Restage, CleanUp)

@@ -3,9 +3,9 @@
 Connections that are open are not checked again. So health does not show whether a member could rejoin.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from fleetmend.fixes.etcd.checks import is_stale
+from fleetmend.fixes.etcd.checks import is_stale, verifiers
 from fleetmend.systems.certificates import Chain, verifies
 from fleetmend.systems.etcd import Admission, Handshake, Install, Member
 
@@ -17,41 +17,61 @@ def admission(caller: Member, peer: Member) -> Admission:
     return caller.admissions.get(str(peer), _NOT_ASKED)
 
 
+def wanted_chains(member: Member) -> dict[str, Chain]:
+    return {port: side.wanted.chain for port, side in member.sides.items()}
+
+
 def ca_after(member: Member, install: Install) -> dict[str, Chain]:
     """What each port's CA file will hold."""
-    keeps, adds = install not in (Install.CA, Install.ALL), install not in (Install.NONE, Install.LEAF)
-    return {
-        name: [*(side.live.ca if keeps else ()), *(side.wanted.ca if adds else ())]
-        for name, side in member.sides.items()
-    }
+    sides = member.sides.items()
+    match install:
+        case Install.NONE | Install.LEAF:
+            return {port: side.live.ca for port, side in sides}
+        case Install.CA | Install.ALL:
+            return {port: side.wanted.ca for port, side in sides}
+        case Install.BUNDLE:
+            return {port: [*side.live.ca, *side.wanted.ca] for port, side in sides}
 
 
 def shut_out_by(trusted: Mapping[str, Chain], members: Sequence[Member], now: float) -> Member | None:
     """A member with a certificate in use that these CA files would not let in."""
     for member in members:
-        for name, side in member.sides.items():
-            still_served = side.served if side.served[:1] != side.live.chain[:1] else ()
-            if not all(verifies(chain, trusted[name], now) for chain in (side.live.chain, still_served) if chain):
+        for port, side in member.sides.items():
+            in_use = [side.live.chain]
+            if side.served[:1] != side.live.chain[:1]:
+                in_use.append(side.served)
+            if not all(verifies(chain, trusted[port], now) for chain in in_use if chain):
                 return member
     return None
 
 
-def trusts(member: Member, name: str, chain: Chain, members: Sequence[Member], now: float) -> bool:
+def trusts(member: Member, chain: Chain, *, port: str, members: Sequence[Member], now: float) -> bool:
     """Whether a port's CA file trusts the chain, and its process too.
 
     A process that is older than its CA file must have been seen to accept a certificate of the same CA.
     """
-    side = member.sides[name]
+    side = member.sides[port]
     issuers = [ca for ca in side.live.ca if chain and verifies(chain, [ca], now)]
-    if not issuers or not side.stale:
-        return bool(issuers)
-    accepted = [side.live.chain] if side.handshake == Handshake.ACCEPTED else []
-    if side.live.ca == member.sides["peer"].live.ca:  # Others call only the peer port.
-        for other in members:
-            own, word = other.sides["peer"], admission(other, member)
-            calls = ((own.live.chain, word.live), (own.wanted.chain, word.wanted))
-            accepted += [presented for presented, answer in calls if answer == Handshake.ACCEPTED]
-    return any(verifies(presented, issuers, now) for presented in accepted if presented)
+    if not issuers:
+        return False
+    if not side.stale:
+        return True
+    return any(verifies(accepted, issuers, now) for accepted in _accepted_by(member, port, members) if accepted)
+
+
+def _accepted_by(member: Member, port: str, members: Sequence[Member]) -> Iterator[Chain]:
+    """The certificates that this port's CAs have been seen to let in."""
+    side = member.sides[port]
+    if side.handshake == Handshake.ACCEPTED:
+        yield side.live.chain
+    if side.live.ca != member.sides["peer"].live.ca:  # Others call only the peer port.
+        return
+    for caller in members:
+        answer = admission(caller, member)
+        if answer.live == Handshake.ACCEPTED:
+            yield caller.sides["peer"].live.chain
+        if answer.wanted == Handshake.ACCEPTED:
+            yield caller.sides["peer"].wanted.chain
 
 
 def dead_end(members: Sequence[Member], now: float) -> str:
@@ -59,7 +79,8 @@ def dead_end(members: Sequence[Member], now: float) -> str:
     for member in filter(is_stale, members):
         if not (shut_out := shut_out_by(ca_after(member, Install.BUNDLE), members, now)):
             continue
-        if not all(trusts(member, name, side.wanted.chain, members, now) for name, side in member.sides.items()):
+        wanted = wanted_chains(member).items()
+        if not all(trusts(member, chain, port=port, members=members, now=now) for port, chain in wanted):
             return (
                 f"the CA file of {member} does not cover the certificate that {shut_out} uses, so it could not "
                 f"rejoin after a restart. {BUNDLE_FIRST}"
@@ -88,27 +109,31 @@ def objection_to_restart(member: Member, install: Install, members: Sequence[Mem
     """Why the member might not rejoin."""
     if shut_out := shut_out_by(ca_after(member, install), members, now):
         return f"after a restart, {member} would not trust the certificate that {shut_out} uses. {BUNDLE_FIRST}"
-    for peer in (peer for peer in members if peer is not member):
+    for peer in _peers(member, members):
         if admission(member, peer).live != Handshake.ACCEPTED:
             return f"{member} might not rejoin after a restart: {peer} has not accepted its certificate"
-        known = trusts(member, "peer", peer.sides["peer"].live.chain, members, now)
-        if known and admission(peer, member).live == Handshake.REFUSED:
+        trusts_its_ca = trusts(member, peer.sides["peer"].live.chain, port="peer", members=members, now=now)
+        if trusts_its_ca and admission(peer, member).live == Handshake.REFUSED:
             return f"{member} might not rejoin after a restart: it refuses the certificate of {peer}"
     return ""
 
 
 def objection_to_certificate(member: Member, members: Sequence[Member], now: float) -> str:
     """Why the member's staged certificate might not work."""
-    for peer in (peer for peer in members if peer is not member):
+    for peer in _peers(member, members):
         if admission(member, peer).wanted != Handshake.ACCEPTED:
             return f"{peer} has not accepted the new certificate of {member}"
-    return distrust_of({name: side.wanted.chain for name, side in member.sides.items()}, member, members, now)
+    return distrust_of(wanted_chains(member), member, members, now)
 
 
 def distrust_of(chains: Mapping[str, Chain], owner: Member, members: Sequence[Member], now: float) -> str:
     """Who would not let the owner in with these certificates, now or after its own next restart."""
-    for name, chain in chains.items():
-        for member in members if name == "peer" else [owner]:
-            if not trusts(member, name, chain, members, now):
+    for port, chain in chains.items():
+        for member in verifiers(owner, port, members):
+            if not trusts(member, chain, port=port, members=members, now=now):
                 return f"{member} is not known to trust that certificate of {owner}"
     return ""
+
+
+def _peers(member: Member, members: Sequence[Member]) -> list[Member]:
+    return [peer for peer in members if peer is not member]

@@ -52,7 +52,8 @@ class Etcd:
     """
 
     def __init__(self, config: EtcdCluster, ssm: Transport) -> None:
-        self.config, self.ssm = config, ssm
+        self.config = config
+        self.ssm = ssm
 
     def inspect(self, instances: Sequence[Instance], roll: str, *, check_source: bool = True) -> list[Member]:
         """Changes no live file. Raises `RemoteError` if any host cannot be inspected.
@@ -119,11 +120,9 @@ class Etcd:
     def run(self, instance: Instance, roll: str, **parameters: object) -> str:
         """Sends the document with these parameters, and returns what it printed."""
         config = self.config
-        paths = [
-            path
-            for files in (config.files, config.peer_files or config.files)
-            for path in (files.cert, files.key, files.ca)
-        ]
+        client = config.files
+        peer = config.peer_files or config.files
+        paths = [client.cert, client.key, client.ca, peer.cert, peer.key, peer.ca]
         acm = config.acm.get(instance.id) if isinstance(config.acm, dict) else config.acm
         if config.acm and not acm and parameters.get("Operation") not in ("dependant", "restore", "clean"):
             raise RemoteError(f"etcd {config.name}: acm lists no certificate for {instance.id}")

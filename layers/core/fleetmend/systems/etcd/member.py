@@ -40,6 +40,7 @@ class Side:
     wanted: Material
     """The staged files, which a change installs. The same as `live` if nothing is staged."""
     served: Chain
+    """What the port presents to a caller."""
     handshake: str
     """A `Handshake`: what this port does with the certificate in `live`. Only a TLS alert counts as a refusal."""
     stale: bool
@@ -88,6 +89,7 @@ class Member:
     """It says so, it gave its status, and what its peer port does is not unknown."""
     status: Json
     roster: Sequence[Json]
+    """etcd's member list, as this member gives it."""
     admissions: Mapping[str, Admission] = field(default_factory=dict)
     """By the instance id of each other member of the same inspection."""
     staged_digest: str = ""

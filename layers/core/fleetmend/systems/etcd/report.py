@@ -61,7 +61,8 @@ def read_member(instance: Instance, output: str, peers: Mapping[str, str]) -> Me
     facts = _Facts(inflated(output).decode(errors="replace"))
     if not facts.has("digest"):
         raise RemoteError(f"the inspection of {instance.id} is incomplete")
-    status, sides = facts.json("status"), {name: facts.side(name) for name in ("client", "peer")}
+    status = facts.json("status")
+    sides = {port: facts.side(port) for port in ("client", "peer")}
     answers = "header" in status and sides["peer"].handshake != Handshake.UNKNOWN
     source = Source(material=facts.material("source"), digest=facts.text("source.digest"))
     return Member(
@@ -83,12 +84,17 @@ def read_member(instance: Instance, output: str, peers: Mapping[str, str]) -> Me
 
 
 def without_early_refusals(member: Member, members: Sequence[Member]) -> Member:
-    """etcd sends the same alert for an issuer that it does not trust yet as for a name that it never allows."""
-    own, admissions = member.sides["peer"], dict(member.admissions)
+    """etcd sends the same alert for an issuer that it does not trust yet as for a name that it never allows.
+
+    So the alert of a peer that has not loaded the staged certificate's CA reads as UNKNOWN: see `Admission.wanted`.
+    """
+    own = member.sides["peer"]
     if not own.wanted.chain or own.wanted.chain == own.live.chain:
         return member
+    admissions = dict(member.admissions)
     for other in members:
-        admission, port = admissions.get(other.instance.id), other.sides["peer"]
+        admission = admissions.get(other.instance.id)
+        port = other.sides["peer"]
         trusted = not port.stale and certificates.verifies(own.wanted.chain, port.live.ca, None)
         if admission and admission.wanted == Handshake.REFUSED and not trusted:
             admissions[other.instance.id] = replace(admission, wanted=Handshake.UNKNOWN)
