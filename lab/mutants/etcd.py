@@ -11,16 +11,33 @@ MOVED = "test_old_certificates_stay_away_from_a_member_that_somebody_has_moved_t
 UNSEEN = "test_while_a_member_with_a_new_certificate_cannot_be_seen_the_bundles_stay"
 
 _BEFORE_A_STEP = {
-    "the leader goes last": Guard("(member.leads, str(member))", "str(member)", STEPS),
+    "the leader goes last": Guard(
+        code="(member.leads, str(member))",
+        without="str(member)",
+        test=STEPS,
+    ),
     "every member is healthy": Guard(
         code="_unhealthy_members(members)",
         without='""',
         test=f"{REFUSED}[a member is down]",
         within="to_roll",
     ),
-    "the hosts are the voters": Guard("len(voters) != len(members) or not found <= voters", "False", REFUSED),
-    "a small cluster needs the opt-in": Guard("not seen.config.allow_downtime", "False", REFUSED),
-    "a lock-out needs the opt-in": Guard("seen.config.coordinated_restart", "True", REFUSED, within="to_roll"),
+    "the hosts are the voters": Guard(
+        code="len(voters) != len(members) or not found <= voters",
+        without="False",
+        test=REFUSED,
+    ),
+    "a small cluster needs the opt-in": Guard(
+        code="not seen.config.allow_downtime",
+        without="False",
+        test=REFUSED,
+    ),
+    "a lock-out needs the opt-in": Guard(
+        code="seen.config.coordinated_restart",
+        without="True",
+        test=REFUSED,
+        within="to_roll",
+    ),
     "an expiry is no lock-out": Guard(
         code="not only_expired",
         without="True",
@@ -37,22 +54,40 @@ _BEFORE_A_STEP = {
         without="False",
         test="test_a_forbidden_name_beside_a_new_ca_file_is_no_lock_out",
     ),
-    "a bundle comes first": Guard("shut_out_by(ca_after(member, Install.CA), members, now)", "False", STEPS),
-    "a restart waits for the certificates": Guard(
-        "shut_out_by(ca_after(member, Install.NONE), members, now)", "False", STEPS
+    "a bundle comes first": Guard(
+        code="shut_out_by(ca_after(member, Install.CA), members, now)",
+        without="False",
+        test=STEPS,
     ),
-    "no roll into a dead end": Guard("trust.dead_end(seen.members, seen.now)", '""', REFUSED),
+    "a restart waits for the certificates": Guard(
+        code="shut_out_by(ca_after(member, Install.NONE), members, now)",
+        without="False",
+        test=STEPS,
+    ),
+    "no roll into a dead end": Guard(
+        code="trust.dead_end(seen.members, seen.now)",
+        without='""',
+        test=REFUSED,
+    ),
     "a restarted member trusts what is in use": Guard(
-        "shut_out_by(ca_after(member, install), members, now)", "None", REFUSED
+        code="shut_out_by(ca_after(member, install), members, now)",
+        without="None",
+        test=REFUSED,
     ),
     "the peers accept a member that restarts": Guard(
-        "admission(member, peer).live != Handshake.ACCEPTED", "False", REFUSED
+        code="admission(member, peer).live != Handshake.ACCEPTED",
+        without="False",
+        test=REFUSED,
     ),
     "a member that restarts accepts its peers": Guard(
-        "admission(peer, member).live == Handshake.REFUSED", "False", REFUSED
+        code="admission(peer, member).live == Handshake.REFUSED",
+        without="False",
+        test=REFUSED,
     ),
     "the peers accept a new certificate": Guard(
-        "admission(member, peer).wanted != Handshake.ACCEPTED", "False", REFUSED
+        code="admission(member, peer).wanted != Handshake.ACCEPTED",
+        without="False",
+        test=REFUSED,
     ),
     "a refusal is found before the first install": Guard(
         code="admission(member, peer).wanted == Handshake.REFUSED",
@@ -64,9 +99,24 @@ _BEFORE_A_STEP = {
         without="Restart(if_healthy=[])",
         test="test_a_member_that_dies_while_a_restart_waits_in_ssm_holds_that_restart",
     ),
-    "an exemption at the look": Guard("host.ignored", "False", EXEMPT, within="_with_absences"),
-    "an exemption at the command": Guard("host.ignored", "False", f"{EXEMPT}[during a look]", within="_on_hosts"),
-    "the window": Guard("_closed_for(seen)", "0", "test_a_closed_window_holds_the_next_step", within="_take_first"),
+    "an exemption at the look": Guard(
+        code="host.ignored",
+        without="False",
+        test=EXEMPT,
+        within="_with_absences",
+    ),
+    "an exemption at the command": Guard(
+        code="host.ignored",
+        without="False",
+        test=f"{EXEMPT}[during a look]",
+        within="_on_hosts",
+    ),
+    "the window": Guard(
+        code="_closed_for(seen)",
+        without="0",
+        test="test_a_closed_window_holds_the_next_step",
+        within="_take_first",
+    ),
     "newer certificates are staged": Guard(
         code="seen.with_newer_files",
         without="False",
@@ -80,7 +130,11 @@ _BEFORE_A_STEP = {
     ),
 }
 _AFTER_A_STEP = {
-    "a new process": Guard('member.process in ("", before[str(member)])', "False", WAITS),
+    "a new process": Guard(
+        code='member.process in ("", before[str(member)])',
+        without="False",
+        test=WAITS,
+    ),
     "healthy again": Guard(
         code="not member.healthy",
         without="False",
@@ -108,7 +162,9 @@ _AFTER_A_STEP = {
         test="test_a_slow_look_does_not_count_towards_stable_for",
     ),
     "caught up": Guard(
-        'int(member.status.get("raftAppliedIndex") or member.status["raftIndex"]) < raft_index', "False", WAITS
+        code='int(member.status.get("raftAppliedIndex") or member.status["raftIndex"]) < raft_index',
+        without="False",
+        test=WAITS,
     ),
     "the peers' word on an installed certificate": Guard(
         code="trust.admission(member, peer).live == Handshake.REFUSED",
@@ -166,7 +222,9 @@ _GOING_BACK = {
         within="_await_last_step",
     ),
     "no cancel beside a command in flight": Guard(
-        "pending.may_still_run(seen.now)", "False", "test_it_waits_out_a_command_that_may_still_arrive"
+        code="pending.may_still_run(seen.now)",
+        without="False",
+        test="test_it_waits_out_a_command_that_may_still_arrive",
     ),
     "a command's time is not overrated": Guard(
         code="self.pending.sent_at + uncredited",
@@ -184,21 +242,36 @@ _GOING_BACK = {
         test="test_once_the_dependant_has_moved_the_members_keep_trusting_its_ca",
     ),
     "no old certificate that a member distrusts": Guard(
-        "trust.distrust_of(chains, member, seen.members, seen.now)", '""', MOVED
+        code="trust.distrust_of(chains, member, seen.members, seen.now)",
+        without='""',
+        test=MOVED,
     ),
-    "a process may trust less than its file": Guard("not side.stale", "True", MOVED, within="trusts"),
+    "a process may trust less than its file": Guard(
+        code="not side.stale",
+        without="True",
+        test=MOVED,
+        within="trusts",
+    ),
     "only a mismatched pair goes back unchecked": Guard(
-        "_has_mismatched_key(member)", "True", "test_a_whole_certificate_of_an_unfinished_step_is_judged_like_any_other"
+        code="_has_mismatched_key(member)",
+        without="True",
+        test="test_a_whole_certificate_of_an_unfinished_step_is_judged_like_any_other",
     ),
     "no expired certificate": Guard(
-        "certificates.out_of_date(chain[0], seen.now)", '""', "test_an_expired_certificate_does_not_come_back"
+        code="certificates.out_of_date(chain[0], seen.now)",
+        without='""',
+        test="test_an_expired_certificate_does_not_come_back",
     ),
     "no CA file that shuts a member out": Guard(
         code="trust.shut_out_by(cas, seen.members, seen.now)",
         without="None",
         test="test_a_certificate_that_somebody_else_has_installed_stays_and_so_do_the_bundles",
     ),
-    "nothing while a member is unseen": Guard("next(iter(seen.absent.values()), None)", "None", UNSEEN),
+    "nothing while a member is unseen": Guard(
+        code="next(iter(seen.absent.values()), None)",
+        without="None",
+        test=UNSEEN,
+    ),
     "the step that failed goes back first": Guard(
         code="not state.is_of_the_interrupted_step(backup)",
         without="True",
@@ -215,7 +288,9 @@ _GOING_BACK = {
         test="test_what_a_roll_that_stopped_has_installed_is_named_when_the_next_is_cancelled",
     ),
     "the same certificates are held": Guard(
-        "previous_roll.objection_to_retry(seen)", '""', "test_the_same_certificates_are_held"
+        code="previous_roll.objection_to_retry(seen)",
+        without='""',
+        test="test_the_same_certificates_are_held",
     ),
 }
 GUARDS = {

@@ -69,7 +69,10 @@ def test_a_burst_of_uploads_makes_one_roll_and_a_renewal_needs_no_restart(etcd, 
                 stack.emit(hostile)
         assert stack.finished() == ["SUCCEEDED"]
     done = [action["action"] for result in stack.logged() for action in result["actions"] if not action["quiet"]]
-    assert (done, installed(etcd), restarted(lab), writes.lost) == (["install-certificate"] * 3, True, [], set())
+    assert done == ["install-certificate"] * 3
+    assert installed(etcd)
+    assert restarted(lab) == []
+    assert writes.lost == set()
     assert not any("pwned" in script for _, _, script in lab.ssm.sent)
 
 
@@ -99,10 +102,16 @@ def test_a_replaced_ca_rolls_through_a_bundle_and_survives_crashes(etcd, lab, mo
         assert stack.finished() == ["SUCCEEDED"]
 
     order = restarted(lab)
-    assert (order[2], order[3], len(order)) == (leader, "kube-apiserver", 7)
+    assert order[2] == leader
+    assert order[3] == "kube-apiserver"
+    assert len(order) == 7
     assert set(order[:3]) == set(order[4:]) == set(etcd.members)
-    assert (installed(etcd), etcd.accepts(NEW), etcd.accepts(etcd.ca), seen[0]) == (True, etcd.members, [], (3, 3))
-    assert (writes.lost, len(writes.keys) > 100) == (set(), True)
+    assert installed(etcd)
+    assert etcd.accepts(NEW) == etcd.members
+    assert etcd.accepts(etcd.ca) == []
+    assert seen[0] == (3, 3)
+    assert writes.lost == set()
+    assert len(writes.keys) > 100
     printed = [out["StandardOutputContent"] for out in lab.ssm.outputs.values() if out["Status"] == "Success"]
     everything = stack.log.getvalue() + "".join(inflated(out).decode() for out in printed if len(out) > 100)
     assert not any(key.decode().splitlines()[1] in everything for key in etcd.files()[1::3])
@@ -112,7 +121,9 @@ def test_a_replaced_ca_rolls_through_a_bundle_and_survives_crashes(etcd, lab, mo
             lab.ssm.execute(host, script.replace(parameters["Deadline"], str(int(time.time()) + 30)))
     stack.emit(sample("s3-certificate"))
     stack.emit(sample("schedule-etcd"))
-    assert (set(stack.finished()), restarted(lab), installed(etcd)) == ({"SUCCEEDED"}, order, True)
+    assert set(stack.finished()) == {"SUCCEEDED"}
+    assert restarted(lab) == order
+    assert installed(etcd)
 
 
 @pytest.mark.quick("etcd-restart")
@@ -121,18 +132,24 @@ def test_a_ca_file_that_puppet_has_put_in_place_is_loaded_leader_last(etcd, lab,
     assert cli("apply").actions() == []
     trust_both(etcd)
     planned = [action["target"] for action in cli("plan").actions("planned")]
-    assert (planned[-1], len(planned), etcd.accepts(NEW)) == (leader.id, 3, [])
+    assert planned[-1] == leader.id
+    assert len(planned) == 3
+    assert etcd.accepts(NEW) == []
     ran = cli("apply", "etcd-restart")
-    assert (ran.code, [host.id for host in restarted(lab)], etcd.accepts(NEW)) == (0, planned, etcd.members)
+    assert ran.code == 0
+    assert [host.id for host in restarted(lab)] == planned
+    assert etcd.accepts(NEW) == etcd.members
 
 
 def test_a_ca_that_was_replaced_in_place_needs_the_opt_in_to_restart_all_at_once(etcd, lab, cli):
     issue(etcd, NEW, FILES)
     ran = cli("apply", etcd=[etcd.settings(puppet=None)])
-    assert (ran.code, restarted(lab)) == (3, [])
+    assert ran.code == 3
+    assert restarted(lab) == []
     assert "coordinated_restart" in ran.message
     assert cli("apply", etcd=[etcd.settings(puppet=None, coordinated_restart=True)]).code == 0
-    assert (len(restarted(lab)), etcd.accepts(NEW)) == (3, etcd.members)
+    assert len(restarted(lab)) == 3
+    assert etcd.accepts(NEW) == etcd.members
 
 
 def test_an_acm_renewal_is_exported_on_the_host_and_always_restarts_each_member_once(etcd, lab):
@@ -195,7 +212,9 @@ def test_a_fault_on_the_last_member_changes_nothing_on_any(etcd, lab, cli, fault
     if fault == "missing file":
         (host.directory / "away").rename(crt)
     crt.chmod(0o644)
-    assert (ran.code, restarted(lab), etcd.files()) == (3, [], before)
+    assert ran.code == 3
+    assert restarted(lab) == []
+    assert etcd.files() == before
     assert FAULTS[fault] in ran.message
 
 
@@ -205,7 +224,8 @@ def test_a_member_that_does_not_come_back_stops_the_roll_and_the_files_go_back(e
 
     def sabotage(host, parameters):
         command = host.processes["etcd"].command
-        changes.extend([host] * (parameters["Operation"] == "change"))
+        if parameters["Operation"] == "change":
+            changes.append(host)
         if parameters["Operation"] == "change" and len(changes) == 2:
             command.append("--broken")
         elif parameters["Operation"] == "restore" and command[-1] == "--broken":
@@ -214,7 +234,9 @@ def test_a_member_that_does_not_come_back_stops_the_roll_and_the_files_go_back(e
     lab.ssm.before = sabotage
     stack.invoke("etcd-restart", {})
     assert stack.finished() == ["FAILED"]
-    assert (etcd.files(), restarted(lab), etcd.accepts(etcd.ca)) == (before, [*changes[:2], changes[1]], etcd.members)
+    assert etcd.files() == before
+    assert restarted(lab) == [*changes[:2], changes[1]]
+    assert etcd.accepts(etcd.ca) == etcd.members
     assert re.fullmatch(
         "stopped: .* not started again; the files of .* are back; 3 of 3 .*", stack.logged()[-1]["message"]
     )
@@ -233,7 +255,8 @@ def test_a_command_that_is_delivered_late_restarts_nothing(etcd, lab, cli, monke
     assert "too late" in late.stderr
     etcd.issue(host, etcd.ca, LEAF)
     outdated = lab.ssm.execute(host, script)
-    assert ("changed since" in outdated.stderr, restarted(lab)) == (True, [])
+    assert "changed since" in outdated.stderr
+    assert restarted(lab) == []
 
 
 def test_expired_certificates_are_replaced_without_a_restart_unless_the_ca_changes_too(etcd, lab, cli):
@@ -242,13 +265,17 @@ def test_expired_certificates_are_replaced_without_a_restart_unless_the_ca_chang
     issue(etcd, NEW)
     assert "coordinated_restart" in cli("apply").message
     issue(etcd, etcd.ca)
-    assert (cli("apply").code, installed(etcd), restarted(lab)) == (0, True, [])
+    assert cli("apply").code == 0
+    assert installed(etcd)
+    assert restarted(lab) == []
 
 
 def test_a_peer_port_that_is_silent_is_no_reason_to_restart_all_at_once(etcd, lab, cli):
     trust_both(etcd)
     ran = cli("apply", etcd=[etcd.settings(puppet=None, coordinated_restart=True, peer_port=1)])
-    assert (ran.code, "not healthy" in ran.message, restarted(lab)) == (3, True, [])
+    assert ran.code == 3
+    assert "not healthy" in ran.message
+    assert restarted(lab) == []
 
 
 def test_a_window_and_a_pause_hold_the_roll(etcd, lab, cli):
@@ -256,13 +283,16 @@ def test_a_window_and_a_pause_hold_the_roll(etcd, lab, cli):
     closed = f"{datetime.now(UTC) + timedelta(2):%a} 02:00-04:00"
     assert "window opens" in cli("apply", "--timeout", "0s", etcd=[etcd.settings(window=closed)]).message
     cli("pause", "audit")
-    assert (cli("apply").code, restarted(lab)) == (3, [])
+    assert cli("apply").code == 3
+    assert restarted(lab) == []
 
 
 def test_a_sweep_warns_of_expiry(etcd, cli):
     etcd.issue(etcd.members[0], etcd.ca, FILES, PUPPET, not_after=datetime.now(UTC) + timedelta(5))
     (result,) = cli("apply").report["results"]
-    assert (result["status"], len(result["warnings"]), result["actions"]) == ("done", 1, [])
+    assert result["status"] == "done"
+    assert len(result["warnings"]) == 1
+    assert result["actions"] == []
     assert "3 healthy, with valid files; etcd 3." in cli.text("doctor").out
     assert f"the certificate of {etcd.members[0].id} expires" in result["warnings"][0]
 

@@ -10,7 +10,8 @@ class Invariants:
     """`planned` is the tick of the look that a command was planned from. What others did later is not its fault."""
 
     def __init__(self, world, *, coordinated):
-        self.world, self.coordinated = world, coordinated
+        self.world = world
+        self.coordinated = coordinated
         self.ended = set()
         """The rolls that have ended."""
 
@@ -24,7 +25,8 @@ class Invariants:
 
     def restarting(self, host, roll, planned):
         self.touching(host, roll)
-        world, others = self.world, [other for other in self.world.voters if other is not host]
+        world = self.world
+        others = [other for other in world.voters if other is not host]
         if not self.coordinated:
             if down := [other.id for other in others if other.stopped_by_us]:
                 raise Violation(f"two members are down by our doing: {host.id} and {down[0]}")
@@ -32,13 +34,12 @@ class Invariants:
                 raise Violation(f"two members are down: {host.id} was restarted while {down[0]} was")
             if world.healthy(host) and world.meddled < planned:
                 for other in others:
-                    if other.files["cert"].issuer not in host.files["ca"] or not world.admits(
-                        other, host.files["cert"]
-                    ):
+                    trusts_other = other.files["cert"].issuer in host.files["ca"]
+                    if not trusts_other or not world.admits(other, host.files["cert"]):
                         raise Violation(f"{host.id} was restarted, and cannot rejoin {other.id}")
         host.stopped_by_us = True
 
-    def writing(self, host, roll, part, content, planned, *, restoring):
+    def writing(self, host, roll, part, content, *, planned, restoring):
         """A live file is damaged if a connection or a restart that would have worked then fails."""
         self.touching(host, roll)
         mending = host.files["cert"] != host.files["key"]
@@ -67,12 +68,14 @@ class Invariants:
         """What the roll has changed is back or named, and a roll that is done has left nothing half written."""
         state = work.state
         self.ended.add(state.roll)
+        finished = state.phase == "done" or "had finished" in work.ended.message
+        staying = [warning.partition(" stays")[0] for warning in work.ended.warnings if " stays" in warning]
         for host in self.world.members:
             changed = {part for part, (roll, _) in host.ours.items() if roll == state.roll}
-            said = [warning.partition(" stays")[0] for warning in work.ended.warnings if " stays" in warning]
-            said = [warning for warning in said if host.id in warning]
-            for part in changed if state.phase != "done" and "had finished" not in work.ended.message else ():
-                if not any(("CA file" if part == "ca" else "certificate") in warning for warning in said):
+            named = [files for files in staying if host.id in files]
+            for part in changed:
+                kind = "CA file" if part == "ca" else "certificate"
+                if not finished and not any(kind in files for files in named):
                     raise Violation(f"the {part} of {host.id} is neither back nor named: {work.ended}")
             if state.phase == "done" and changed and host.files["cert"] != host.files["key"]:
                 raise Violation(f"a live file is damaged: the key of {host.id} does not match")

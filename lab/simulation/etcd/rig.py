@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from types import SimpleNamespace
 from unittest import mock
@@ -29,8 +29,12 @@ _issued = cache(certificates._issued)
 
 
 class Rig:
+    """One cluster, its store and its config. Use it in a `with`, which puts the model in the place of SSM."""
+
     def __init__(self, size=3, dependant=False, **settings):
-        self.world, self.store, self.tally = World(size, 1.8e9), MemoryStore(), Counter()
+        self.world = World(size, now=1.8e9)
+        self.store = MemoryStore()
+        self.tally = Counter()
         dependants = [{"unit": "api", "instances": self.world.dependant.id}] if dependant else []
         usual = {"files": {"cert": "/c", "key": "/k", "ca": "/a"}, "puppet": "/puppet", "dependants": dependants}
         self.config = Config(etcd=[usual | settings])
@@ -38,8 +42,11 @@ class Rig:
         self.invariants = Invariants(self.world, coordinated=cluster.coordinated_restart)
         self.script = Script(self.world, self.invariants, has_source=bool(cluster.puppet))
         self.ssm = Ssm(self.world, self.script, self.invariants, self.faulty)
-        self.pause, self.skew = Pause(self.store), 0
-        self._passes, self._runs = Counter(), count()
+        self.pause = Pause(self.store)
+        self.skew = 0
+        """Seconds by which the caller's clock is ahead."""
+        self._passes = Counter()
+        self._runs = count()
 
     def __enter__(self):
         serial = SimpleNamespace(map=lambda work, items: list(map(work, items)), shutdown=lambda **_: None)
@@ -81,8 +88,11 @@ class Rig:
         self.world.meddle()
 
     def one_pass(self, run, request):
+        def call(method, error, *arguments):
+            return self.faulty(lambda: method(*arguments), error)
+
         def through(target, error, *names):
-            calls = {n: lambda *a, n=n: self.faulty(lambda: getattr(target, n)(*a), error) for n in names}
+            calls = {name: partial(call, getattr(target, name), error) for name in names}
             return SimpleNamespace(**calls)
 
         store = through(self.store, StoreError, "get", "scan", "put", "swap")
@@ -114,7 +124,9 @@ class Rig:
 
     def run(self, until=lambda: False, **request):
         """Passes of one run, until it ends or `until` holds. Returns the last result, with the actions of all."""
-        run, request, actions = self.new_run(), Request(**{"mode": "apply"} | request), []
+        run = self.new_run()
+        request = Request(**{"mode": "apply"} | request)
+        actions = []
         for _ in range(5000):
             result = self.one_pass(run, request)
             actions += result.actions

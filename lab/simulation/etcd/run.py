@@ -2,11 +2,11 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fleetmend.core.errors import FleetmendError
 from fleetmend.core.model import MAX_FAILURES, Request
-from fleetmend.systems.etcd import Handshake
+from fleetmend.systems.etcd import Handshake, OutcomeUnknown
 from lab.simulation.etcd.pki import Leaf, files
 from lab.simulation.etcd.rig import Rig
 from lab.simulation.hosts.run import Crash, play_out
@@ -19,7 +19,19 @@ class _Broken(BaseException):
     """Carries a violation past the engine, which catches every `Exception`."""
 
 
+@dataclass
+class _Run:
+    """A run that has not ended."""
+
+    id: str
+    request: Request
+    failures: int = 0
+    """Passes that have failed in a row."""
+
+
 class Simulation(Rig):
+    """One seed's cluster, and all that happens to it."""
+
     def __init__(self, seed):
         self.random = chance = random.Random(seed)
         super().__init__(
@@ -30,7 +42,12 @@ class Simulation(Rig):
             timeout=20,
             settle=5,
         )
-        self.faults, self.runs, self._crashed, self._depth = 0.004, [], False, 0
+        self.faults = 0.004
+        """The chance of a fault at each call."""
+        self.runs = []
+        self._crashed = False
+        self._depth = 0
+        """How many passes are under way, one inside the other."""
         self.script.stops = lambda: self._happens("a script dies part-way", 8)
         self.ssm.garble = self._garbled
         self._mishaps = {self.kill: 2, self.terminate: 1, self.exempt: 1, self.lose_agent: 1, self.fill_disk: 2}
@@ -40,17 +57,20 @@ class Simulation(Rig):
 
     def _happens(self, what, weight=1):
         happens = self.random.random() < self.faults * weight
-        self.tally[f"fault: {what}"] += happens
+        if happens:
+            self.tally[f"fault: {what}"] += 1
         return happens
 
     def faulty(self, call, error):
         """Any call may fail before or after its effect, be the invocation's last, or find that the world has moved."""
         if self._crashed:
             raise Crash
-        often = 1 if error.__name__ != "OutcomeUnknown" else 25  # Commands are few among the calls.
+        often = 1 if error is not OutcomeUnknown else 25  # Commands are few among the calls.
         kinds = ("before", "after", "crash before", "crash after", "move")
-        fault = self.random.random() < self.faults * often and self.random.choice(kinds)
-        self.tally[f"fault: {fault}"] += bool(fault)
+        fault = None
+        if self.random.random() < self.faults * often:
+            fault = self.random.choice(kinds)
+            self.tally[f"fault: {fault}"] += 1
         try:
             if fault == "move":
                 self.mishap()
@@ -90,10 +110,11 @@ class Simulation(Rig):
         except (Crash, FleetmendError):
             return None
         finally:
-            self._depth, self._crashed = self._depth - 1, False
+            self._depth -= 1
+            self._crashed = False
 
     def ask(self, **request):
-        self.runs = [*self.runs[-2:], [self.new_run(), Request(mode="apply", **request), 0]]
+        self.runs = [*self.runs[-2:], _Run(self.new_run(), Request(mode="apply", **request))]
 
     def go_on(self):
         """One pass of a run, which then waits as long as it was told to."""
@@ -102,11 +123,11 @@ class Simulation(Rig):
             self.news()
         if not self.runs:
             self.ask(trigger=self.random.choice(("schedule", "schedule", "person")))
-        entry = self.random.choice(self.runs)
-        result = self.invoke(*entry[:2])
-        entry[2] = entry[2] + 1 if not result or result.status == "failed" else 0
-        if entry in self.runs and (entry[2] > MAX_FAILURES or (result and not result.retry_after)):
-            self.runs.remove(entry)
+        run = self.random.choice(self.runs)
+        result = self.invoke(run.id, run.request)
+        run.failures = run.failures + 1 if not result or result.status == "failed" else 0
+        if run in self.runs and (run.failures > MAX_FAILURES or (result and not result.retry_after)):
+            self.runs.remove(run)
         stuck = not result or "holds the lease" in result.message
         self.world.elapse(self.random.choice((1, 5, 200)) if stuck else result.retry_after + self.random.randrange(3))
 
@@ -176,7 +197,7 @@ class Simulation(Rig):
             self.ask(cancel=work.run)
             if self._depth == 1:  # In the middle of another run's pass.
                 faults, self.faults = self.faults, 0
-                self.invoke(*self.runs[-1][:2])
+                self.invoke(self.runs[-1].id, self.runs[-1].request)
                 self.faults = faults
 
     def mishap(self):
@@ -196,7 +217,9 @@ class Simulation(Rig):
         world = self.world
         self.pause.clear()
         for host in (*world.members, world.dependant):
-            host.online, host.disk_full, host.exempt_since = True, False, None
+            host.online = True
+            host.disk_full = False
+            host.exempt_since = None
         world.dependant.broken = False
         for dead in [host for host in world.voters if host.terminated]:
             like = world.members[0]

@@ -14,6 +14,7 @@ from fleetmend.systems.etcd import (
     Source,
 )
 from lab.simulation.etcd.pki import certificate, material
+from lab.simulation.etcd.world import BegunStep
 
 
 def digest(host):
@@ -21,20 +22,27 @@ def digest(host):
 
 
 class Script:
+    """The operations of on_member.sh, on any host of the model."""
+
     def __init__(self, world, invariants, *, has_source):
-        self.world, self.invariants, self.has_source = world, invariants, has_source
+        self.world = world
+        self.invariants = invariants
+        self.has_source = has_source
         self.stops = lambda: False
         """Asked between two lines of a change: whether the script dies here."""
 
     def inspect(self, instance, roll, peers, check_source):
-        world, host = self.world, self.world.hosts[instance.id]
+        world = self.world
+        host = world.hosts[instance.id]
         directory = host.rolls[roll] if roll and not host.rolls[roll].closed else None
-        staged, can_read = directory and directory.staged, self.has_source and not host.disk_full
+        staged = directory.staged if directory else None
+        can_read = self.has_source and not host.disk_full
         if not staged and can_read:
             staged = dict(host.source)
             if directory:
                 directory.staged = staged
-        live, listens = host.files, world.listens(host)
+        live = host.files
+        listens = world.listens(host)
         client, peer = self._own_port(host, by_name=False), self._own_port(host, by_name=True)
         gets_in = client == Handshake.ACCEPTED or (listens and staged and staged["cert"].issuer in host.process.trusts)
         status = {"header": {"member_id": host.id}, "leader": world.leader and world.leader.id, "raftIndex": 1}
@@ -66,7 +74,7 @@ class Script:
             unfinished=frozenset(
                 marker
                 for marker, step in begun
-                if marker not in directory.finished and step[0] not in directory.restored
+                if marker not in directory.finished and step.epoch not in directory.restored
             ),
         )
 
@@ -96,17 +104,16 @@ class Script:
             raise Refused("cannot write; is the disk full?", why=Refusal.HOST_FAULT)
         if change.marker not in directory.steps:
             self._begin(host, directory, change)
-        _, old, new, process = directory.steps[change.marker]
-        if any(host.files[part] not in (old[part], new.get(part)) for part in old):
+        step = directory.steps[change.marker]
+        if any(host.files[part] not in (step.old[part], step.new.get(part)) for part in step.old):
             raise Refused("a file changed since this step began", why=Refusal.CHANGED)
-        for part, content in new.items():
+        for part, content in step.new.items():
             if host.files[part] != content:
                 self._may_stop()
-                self._write(host, roll, part, content, planned, restoring=False)
-                process = host.process
-                directory.steps[change.marker] = (change.epoch, old, new, process)
+                self._write(host, roll, part, content, planned=planned, restoring=False)
+                step = directory.steps[change.marker] = step._replace(process=host.process)
         self._may_stop()
-        if change.restart and host.process in (None, process):
+        if change.restart and host.process in (None, step.process):
             self._require_voters(change)
             self.invariants.restarting(host, roll, planned)
             self.world.start(host)
@@ -114,7 +121,8 @@ class Script:
         directory.finished.add(change.marker)
 
     def _begin(self, host, directory, change):
-        staged, install = directory.staged, change.install
+        staged = directory.staged
+        install = change.install
         if digest(host) != change.digest or (install != Install.NONE and repr(staged) != change.staged_digest):
             raise Refused("its files or its process changed since they were checked", why=Refusal.CHANGED)
         self._require_voters(change)
@@ -122,31 +130,38 @@ class Script:
         new = {part: staged[part] for part in parts.get(install, ())}
         if install == Install.BUNDLE:
             new["ca"] = tuple(dict.fromkeys(host.files["ca"] + staged["ca"]))
-        directory.steps[change.marker] = (change.epoch, dict(host.files), new, host.process)
+        directory.steps[change.marker] = BegunStep(
+            epoch=change.epoch, old=dict(host.files), new=new, process=host.process
+        )
 
     def _require_voters(self, change):
-        for voter in change.restart.if_healthy if change.restart else ():
+        if not change.restart:
+            return
+        for voter in change.restart.if_healthy:
             if not self.world.healthy(self.world.hosts[voter.id]):
                 raise Refused(f"{voter.id} is not healthy", why=Refusal.VOTER_UNHEALTHY)
 
     def restore(self, host, roll, epoch, planned):
         directory = self._open(host, roll)
         back, left = {}, {}
-        for _, old, new, _ in (step for step in directory.steps.values() if step[0] == epoch):
-            for part in (part for part in new if host.files[part] != old[part]):
-                if host.files[part] == new[part] and epoch not in directory.restored:
-                    back[part] = old[part]
+        for step in (step for step in directory.steps.values() if step.epoch == epoch):
+            for part in (part for part in step.new if host.files[part] != step.old[part]):
+                if host.files[part] == step.new[part] and epoch not in directory.restored:
+                    back[part] = step.old[part]
                 else:
                     left[part] = Left.CHANGED
         after = host.files | back
         needed = ["cert", "key"] if after["cert"] != after["key"] else []
         leaf = (host.files if needed else after)["cert"]
-        needed += ["ca"] if leaf.issuer in host.files["ca"] and leaf.issuer not in after["ca"] else []
-        left |= {part: Left.NEEDED for part in needed if back.pop(part, None)}
+        if leaf.issuer in host.files["ca"] and leaf.issuer not in after["ca"]:
+            needed.append("ca")
+        for part in needed:
+            if back.pop(part, None):
+                left[part] = Left.NEEDED
         if back and host.disk_full:
             raise Refused("cannot write; is the disk full?", why=Refusal.HOST_FAULT)
         for part, content in back.items():
-            self._write(host, roll, part, content, planned, restoring=True)
+            self._write(host, roll, part, content, planned=planned, restoring=True)
         directory.restored.add(epoch)
         return Restoration(restored=list(back), left=left)
 
@@ -169,7 +184,8 @@ class Script:
 
     def clean_up(self, host, roll):
         directory = host.rolls[roll]
-        directory.closed, directory.staged = True, None
+        directory.closed = True
+        directory.staged = None
 
     def _open(self, host, roll):
         if host.rolls[roll].closed:
@@ -180,8 +196,8 @@ class Script:
         if self.stops():
             raise FailedPartWay("the script was killed")
 
-    def _write(self, host, roll, part, content, planned, *, restoring):
-        self.invariants.writing(host, roll, part, content, planned, restoring=restoring)
+    def _write(self, host, roll, part, content, *, planned, restoring):
+        self.invariants.writing(host, roll, part, content, planned=planned, restoring=restoring)
         by, original = host.ours.get(part, (None, None))
         original = original if by == roll else host.files[part]
         self.world.write(host, {part: content})

@@ -7,8 +7,13 @@ from fleetmend.systems.remote.ssm import DELIVERY
 
 
 class Ssm:
+    """It has the methods of `Etcd`, and is its own `ssm`."""
+
     def __init__(self, world, script, invariants, faulty):
-        self.world, self.script, self.invariants, self._faulty = world, script, invariants, faulty
+        self.world = world
+        self.script = script
+        self.invariants = invariants
+        self._faulty = faulty
         self.ssm = self
         self.in_flight = []
         """The host, the deadline and the effect of each command that may be delivered, or delivered again."""

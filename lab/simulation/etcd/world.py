@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import combinations, count
+from typing import NamedTuple
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
@@ -19,13 +20,24 @@ class Process:
     stale: bool = False
 
 
+class BegunStep(NamedTuple):
+    """A change that a host has begun."""
+
+    epoch: int
+    old: dict
+    new: dict
+    """The files to install."""
+    process: Process | None
+    """The one that the step is to restart."""
+
+
 @dataclass
 class RollDirectory:
     """What one roll keeps on one host."""
 
     staged: dict | None = None
     steps: dict = field(default_factory=dict)
-    """By marker: the epoch, the files before, the files to install, and the process before."""
+    """Each `BegunStep`, by its marker."""
     finished: set = field(default_factory=set)
     restored: set = field(default_factory=set)
     closed: bool = False
@@ -33,6 +45,8 @@ class RollDirectory:
 
 @dataclass(eq=False)
 class Host:
+    """The machine of a member or of the dependant."""
+
     id: str
     slot: int
     files: dict
@@ -56,12 +70,19 @@ class World:
     """It also answers for EC2."""
 
     def __init__(self, size, now):
-        self.now, self.ticks, self._ids = now, count(1), count(1)
-        self.hosts, self.voters, self.links, self.leader = {}, [], set(), None
+        self.now = now
+        self.ticks = count(1)
+        """Puts events in order, also within one second."""
+        self._ids = count(1)
+        self.hosts = {}
+        self.voters = []
+        self.links = set()
+        """The pairs of members that are connected."""
+        self.leader = None
         self.boot_time = 3
         self.meddled = 0
         """The tick at which somebody else last changed a file or a process."""
-        self.dependant = Host("i-000000000000000dd", 0, {}, {})
+        self.dependant = Host("i-000000000000000dd", slot=0, files={}, source={})
         self.dependant_trusts = None
         """The roll that restarted it last, and the CAs that it then loaded."""
         self.hosts[self.dependant.id] = self.dependant
@@ -70,7 +91,7 @@ class World:
         self.elapse(self.boot_time)
 
     def launch(self, slot, live, source):
-        host = Host(f"i-{next(self._ids):017x}", slot, dict(live), dict(source))
+        host = Host(f"i-{next(self._ids):017x}", slot=slot, files=dict(live), source=dict(source))
         self.hosts[host.id] = host
         self.voters.append(host)
         self.start(host)
@@ -92,7 +113,8 @@ class World:
         self.elapse(0)
 
     def terminate(self, host):
-        host.terminated, host.stopped_by_us = True, False
+        host.terminated = True
+        host.stopped_by_us = False
         self.stop(host)
         self.meddle()
 
@@ -128,7 +150,8 @@ class World:
 
     def healthy(self, host):
         running = host.process and host.process.ready_at <= self.now
-        return bool(running) and 1 + sum(host in link for link in self.links) > len(self.voters) // 2
+        links = [link for link in self.links if host in link]
+        return bool(running) and 1 + len(links) > len(self.voters) // 2
 
     def own(self, ids):
         return [self._instance(self.hosts[name]) for name in ids]

@@ -26,7 +26,7 @@ def member(name, live=None, wanted=None, healthy=True, stale=False, handshake="a
     """
     live = live or files()
     side = Side(live, wanted or live, served=live.chain, handshake=handshake, stale=stale)
-    word = Admission(*(Handshake(peers.get(f"peers_on_{which}", "accepted")) for which in ("live", "wanted")))
+    admission = Admission(*(Handshake(peers.get(f"peers_on_{which}", "accepted")) for which in ("live", "wanted")))
     return Member(
         instance=Instance(name, "running"),
         process=f"process-{name}",
@@ -36,7 +36,7 @@ def member(name, live=None, wanted=None, healthy=True, stale=False, handshake="a
         healthy=healthy,
         status={"header": {"member_id": name}, "leader": NAMES[0], "raftIndex": 10},
         roster=[{"ID": voter} for voter in voters],
-        admissions={other: word for other in voters if other != name},
+        admissions={other: admission for other in voters if other != name},
     )
 
 

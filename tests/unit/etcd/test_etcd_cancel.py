@@ -16,7 +16,10 @@ def left(result):
 def test_until_the_old_ca_is_dropped_every_file_goes_back(rig, sent):
     cluster = rig()
     before = live_files(cluster)
-    after_changes(cluster, sent) if sent else cluster.run(until=passes(1))
+    if sent:
+        after_changes(cluster, sent)
+    else:
+        cluster.run(until=passes(1))
     result = cluster.cancel()
     assert result.status == "done"
     assert result.work["phase"] == "cancelled"

@@ -143,7 +143,8 @@ def test_the_next_member_follows_once_the_last_is_back():
     seen = b_after_its_restart(state)
     decision = plan(*seen, state=plan(*seen, state=state, after=5).state, after=10)
     assert named(decision.steps) == ["restart-member c"]
-    assert (decision.state.step, decision.state.steps) == (2, 3)
+    assert decision.state.step == 2
+    assert decision.state.steps == 3
 
 
 def test_with_no_leader_a_restart_waits_under_a_deadline():

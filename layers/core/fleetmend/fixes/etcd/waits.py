@@ -14,12 +14,13 @@ class Awaited(StrEnum):
     """All that a roll waits for, and what happens at the deadline. The words are stored, and `status` shows them."""
 
     WINDOW = "the window to open"
-    """The deadline is `timeout` after the opening. It then counts as that of `NEXT_STEP`."""
+    """The deadline is `timeout` after the opening, so a closed window ends no roll."""
     NEXT_STEP = "the next step to be taken"
     """For objections to pass, and for the host to take the step. The roll stops where it is, or backs out if the step
     is still half done."""
     RECOVERY = "the last step to work"
-    """The roll backs out. If the looks show nothing either way, it stops where it is after twice the time."""
+    """For a step that was taken. The roll backs out, or, if the looks show nothing either way, stops where it is after
+    twice the time."""
     LAST_STEP = "the last step to settle"
     """While backing out. The step is given up."""
     RESTORE = "the files to be put back"
