@@ -38,19 +38,23 @@ class Switch(Step):
 
 
 class Toy(Machine):
-    name, state_type, step_types = "nomad-roll", State, (Switch,)
+    name = "nomad-roll"
+    state_type = State
+    step_types = (Switch,)
 
     def __init__(self, cluster, context, request):
         super().__init__(
             "nomad", cluster, store=context.store, clock=context.clock, run=context.run_id, request=request
         )
-        self.lamps, self.gate = lamps(context.store), gate(context.store)
+        self.lamps = lamps(context.store)
+        self.gate = gate(context.store)
 
     def look(self, turn):
         return self.lamps.read() or [], self.gate.read()
 
     def decide(self, turn, seen):
-        (lit, gate), state = seen, turn.state or State(phase="lighting", steps=len(LAMPS))
+        lit, gate = seen
+        state = turn.state or State(phase="lighting", steps=len(LAMPS))
         if turn.cancelled and lit:
             return Decision(state, [Switch(target=lamp, why="cancelled", on=False) for lamp in lit]).wait(1, "dimming")
         if turn.cancelled:

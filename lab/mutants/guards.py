@@ -53,7 +53,7 @@ GUARDS = {
         test="test_a_restart_needs_a_majority_of_all_seats_where_a_removal_needs_one_of_the_rest",
     ),
     "5: one voter at a time": Guard(
-        code="self.applying and voters[1:]",
+        code="self.applying and len(voters) > 1",
         without="False",
         test="test_voters_go_one_at_a_time_with_a_fresh_look_between",
     ),
@@ -73,9 +73,10 @@ GUARDS = {
         test="test_no_batch_starts_that_could_outlive_the_lease",
     ),
     "7: plan mode": Guard(
-        code="not self.applying or not self._store_intent(plan, cleared)",
-        without="not self._store_intent(plan, cleared)",
+        code="not self.applying",
+        without="False",
         test="test_plan_mode_changes_nothing",
+        within="_plan_and_act",
     ),
     "7: the pause": Guard("Pause(self.store).reason()", "None", "test_a_pause_stops_a_run_at_its_next_step"),
     "7: fleetmend=ignore": Guard("binding.marked or binding.tagged", "False", VERDICT),

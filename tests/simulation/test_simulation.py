@@ -22,7 +22,9 @@ def test_a_seed_decides_a_run():
 def _returns_at_the_last_moment(kind, fix, moment):
     """EC2 was wrong about the host, and its agent comes back after the plan."""
     with Simulation(0) as simulation:
-        simulation.faults, host, calls = 0, simulation.launch(kind, reuse=False), []
+        simulation.faults = 0
+        host = simulation.launch(kind, reuse=False)
+        calls = []
         simulation.invoke(fix, "plan")
         simulation.terminate(host)
         simulation.world.notice()
@@ -46,17 +48,19 @@ def test_a_nomad_client_is_read_again_before_it_is_purged():
 
 
 def test_a_member_that_refutes_its_leave_is_not_pruned():
-    assert _returns_at_the_last_moment("nomad-server", "nomad-servers", lambda calls: "force-leave" in calls[-1]) == (
-        "kept",
-        True,
-    )
+    def force_leave(calls):
+        return "force-leave" in calls[-1]
+
+    assert _returns_at_the_last_moment("nomad-server", "nomad-servers", force_leave) == ("kept", True)
 
 
 @pytest.mark.parametrize(("read", "stale"), [(3, "alive"), (4, "alive"), (4, "leaving")])
 def test_a_server_that_has_not_heard_of_a_death_does_not_pass_for_a_return(read, stale):
     """The third read of the members is the last look, and the fourth follows the leave."""
     with Simulation(0) as simulation:
-        simulation.faults, host, calls = 0, simulation.launch("nomad-server", reuse=False), []
+        simulation.faults = 0
+        host = simulation.launch("nomad-server", reuse=False)
+        calls = []
         simulation.invoke("nomad-servers", "plan")
         simulation.terminate(host)
         simulation.world.notice()
@@ -71,11 +75,15 @@ def test_a_server_that_has_not_heard_of_a_death_does_not_pass_for_a_return(read,
         simulation.between = between
         report = simulation.invoke("nomad-servers")
         (action,) = report.results[0].actions
-        assert (report.status, action.outcome, host in simulation.world.listed()) == ("waiting", "waiting", True)
+        assert report.status == "waiting"
+        assert action.outcome == "waiting"
+        assert host in simulation.world.listed()
         assert "disagree" in action.detail
 
-        simulation.between, entry.status = lambda path: None, "failed"
-        assert (simulation.invoke("nomad-servers").status, host in simulation.world.listed()) == ("done", False)
+        simulation.between = lambda path: None
+        entry.status = "failed"
+        assert simulation.invoke("nomad-servers").status == "done"
+        assert host not in simulation.world.listed()
 
 
 def test_without_a_leader_every_sweep_refuses():

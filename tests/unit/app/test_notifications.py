@@ -19,7 +19,8 @@ def sent(monkeypatch, tmp_path):
     messages = []
 
     def call(aws, service, operation, **arguments):
-        messages.extend([arguments] if service == "sns" else [])
+        if service == "sns":
+            messages.append(arguments)
         return {}
 
     monkeypatch.setattr(Aws, "call", call)

@@ -20,7 +20,10 @@ SAMPLE = (ROOT / "samplecfg/fleetmend.yaml").read_text()
 
 def test_the_defaults():
     config = read_config("", {})
-    assert (config.grace, config.limits.count, config.limits.share, config.limits.window) == (600, 5, 0.2, 3600)
+    assert config.grace == 600
+    assert config.limits.count == 5
+    assert config.limits.share == 0.2
+    assert config.limits.window == 3600
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,8 @@ def test_the_sample_reads_the_same_however_it_is_saved(tmp_path, saved):
 def test_a_bad_config_names_its_cause_and_changes_nothing(cli, tmp_path, text, named):
     (tmp_path / "f.yaml").write_text(text)
     ran = cli.text("apply", "--config", tmp_path / "f.yaml")
-    assert (ran.code, cli.state.exists()) == (2, False)
+    assert ran.code == 2
+    assert not cli.state.exists()
     assert named in ran.err
     assert "hunter2" not in ran.err
 
@@ -95,8 +99,10 @@ def test_any_text_is_a_config_or_a_usage_error(text):
 def test_a_token_from_the_environment_never_goes_to_a_cluster_from_the_file():
     environ = {"CONSUL_HTTP_ADDR": "a", "CONSUL_HTTP_TOKEN": "t", "NOMAD_ADDR": "https://n:1", "NOMAD_TOKEN": "u"}
     config = read_config("consul: [{address: b}]", environ)
-    assert (config.consul[0].address, config.consul[0].token) == ("http://b:8500", None)
-    assert (config.nomad[0].address, config.nomad[0].token.get_secret_value()) == ("https://n:1", "u")
+    assert config.consul[0].address == "http://b:8500"
+    assert config.consul[0].token is None
+    assert config.nomad[0].address == "https://n:1"
+    assert config.nomad[0].token.get_secret_value() == "u"
 
 
 def test_the_schema_is_current_and_agrees_with_every_config_in_the_docs(cli):
@@ -118,7 +124,8 @@ def test_the_schema_is_current_and_agrees_with_every_config_in_the_docs(cli):
 @pytest.mark.parametrize("field", [{"unit": "a;b"}, {"puppet": "/a b"}, {"acm": "$(id)"}, {"window": "soon"}])
 def test_text_that_a_shell_would_read_is_refused(cli, field):
     ran = cli.text("apply", etcd=[{"files": {"cert": "/c", "key": "/k", "ca": "/a"}} | field])
-    assert (ran.code, f"etcd[0].{next(iter(field))}" in ran.err) == (2, True)
+    assert ran.code == 2
+    assert f"etcd[0].{next(iter(field))}" in ran.err
 
 
 @pytest.mark.parametrize(

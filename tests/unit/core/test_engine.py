@@ -21,8 +21,14 @@ class Listed(Fix):
 
     def __init__(self, targets, weak=False, voters=None, population=0, after=lambda: None):
         super().__init__("system", "prod")
-        self.targets, self.weak, self.voters, self.population, self.after = [*targets], weak, voters, population, after
-        self.leader, self.removed, self.looks = "a", [], 0
+        self.targets = list(targets)
+        self.weak = weak
+        self.voters = voters
+        self.population = population
+        self.after = after
+        self.leader = "a"
+        self.removed = []
+        self.looks = 0
 
     def observe(self):
         self.looks += 1
@@ -30,7 +36,10 @@ class Listed(Fix):
 
     def plan(self, seen):
         voters = {voter: ok for voter, ok in (self.voters or {}).items() if voter not in self.removed}
-        actions = [Action("remove", t, "dead", weak=self.weak, voter=t * (t in voters), data={"was": t}) for t in seen]
+        actions = [
+            Action("remove", name, "dead", weak=self.weak, voter=name if name in voters else "", data={"was": name})
+            for name in seen
+        ]
         return Plan(actions, population=self.population, quorum=Quorum(self.leader, voters))
 
     def apply(self, actions):
@@ -41,7 +50,8 @@ class Listed(Fix):
 
 class Bench:
     def __init__(self, path):
-        self.store, self.now = SqliteStore(path), time.time()
+        self.store = SqliteStore(path)
+        self.now = time.time()
 
     def run(self, fix, mode="apply", approve=None, **config):
         self.id = new_run(self.now)
@@ -56,7 +66,8 @@ def bench(tmp_path):
 
 def test_plan_mode_changes_nothing(bench):
     result = bench.run(fix := Listed("xy"), "plan")
-    assert (fix.removed, [action.outcome for action in result.actions]) == ([], ["planned"] * 2)
+    assert fix.removed == []
+    assert [action.outcome for action in result.actions] == ["planned"] * 2
 
 
 def test_the_cap_counts_across_invocations_until_its_window_has_passed(bench):
@@ -97,13 +108,15 @@ def test_proof_is_not_capped(bench):
 def test_an_approval_covers_only_what_was_reviewed_and_is_still_dead(bench):
     bench.run(Listed("abcdef", weak=True))
     result = bench.run(fix := Listed("bcdefg", weak=True), approve=bench.id)
-    assert (fix.removed, [skip.target for skip in result.skipped]) == ([*"bcdef"], ["g"])
+    assert fix.removed == [*"bcdef"]
+    assert [skip.target for skip in result.skipped] == ["g"]
 
 
 def test_voters_go_one_at_a_time_with_a_fresh_look_between(bench):
     fix = Listed("de", voters={"a": True, "b": True, "c": True, "d": False, "e": False})
     assert bench.run(fix).status == "done"
-    assert (fix.removed, fix.looks) == (["d", "e"], 2)
+    assert fix.removed == ["d", "e"]
+    assert fix.looks == 2
 
 
 @pytest.mark.parametrize(
@@ -119,14 +132,17 @@ def test_a_voter_stays_unless_a_healthy_majority_remains(bench, leader, voters, 
     fix = Listed("c", voters=voters)
     fix.leader = leader
     result = bench.run(fix)
-    assert (result.status, fix.removed) == ("refused", [])
+    assert result.status == "refused"
+    assert fix.removed == []
     assert why in result.message
 
 
 def test_a_held_lease_means_waiting_until_it_expires(bench):
     assert Lease(bench.store, "system/prod", lambda: bench.now).take(bench.now + 60)
     result = bench.run(fix := Listed("x"))
-    assert (result.status, result.retry_after > 0, fix.removed) == ("waiting", True, [])
+    assert result.status == "waiting"
+    assert result.retry_after > 0
+    assert fix.removed == []
     bench.now += 61
     bench.run(fix)
     assert fix.removed == ["x"]
@@ -134,7 +150,8 @@ def test_a_held_lease_means_waiting_until_it_expires(bench):
 
 def test_a_pause_stops_a_run_at_its_next_step(bench):
     result = bench.run(fix := Listed("xyz", after=lambda: Pause(bench.store).set("maintenance", "now")))
-    assert (result.status, fix.removed) == ("refused", ["x"])
+    assert result.status == "refused"
+    assert fix.removed == ["x"]
 
 
 def test_no_batch_starts_that_could_outlive_the_lease(bench):
@@ -142,7 +159,8 @@ def test_no_batch_starts_that_could_outlive_the_lease(bench):
         bench.now += 101 - RESERVE
 
     result = bench.run(fix := Listed("xy", after=slow))
-    assert (result.status, fix.removed) == ("waiting", ["x"])
+    assert result.status == "waiting"
+    assert fix.removed == ["x"]
 
 
 def test_nothing_is_removed_if_the_copy_cannot_be_stored(bench, monkeypatch):
@@ -155,7 +173,9 @@ def test_nothing_is_removed_if_the_copy_cannot_be_stored(bench, monkeypatch):
 
     monkeypatch.setattr(bench.store, "put", full)
     result = bench.run(fix := Listed("x"))
-    assert (result.status, result.message, fix.removed) == ("failed", "disk full", [])
+    assert result.status == "failed"
+    assert result.message == "disk full"
+    assert fix.removed == []
 
 
 def test_an_error_leaves_the_outcome_unknown_and_frees_the_lease(bench):
@@ -163,7 +183,8 @@ def test_an_error_leaves_the_outcome_unknown_and_frees_the_lease(bench):
         raise RemoteError("timed out")
 
     result = bench.run(Listed("xy", after=broken))
-    assert (result.status, [action.outcome for action in result.actions]) == ("failed", ["unknown", "waiting"])
+    assert result.status == "failed"
+    assert [action.outcome for action in result.actions] == ["unknown", "waiting"]
     assert bench.run(Listed("y")).status == "done"
 
 
@@ -175,7 +196,8 @@ def test_a_crash_leaves_the_intent_and_the_copy_on_record(bench):
         bench.run(Listed("x", after=crash))
     journal = Journal(bench.store)
     (action,) = journal.result(journal.passes(bench.id)[0])["actions"]
-    assert (action["outcome"], action["data"]) == ("unknown", {"was": "x"})
+    assert action["outcome"] == "unknown"
+    assert action["data"] == {"was": "x"}
 
 
 class Restarting(Listed):

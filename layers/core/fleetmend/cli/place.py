@@ -23,7 +23,9 @@ class Place:
     """It never reads the config: a broken one must not stand in the way of a pause, the status or the record."""
 
     def __init__(self, *, stack: str | None, flags: str, settings: Settings) -> None:
-        self._stack_name, self.flags, self.settings = stack, flags, settings
+        self._stack_name = stack
+        self.flags = flags
+        self.settings = settings
 
     @cached_property
     def stack(self) -> Stack | None:
@@ -35,7 +37,8 @@ class Place:
 
     def caller(self) -> str:
         """Who runs the command, for the record."""
-        name = (self.stack and self.stack.caller()) or _login()
+        arn = self.stack.caller() if self.stack else ""
+        name = arn or _login()
         return name.encode(errors="replace").decode()[:300]
 
 

@@ -16,8 +16,8 @@ def exit_status(interrupt: KeyboardInterrupt) -> int:
 @contextmanager
 def stoppable() -> Iterator[None]:
     """A signal that `nohup` ignores, or that a calling program handles, is left as it is."""
-    ending = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    usual: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, **dict.fromkeys(ending, signal.SIG_DFL)}
+    terminating = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    usual: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, **dict.fromkeys(terminating, signal.SIG_DFL)}
     main_thread = threading.current_thread() is threading.main_thread()
     taken = [number for number in usual if main_thread and signal.getsignal(number) == usual[number]]
 

@@ -29,6 +29,8 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class Account(Strict):
+    """An AWS account in which to look for hosts. By default, the caller's own account and region."""
+
     role: RoleArn | None = None
     external_id: str | None = None
     regions: tuple[Region, ...] = Field((), max_length=40)
@@ -36,6 +38,8 @@ class Account(Strict):
 
 
 class Limits(Strict):
+    """The cap: how many targets may go on weak evidence in one window. The larger of count and share applies."""
+
     count: int = Field(5, ge=0, strict=True)
     share: Share = 0.2
     window: Duration = Field(3600, gt=0)
@@ -52,6 +56,7 @@ class Endpoint(Strict):
     """An HTTP API. The token is a value or a reference; the TLS files are paths or references."""
 
     ports: ClassVar[tuple[int, int]]
+    """The usual port without TLS, and with it."""
 
     name: Name = "default"
     token: SecretStr | None = None
@@ -67,7 +72,8 @@ class Endpoint(Strict):
     @classmethod
     def _complete(cls, address: str, info: ValidationInfo) -> str:
         tls = any(info.data.get(key) for key in ("ca_cert", "client_cert", "server_name"))
-        return url(address, tls=tls, port=cls.ports[tls])
+        plain_port, tls_port = cls.ports
+        return url(address, tls=tls, port=tls_port if tls else plain_port)
 
     @model_validator(mode="after")
     def _pair(self) -> Self:
@@ -77,6 +83,8 @@ class Endpoint(Strict):
 
 
 class KubernetesCluster(Strict):
+    """A Kubernetes cluster whose pods register in Consul."""
+
     kubeconfig: str | None = None
     context: str | None = None
     in_cluster: bool = False
@@ -87,16 +95,21 @@ class KubernetesCluster(Strict):
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if sum(map(bool, (self.kubeconfig, self.in_cluster, self.eks))) != 1:
+        given = [way for way in (self.kubeconfig, self.in_cluster, self.eks) if way]
+        if len(given) != 1:
             raise ValueError("expected exactly one of kubeconfig, in_cluster and eks")
         return self
 
 
 class ServiceRule(Strict):
+    """One service's own settings, in place of the general ones."""
+
     critical_for: Duration | None = None
 
 
 class Zombies(Strict):
+    """When a service instance counts as dead, and how to reach the agent that owns it."""
+
     critical_for: Duration | None = None
     services: dict[str, ServiceRule] = Field({})
     ignore: Annotated[tuple[str, ...], OneOrMore] = ()
@@ -110,6 +123,8 @@ class Zombies(Strict):
 
 
 class ConsulCluster(Endpoint):
+    """One Consul datacenter."""
+
     ports = (8500, 8501)
 
     namespace: Annotated[str, Matching(r"\*|[\w-]{1,64}", "a namespace, or * for all")] | None = None
@@ -119,6 +134,8 @@ class ConsulCluster(Endpoint):
 
 
 class RollSettings(Strict):
+    """How many hosts are replaced at a time, and how long each phase may take."""
+
     batch: int = Field(1, ge=1, le=100, strict=True)
     join_timeout: Duration = 900
     place_timeout: Duration = 300
@@ -126,6 +143,8 @@ class RollSettings(Strict):
 
 
 class NomadCluster(Endpoint):
+    """One Nomad region."""
+
     ports = (4646, 4646)
 
     region: Name | None = None
@@ -149,16 +168,22 @@ class Selector(Strict):
 
 
 class TlsFiles(Strict):
+    """Where a certificate, its key and its authority are on a host."""
+
     cert: HostPath
     key: HostPath
     ca: HostPath
 
 
 class Dependant(Selector):
+    """A systemd unit that is restarted after etcd, and the instances that run it."""
+
     unit: Unit
 
 
 class EtcdCluster(Selector):
+    """One etcd cluster: its hosts, its certificates, and when a member may be restarted."""
+
     name: Name = "default"
     files: TlsFiles
     peer_files: TlsFiles | None = None
@@ -182,14 +207,15 @@ class EtcdCluster(Selector):
     def _one_source(self) -> Self:
         if self.puppet and self.acm:
             raise ValueError("expected puppet or acm, not both")
-        if any(files and files.cert == files.key for files in (self.files, self.peer_files)) and (
-            self.puppet or self.acm
-        ):
+        in_one_file = any(files and files.cert == files.key for files in (self.files, self.peer_files))
+        if in_one_file and (self.puppet or self.acm):
             raise ValueError("a certificate and its key must be separate files to be installed")
         return self
 
 
 class SaltMaster(Selector):
+    """One Salt master, on this host or on the instances that are selected."""
+
     name: Annotated[str, Matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}", "up to 40 letters, digits and _.-")] = "default"
     local: bool = False
     config_dir: HostPath = "/etc/salt"
@@ -211,6 +237,8 @@ class SaltMaster(Selector):
 
 
 class Config(Strict):
+    """The clusters to look after, where their hosts are, and the limits on what may be removed."""
+
     accounts: tuple[Account, ...] = Field((Account(),), max_length=100)
     grace: Duration = 600
     limits: Limits = Limits()
@@ -236,12 +264,18 @@ class Config(Strict):
     def _distinct(cls, clusters: tuple[Any, ...]) -> tuple[Any, ...]:
         # Leases and ledgers go by name, so one cluster under two names would have two actors.
         names = [cluster.name for cluster in clusters]
-        places = [
-            (c.address, getattr(c, "region", getattr(c, "partition", None)))
-            for c in clusters
-            if isinstance(c, Endpoint)
-        ]
+        places = [_place(cluster) for cluster in clusters if isinstance(cluster, Endpoint)]
         for key, values in (("name", names), ("address", places)):
             if len(set(values)) < len(values):
                 raise ValueError(f"two clusters have the same {key}")
         return clusters
+
+
+def _place(cluster: Endpoint) -> tuple[str, str | None]:
+    """One address can serve several regions or partitions."""
+    match cluster:
+        case NomadCluster():
+            return cluster.address, cluster.region
+        case ConsulCluster():
+            return cluster.address, cluster.partition
+    return cluster.address, None

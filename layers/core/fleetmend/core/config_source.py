@@ -14,7 +14,7 @@ from fleetmend.core.values import validated
 
 MAX_VALUES = 50_000
 
-_STRAYS = {
+_STRAY_TEXT_HINTS = {
     "\t": "a tab; indent with spaces",
     "\xa0": "a no-break space on it or just before it; retype the spaces",
     "```": "a Markdown fence; remove it",
@@ -74,7 +74,9 @@ def read_yaml(text: str, what: str) -> Any:
     except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         near = "\n".join(text.splitlines()[max(line - 2, 0) : line])
-        problem = next((hint for mark, hint in _STRAYS.items() if mark in near), str(error.problem).split(" '")[0])
+        problem = next(
+            (hint for mark, hint in _STRAY_TEXT_HINTS.items() if mark in near), str(error.problem).split(" '")[0]
+        )
         raise UsageError(f"{what}: line {line} is not valid YAML: {problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise UsageError(f"{what}: not valid YAML: a control character, an impossible date or deep nesting") from None
@@ -82,7 +84,8 @@ def read_yaml(text: str, what: str) -> Any:
 
 def _check(root: yaml.Node, what: str) -> None:
     """Refuse what YAML would misread in silence, and aliases that expand without end."""
-    todo, count = [root], 0
+    todo = [root]
+    count = 0
     while todo:
         node = todo.pop()
         if isinstance(node, yaml.MappingNode):

@@ -2,7 +2,7 @@
 
 
 class FleetmendError(Exception):
-    pass
+    """The base of them all. Any other exception is a bug, and is reported as unexpected."""
 
 
 class UsageError(FleetmendError):

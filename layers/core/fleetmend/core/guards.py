@@ -15,7 +15,7 @@ def quorum_objection(quorum: Quorum | None, action: Action) -> str | None:
     healthy = sum(quorum.voters.values())
     if healthy <= voters // 2:
         return f"only {healthy} of {voters} voters are healthy"
-    staying = [ok for voter, ok in quorum.voters.items() if voter != action.voter]
+    staying = [is_healthy for voter, is_healthy in quorum.voters.items() if voter != action.voter]
     size = voters if action.returns else len(staying)
     if sum(staying) <= size // 2:
         return f"that would leave {sum(staying)} healthy of {size} voters, which is no majority"
@@ -26,7 +26,8 @@ class Cap:
     """Counts actions on weak evidence across invocations. A target that is tried twice counts once."""
 
     def __init__(self, store: Store, name: str, limits: Limits, now: float) -> None:
-        self._limits, self._now = limits, now
+        self._limits = limits
+        self._now = now
         self._sheet = Sheet(store, f"cap/{name}")
         self._single_item = Cell(store, "cap", name)
         """Where the first release counted, by whole keys. It is only read."""
@@ -35,7 +36,9 @@ class Cap:
         """`withheld` actions count too. Otherwise a silent witness could shorten a list until it fits the cap."""
         earlier = {digest(key) for key in self._recent(self._single_item.read() or {})}
         spent = (earlier | self._recent(self._sheet.read()).keys()) - {digest(action.key) for action in weak}
-        allowed = max(self._limits.count, int(self._limits.share * (population + len(spent)) + 1e-9))
+        # What has gone in this window still counts in the population. The 1e-9 keeps 29% of 100 from becoming 28.
+        by_share = int(self._limits.share * (population + len(spent)) + 1e-9)
+        allowed = max(self._limits.count, by_share)
         if len(spent) + len(weak) + withheld <= allowed:
             return None
         more = f" and {withheld} on which a witness was silent" if withheld else ""

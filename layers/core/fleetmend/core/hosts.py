@@ -13,6 +13,8 @@ from fleetmend.core.values import INSTANCE_ID, within
 
 @dataclass(slots=True)
 class Node:
+    """A cluster's record of a host."""
+
     id: str
     name: str
     address: str
@@ -21,7 +23,7 @@ class Node:
     instance: str = ""
     """The instance id that the node itself carries."""
     ignored: bool | None = None
-    """None if the cluster did not show the node's meta."""
+    """Whether its meta exempts it. None if the cluster did not show that."""
     died: float | None = None
     """When the cluster lost it, if the cluster says."""
     voter: bool = False
@@ -33,6 +35,8 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Instance:
+    """A host as its provider lists it."""
+
     id: str
     state: str
     address: str = ""
@@ -53,6 +57,8 @@ class Instance:
 
 @dataclass(frozen=True, slots=True)
 class Subnet:
+    """A range of addresses in a VPC. `owner` is the account, which may share it with others."""
+
     network: IPv4Network
     vpc: str
     owner: str
@@ -63,6 +69,8 @@ class Subnet:
 
 @dataclass(frozen=True, slots=True)
 class Interface:
+    """A network interface. It holds an address, whether or not an instance is behind it."""
+
     id: str
     vpc: str
     owner: str

@@ -17,17 +17,19 @@ NOTICE = 300
 
 
 class Binding(NamedTuple):
-    """Stored as a list: new fields go last, with a default."""
+    """What the ledger knows of one node. Stored as a list: new fields go last, with a default."""
 
     address: str
     instance: str = ""
     carried: bool = False
+    """The node itself named the instance. Otherwise the two were matched by address."""
     tagged: bool = False
-    """The instance had the ignore tag when EC2 last showed it."""
+    """The instance was exempt by its tag when EC2 last showed it."""
     marked: bool = False
-    """The node had the ignore meta when the cluster last showed its meta."""
+    """The node was exempt by its meta when the cluster last showed its meta."""
     dead_since: float | None = None
     terminated: float | None = None
+    """When the provider was first seen to call the instance terminated."""
 
 
 class AgentWitness(Protocol):
@@ -47,6 +49,7 @@ class Survey:
     bindings: dict[str, Binding] = field(default_factory=dict)
     instances: dict[str, Instance] = field(default_factory=dict)
     holders: Mapping[str, list[Instance]] = field(default_factory=dict)
+    """The instances that hold each address now."""
     live: Collection[str] = ()
     """The addresses of the cluster's live members."""
     subnets: Sequence[Subnet] = ()
@@ -64,6 +67,8 @@ class Survey:
 
 
 class Ledger:
+    """One cluster's bindings, by node id."""
+
     def __init__(self, store: Store, name: str) -> None:
         self._sheet = Sheet(store, f"ledger/{name}")
         self._stored = self._sheet.read()
@@ -73,40 +78,57 @@ class Ledger:
         """Bring the ledger up to date. The provider is asked only about nodes that are new, dead or named."""
         survey = Survey(now, nodes, frozenset(named), live={node.address for node in nodes if node.alive})
         survey.bindings = {node.id: self._carry_over(node, now) for node in nodes}
-        unbound = [node for node in nodes if node.alive and not survey.bindings[node.id].instance]
         suspects = [node for node in nodes if not node.alive and survey.in_question(node)]
-
-        holders = defaultdict(list)
-        for instance in provider.by_address({node.address for node in unbound + suspects} - {""}):
-            holders[instance.address].append(instance)
-        survey.holders = dict(holders)
-        for node in unbound:
-            # Overlapping networks can give one address two holders, and then it identifies neither.
-            if len(found := holders[node.address]) == 1 and found[0].state == "running":
-                bound = survey.bindings[node.id]._replace(instance=found[0].id, tagged=found[0].ignored)
-                survey.bindings[node.id] = bound
-
+        _bind_by_address(survey, suspects, provider)
         # A node that carries its instance's id is looked up once too, to learn the instance's tags.
         new = [node for node in nodes if node.instance and node.id not in self.known]
-        ids = {survey.bindings[node.id].instance for node in suspects + new} | set(named)
-        survey.instances = {instance.id: instance for instance in provider.by_id(ids - {""})}
-        for node_id, binding in survey.bindings.items():
-            if seen := survey.instances.get(binding.instance):
-                ended = (binding.terminated or now) if seen.state == "terminated" else None
-                # EC2 drops a terminated instance's tags before it drops the instance.
-                tagged = seen.ignored or (binding.tagged and ended is not None)
-                survey.bindings[node_id] = binding._replace(terminated=ended, tagged=tagged)
-
+        _look_up_instances(survey, suspects + new, provider)
         self._sheet.save(self._stored, {node: list(binding) for node, binding in survey.bindings.items()})
         return survey
 
     def _carry_over(self, node: Node, now: float) -> Binding:
-        old = self.known.get(node.id)
-        outlived = old and node.alive and old.terminated and now - old.terminated > NOTICE and not node.instance
-        if old is None or outlived or old.address != node.address or node.instance not in ("", old.instance):
-            old = Binding(node.address, node.instance)
-        return old._replace(
-            carried=old.carried or bool(node.instance),
-            marked=old.marked if node.ignored is None else node.ignored,
-            dead_since=None if node.alive else node.died or old.dead_since or now,
+        binding = self.known.get(node.id)
+        if binding is None or _has_moved(node, binding, now):
+            binding = Binding(node.address, node.instance)
+        dead_since = None if node.alive else (node.died or binding.dead_since or now)
+        return binding._replace(
+            carried=binding.carried or bool(node.instance),
+            marked=binding.marked if node.ignored is None else node.ignored,
+            dead_since=dead_since,
         )
+
+
+def _has_moved(node: Node, binding: Binding, now: float) -> bool:
+    """Whether the node no longer runs where the binding says."""
+    if binding.address != node.address:
+        return True
+    if node.instance:
+        return node.instance != binding.instance
+    if not binding.terminated:
+        return False
+    return node.alive and now - binding.terminated > NOTICE
+
+
+def _bind_by_address(survey: Survey, suspects: list[Node], provider: Provider) -> None:
+    """Bind each live node that has no instance yet. The same call finds who holds the suspects' addresses."""
+    unbound = [node for node in survey.nodes if node.alive and not survey.bindings[node.id].instance]
+    holders = defaultdict(list)
+    for instance in provider.by_address({node.address for node in unbound + suspects} - {""}):
+        holders[instance.address].append(instance)
+    survey.holders = dict(holders)
+    for node in unbound:
+        # Overlapping networks can give one address two holders, and then it identifies neither.
+        if len(found := holders[node.address]) == 1 and found[0].state == "running":
+            survey.bindings[node.id] = survey.bindings[node.id]._replace(instance=found[0].id, tagged=found[0].ignored)
+
+
+def _look_up_instances(survey: Survey, nodes: list[Node], provider: Provider) -> None:
+    """Learn whether these nodes' instances, and the named ones, are terminated or exempt."""
+    ids = {survey.bindings[node.id].instance for node in nodes} | set(survey.named)
+    survey.instances = {instance.id: instance for instance in provider.by_id(ids - {""})}
+    for node_id, binding in survey.bindings.items():
+        if instance := survey.instances.get(binding.instance):
+            terminated = (binding.terminated or survey.now) if instance.state == "terminated" else None
+            # EC2 drops a terminated instance's tags before it drops the instance.
+            tagged = instance.ignored or (binding.tagged and terminated is not None)
+            survey.bindings[node_id] = binding._replace(terminated=terminated, tagged=tagged)

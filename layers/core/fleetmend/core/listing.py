@@ -57,7 +57,8 @@ class Listing:
     ) -> None:
         self.source = source
         """The cluster's identity, which does not depend on what the config calls it."""
-        self.networks, self.exclusive = networks, exclusive
+        self.networks = networks
+        self.exclusive = exclusive
         self.by_uid: dict[str, ListedPod] = {}
         self.by_name: dict[str, list[ListedPod]] = defaultdict(list)
         self.holders: dict[str, list[ListedPod]] = defaultdict(list)

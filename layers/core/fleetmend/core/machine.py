@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic
+from typing import ClassVar, Generic, Self
 
-from fleetmend.core.model import Action, Json, Outcome, Plan, Request, Result, Seen
+from fleetmend.core.model import Action, Ending, Json, Outcome, Plan, Request, Result, Seen
 from fleetmend.core.state import Cell, Clock, Pause, Store
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Ended, Key, Record, S, Work, cancelled_by, progress, read_work
@@ -23,6 +23,10 @@ class Triggers(Record):
     last_event: float = 0
     """When the last event among them arrived."""
 
+    @classmethod
+    def of(cls, stored: Json | None) -> Self:
+        return cls(**(stored or {}))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Turn(Generic[S]):
@@ -34,6 +38,7 @@ class Turn(Generic[S]):
     previous: Work[S] | None = None
     """The last work, if it has ended."""
     paused: str | None = None
+    """The reason, if a pause is in force."""
     cancelled: bool = False
     triggers: Triggers = field(default_factory=Triggers)
 
@@ -57,15 +62,25 @@ class Machine(Workflow[Observed[S, Seen]]):
         self, system: str, cluster: str, *, store: Store, clock: Clock, run: str, request: Request, subject: str = ""
     ) -> None:
         super().__init__(system, cluster, store, run, subject)
-        self.request, self.key = request, Key(self.name, cluster, subject)
-        self._storage, self._clock, self._pause = store, clock, Pause(store)
+        self.request = request
+        self.key = Key(self.name, cluster, subject)
+        self._storage = store
+        self._clock = clock
+        self._pause = Pause(store)
+
         self._joined = Cell(store, "joined", f"{run}/{self.key}")
-        self._cancel, self._triggers, self._message = (
-            Cell(store, space, str(self.key)) for space in ("cancel", "triggers", "message")
-        )
+        """`{"work": RUN}` once this run takes part in the work that RUN began. None for RUN: it is only counted."""
+        self._cancel = Cell(store, "cancel", str(self.key))
+        self._triggers = Cell(store, "triggers", str(self.key))
+        self._last_message = Cell(store, "message", str(self.key))
+
         self._work: Work[S] | None = None
+        """As the store has it."""
         self._planned: Work[S] | None = None
-        self._cancelled_by, self._cancel_refusal, self._pauses = "", "", 0
+        """As the last plan would store it."""
+        self._cancelled_by = ""
+        self._cancel_objection = ""
+        self._pause_count = 0
 
     @abstractmethod
     def look(self, turn: Turn[S]) -> Seen:
@@ -96,6 +111,7 @@ class Machine(Workflow[Observed[S, Seen]]):
         return True
 
     def objection_to_cancel(self, state: S) -> str:
+        """Why the work may not be cancelled. Empty if it may."""
         return ""
 
     def stored(self) -> Work[S] | None:
@@ -104,30 +120,33 @@ class Machine(Workflow[Observed[S, Seen]]):
 
     def announce(self) -> None:
         """Before the lease, so that a request or a cancel counts even while another run does the work."""
-        work, joined = self.stored(), self._joined.read()
-        self.underway = bool(work and not work.ended)
+        work = self.stored()
+        joined = self._joined.read()
+        current = work if work and not work.ended else None
+        self.underway = current is not None
         if self.request.cancel:
-            if work and self.underway and work.run == self.request.cancel and not self._who_cancelled(work):
-                self._cancel_refusal = self.objection_to_cancel(work.state)
-                if not self._cancel_refusal:
-                    self._cancel.write({"work": work.run, "by": self.request.caller})
+            if current and current.run == self.request.cancel:
+                self._ask_to_cancel(current)
             return
-        counts = joined is None and self.is_trigger()
-        if counts:
-            self._triggers.change(self._counted)
-        if work and self.underway and not (joined and joined["work"]) and self.carries_on(work.state):
-            self._join(work.run)
-        elif counts:
-            self._join(None)
+        is_new_trigger = joined is None and self.is_trigger()
+        if is_new_trigger:
+            self._triggers.change(self._with_this_trigger)
+        takes_part_already = bool(joined and joined["work"])
+        if current and not takes_part_already and self.carries_on(current.state):
+            self._join(current.run)
+        elif is_new_trigger:
+            self._join(None)  # So that its later passes are not counted again.
 
     def observe(self) -> Observed[S, Seen]:
         work = self._work = self.stored()
-        self._pauses, self.underway = self._pause.count(), bool(work and not work.ended)
+        self._pause_count = self._pause.count()
+        self.underway = work is not None and not work.ended
         # A person who is told `refused` must not find, after the pause, that the work has begun by itself.
         self.outlasts_pause = self.underway or self.request.trigger != "person"
-        state = work.state if work and self.underway else None
-        if work and state and work.pauses != self._pauses:
-            state = state.changed(wait=None)
+        state = None
+        if work and self.underway:
+            was_paused_since = work.pauses != self._pause_count
+            state = work.state.changed(wait=None) if was_paused_since else work.state
         self._cancelled_by = self._who_cancelled(work) if work else ""
         turn = Turn(
             now=self._clock(),
@@ -135,16 +154,19 @@ class Machine(Workflow[Observed[S, Seen]]):
             previous=None if self.underway else work,
             paused=self._pause.reason(),
             cancelled=self.underway and bool(self._cancelled_by or self.request.cancel),
-            triggers=Triggers(**self._triggers.read() or {}),
+            triggers=Triggers.of(self._triggers.read()),
         )
-        return Observed(turn, None if self._cancel_refusal or self._is_over(turn) else self.look(turn))
+        if self._cancel_objection or self._is_over(turn):
+            return Observed(turn, seen=None)
+        return Observed(turn, seen=self.look(turn))
 
     def plan(self, seen: Observed[S, Seen]) -> Plan:
-        if self._cancel_refusal:
-            return Plan().refuse(self._cancel_refusal)
+        if self._cancel_objection:
+            return Plan().refuse(self._cancel_objection)
         if seen.seen is None:
             return self._how_it_ended(seen.turn)
-        turn, decision = seen.turn, self.decide(seen.turn, seen.seen)
+        turn = seen.turn
+        decision = self.decide(turn, seen.seen)
         plan = Plan(
             actions=[step.action() for step in decision.steps],
             skipped=decision.skipped,
@@ -156,11 +178,15 @@ class Machine(Workflow[Observed[S, Seen]]):
         )
         if self.request.mode == "plan":
             return _as_preview(plan, decision.remaining)
-        if decision.state and decision.state.phase == "cancelled":
+        if decision.state is None:
+            self._planned = None
+            return plan
+        ends_cancelled = decision.state.phase == "cancelled"
+        if ends_cancelled:
             plan.message = f"Cancelled by {self._cancelled_by}. {plan.message}".strip()
-        self._planned = self._next_work(turn, decision.state, plan) if decision.state else None
-        plan.state = self._planned.model_dump(mode="json") if self._planned else None
-        if self._planned and self._planned.state.phase == "cancelled" and not self.request.cancel:
+        self._planned = self._next_work(turn, decision.state, plan)
+        plan.state = self._planned.model_dump(mode="json")
+        if ends_cancelled and not self.request.cancel:
             plan.refuse(plan.message)  # What this run asked for was not done.
         return plan
 
@@ -182,44 +208,62 @@ class Machine(Workflow[Observed[S, Seen]]):
         state = self._work.state
         for action in actions:
             state = self.after(state, self.step_of(action), Outcome(action.outcome, action.detail))
-        self._store(self._work.changed(state=state, ended=self._ending(state, result, self._clock())))
+        self._store(self._work.changed(state=state, ended=self._ended(state, result, self._clock())))
 
     def interruption(self) -> str:
-        newly = self._work and self.underway and not self._cancelled_by and self._who_cancelled(self._work)
-        return f"{newly} has cancelled this work" if newly else ""
+        """A cancel that has arrived since this pass looked."""
+        if self._work is None or not self.underway or self._cancelled_by:
+            return ""
+        canceller = self._who_cancelled(self._work)
+        return f"{canceller} has cancelled this work" if canceller else ""
 
     def report(self, result: Result) -> None:
-        if self._work and (self.underway or self._took_part(self._work)):
-            result.work = progress(self._work, result.message)
-        at_work = self.underway and self.request.mode == "apply" and not self._cancel_refusal
-        if self._work and at_work and self.carries_on(self._work.state):
-            self._message.change(lambda _: result.message, self._clock() + RUNS_KEPT)
+        work = self._work
+        if work is None:
+            return
+        if self.underway or self._took_part(work):
+            result.work = progress(work, result.message)
+        at_work = self.underway and self.request.mode == "apply" and not self._cancel_objection
+        if at_work and self.carries_on(work.state):
+            self._last_message.change(lambda _: result.message, self._clock() + RUNS_KEPT)
+
+    def _ask_to_cancel(self, work: Work[S]) -> None:
+        """The first to cancel it stays on record."""
+        if self._who_cancelled(work):
+            return
+        self._cancel_objection = self.objection_to_cancel(work.state)
+        if not self._cancel_objection:
+            self._cancel.write({"work": work.run, "by": self.request.caller})
 
     def _store(self, work: Work[S]) -> None:
         if work != self._work:
             self.memory.write(work.model_dump(mode="json"))
-        self._work, self.underway = work, not work.ended
+        self._work = work
+        self.underway = not work.ended
 
     def _next_work(self, turn: Turn[S], state: S, plan: Plan) -> Work[S]:
-        work = self._work if self.underway else None
-        work = work or Work(run=self.run, since=turn.now, started_by=self.request.caller, state=state)
+        if self._work and self.underway:
+            work = self._work
+        else:
+            work = Work(run=self.run, since=turn.now, started_by=self.request.caller, state=state)
         return work.changed(
             state=state,
             changing=work.changing or any(not action.quiet for action in plan.actions),
-            pauses=self._pauses,
-            ended=self._ending(state, plan, turn.now),
+            pauses=self._pause_count,
+            ended=self._ended(state, plan, turn.now),
         )
 
-    def _ending(self, state: S, said: Plan | Result, now: float) -> Ended | None:
+    def _ended(self, state: S, ending: Ending, now: float) -> Ended | None:
         if not state.ended:
             return None
-        warnings = tuple(said.warnings[:KEPT_WARNINGS])
-        return Ended(at=now, run=self.run, status=said.status, message=said.message, warnings=warnings)
+        warnings = tuple(ending.warnings[:KEPT_WARNINGS])
+        return Ended(at=now, run=self.run, status=ending.status, message=ending.message, warnings=warnings)
 
     def _join(self, work: str | None) -> None:
         self._joined.write({"work": work}, self._clock() + RUNS_KEPT)
 
     def _joined_work(self) -> str | None:
+        """The id of the work that this run takes part in. To cancel it is to take part."""
         return self.request.cancel or (self._joined.read() or {}).get("work")
 
     def _took_part(self, work: Work[S]) -> bool:
@@ -245,8 +289,8 @@ class Machine(Workflow[Observed[S, Seen]]):
     def _who_cancelled(self, work: Work[S]) -> str:
         return cancelled_by(self._storage, self.key, work)
 
-    def _counted(self, stored: Json | None) -> Json:
-        before = Triggers(**stored or {})
+    def _with_this_trigger(self, stored: Json | None) -> Json:
+        before = Triggers.of(stored)
         last_event = self._clock() if self.request.trigger == "event" else before.last_event
         return Triggers(count=before.count + 1, last_event=last_event).model_dump()
 
@@ -256,5 +300,6 @@ def _as_preview(plan: Plan, remaining: Sequence[Step] | None) -> Plan:
     if remaining is not None:
         plan.actions = [step.action() for step in remaining]
     if plan.status == "waiting":
-        plan.status, plan.retry_after = "done", 0
+        plan.status = "done"
+        plan.retry_after = 0
     return plan

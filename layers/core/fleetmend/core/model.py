@@ -20,6 +20,7 @@ Json = dict[str, Any]
 Seen = TypeVar("Seen")
 
 SEVERITY: tuple[Status, ...] = ("done", "waiting", "refused", "failed")
+"""From best to worst."""
 MAX_FAILURES = 6
 """How many failed passes in a row a workflow is called again after."""
 PLANNED_WAIT = 60
@@ -27,6 +28,8 @@ PLANNED_WAIT = 60
 HOOK_LIMIT = 48 * 3600
 """No lifecycle hook holds an instance for longer."""
 _COMMON = {"mode", "cluster", "approve", "trigger", "cancel", "by", "extra"}
+"""The fields of a request that every fix takes, and which are therefore no options."""
+_MOST_REASONS = 3
 
 
 class Hook(Strict):
@@ -40,6 +43,8 @@ class Hook(Strict):
 
 
 class Request(Strict):
+    """What a person, an event or the schedule asks for. Its JSON is stored, so its fields keep their names."""
+
     mode: Mode = "plan"
     instance_ids: tuple[InstanceId, ...] = Field((), max_length=1000)
     cluster: Name | None = None
@@ -80,6 +85,8 @@ class Request(Strict):
 
 
 class Outcome(NamedTuple):
+    """What became of one action, and why."""
+
     state: State
     detail: str = ""
 
@@ -91,12 +98,15 @@ NEEDS_APPROVAL = Outcome("refused", "it needs your approval")
 
 @dataclass(slots=True)
 class Action:
+    """One change that a fix plans, with the evidence for it. The engine guards it and fills in its outcome."""
+
     action: str
     target: str
     evidence: str
     key: str = ""
     """The target's identity, which a later holder of its name does not share. Approvals and the cap go by it."""
     weak: bool = False
+    """Its evidence is short of proof, so it counts against the cap."""
     voter: str = ""
     """The raft voter that this action takes out."""
     returns: bool = False
@@ -130,6 +140,8 @@ class Action:
 
 
 class Skip(NamedTuple):
+    """A target that a fix has looked at and leaves alone."""
+
     target: str
     reason: str
     host: str = ""
@@ -137,6 +149,8 @@ class Skip(NamedTuple):
 
 @dataclass(frozen=True)
 class Quorum:
+    """A raft cluster's voters, as a plan saw them. `leader` is empty if there is none."""
+
     leader: str
     voters: Mapping[str, bool]
     """Whether each voter is healthy, by id."""
@@ -144,9 +158,12 @@ class Quorum:
 
 @dataclass(kw_only=True)
 class Ending:
+    """How a pass ends, and whether another is due. A plan proposes it, and the result has the last word."""
+
     status: Status = "done"
     message: str = ""
     retry_after: int = 0
+    """Seconds until the next pass is due. A refusal or a failure that has it may clear by itself; at 0 it is final."""
     warnings: list[str] = field(default_factory=list)
     groups: dict[str, list[str]] = field(default_factory=dict)
     """How a fix sorts the things that it looked at."""
@@ -161,8 +178,12 @@ class Ending:
         """Keep the worst status with its reason first, and the soonest time to come back."""
         reasons = self.message.split(" | ")
         if SEVERITY.index(status) > SEVERITY.index(self.status):
-            self.status, reasons = status, [message, *reasons]
-        self.message = " | ".join(list(dict.fromkeys(filter(None, [*reasons, message])))[:3])
+            self.status = status
+            reasons.insert(0, message)
+        else:
+            reasons.append(message)
+        distinct = list(dict.fromkeys(reason for reason in reasons if reason))
+        self.message = " | ".join(distinct[:_MOST_REASONS])
         if retry_after:
             self.retry_after = min(self.retry_after or retry_after, retry_after)
         return self
@@ -170,6 +191,8 @@ class Ending:
 
 @dataclass
 class Plan(Ending):
+    """What a fix would do now. Nothing in it happens until the engine's guards have passed it."""
+
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
     population: int = 0
@@ -182,6 +205,7 @@ class Plan(Ending):
     leases: Sequence[str] = ()
     """Other leases that the actions need. The engine takes them, and then observes and plans again."""
     despite_pause: bool = False
+    """A pause does not stop these actions: they back out of cancelled work, or are what a pause calls for."""
 
     def wait(self, seconds: int, why: str) -> Self:
         return self.end("waiting", why, seconds)
@@ -221,6 +245,8 @@ class Fix(ABC, Generic[Seen]):
 
 @dataclass
 class Result(Ending):
+    """What one pass of one fix did in one cluster."""
+
     fix: str
     cluster: str
     actions: list[Action] = field(default_factory=list)
@@ -260,6 +286,8 @@ class Result(Ending):
 
 @dataclass
 class Report:
+    """One pass of a run, with a result for each fix and cluster. The worst of them is its status."""
+
     run: str
     mode: Mode
     results: list[Result] = field(default_factory=list)
@@ -270,7 +298,8 @@ class Report:
 
     @property
     def why(self) -> str:
-        return "; ".join(f"{r.cluster}: {r.message}" for r in self.results if r.status == self.status)
+        worst = [result for result in self.results if result.status == self.status]
+        return "; ".join(f"{result.cluster}: {result.message}" for result in worst)
 
     @property
     def retry_after(self) -> int:

@@ -67,8 +67,10 @@ def _variable(parameter: str) -> str:
 
 def script_failed(host: str, errors: str) -> RemoteError:
     """A program's own log may follow the script's last word, which is therefore marked."""
-    lines = errors.rpartition("fleetmend: ")[2].strip().splitlines() or ["failed"]
-    return RemoteError(f"{host}: {lines[0 if 'fleetmend: ' in errors else -1][:300]}", code="script")
+    _, marker, rest = errors.rpartition("fleetmend: ")
+    lines = rest.strip().splitlines() or ["failed"]
+    reason = lines[0] if marker else lines[-1]
+    return RemoteError(f"{host}: {reason[:300]}", code="script")
 
 
 def inflated(text: str) -> bytes:

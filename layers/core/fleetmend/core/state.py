@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from fleetmend.core.errors import StoreError
@@ -49,7 +50,9 @@ class Cell:
     """One stored JSON value."""
 
     def __init__(self, store: Store, space: str, key: str) -> None:
-        self._store, self._space, self._key = store, space, key
+        self._store = store
+        self._space = space
+        self._key = key
 
     def read(self) -> Any:
         return unpack(self._store.get(self._space, self._key))
@@ -75,7 +78,9 @@ class Sheet:
 
     def __init__(self, store: Store, space: str, shards: int = SHARDS) -> None:
         """The number of shards is part of the stored format."""
-        self._store, self._space, self._shards = store, space, shards
+        self._store = store
+        self._space = space
+        self._shards = shards
 
     def read(self) -> Json:
         return {key: value for _, raw in self._store.scan(self._space) for key, value in unpack(raw).items()}
@@ -86,21 +91,24 @@ class Sheet:
         for key in before.keys() | after.keys():
             if before.get(key) != after.get(key):
                 shards[zlib.crc32(key.encode(errors="replace")) % self._shards].append(key)
+
+        def merge(keys: list[str], stored: Json | None) -> Json | None:
+            entries = stored or {}
+            for key in keys:
+                if entries.get(key) == before.get(key):
+                    entries[key] = after.get(key)
+            return {key: value for key, value in entries.items() if value is not None} or None
+
         for shard, keys in shards.items():
-
-            def merge(stored: Json | None, keys: list[str] = keys) -> Json | None:
-                merged = stored or {}
-                merged |= {key: after.get(key) for key in keys if merged.get(key) == before.get(key)}
-                return {key: value for key, value in merged.items() if value is not None} or None
-
-            Cell(self._store, self._space, f"{shard:02}").change(merge)
+            Cell(self._store, self._space, f"{shard:02}").change(partial(merge, keys))
 
 
 class Lease:
     """The right to act alone until a given time. A holder that crashes loses it by expiry."""
 
     def __init__(self, store: Store, name: str, clock: Clock, owner: str = "") -> None:
-        self._cell, self._clock = Cell(store, "lease", name), clock
+        self._cell = Cell(store, "lease", name)
+        self._clock = clock
         self._owner = owner or secrets.token_hex(8)
 
     def take(self, until: float) -> bool:
@@ -144,7 +152,8 @@ class Pause:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._cell, self._count = Cell(store, "control", "pause"), Cell(store, "control", "pauses")
+        self._cell = Cell(store, "control", "pause")
+        self._count = Cell(store, "control", "pauses")
 
     def count(self) -> int:
         """How many pauses there have been. A workflow learns from it that one fell between two of its passes."""

@@ -47,10 +47,14 @@ def seconds(value: object) -> float:
 
 def _share(value: object) -> float:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(%?)", str(value).strip())
-    # A bare 1 could mean 1% or everything.
-    if not found or float(found[1]) > 100 or (not found[2] and float(found[1]) >= 1):
-        raise ValueError("expected a share from 0% to 100%, such as 20%")
-    return float(found[1]) / (100 if found[2] else 1)
+    if found:
+        number = float(found[1])
+        is_percentage = found[2] == "%"
+        if is_percentage and number <= 100:
+            return number / 100
+        if not is_percentage and number < 1:  # A bare 1 could mean 1% or everything.
+            return number
+    raise ValueError("expected a share from 0% to 100%, such as 20%")
 
 
 def url(text: str, *, tls: bool, port: int) -> str:
@@ -157,7 +161,9 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+        if not isinstance(data, dict):
+            return data
+        for key in data:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {str(key)[:40]!r}; {nearest(str(key)[:40], list(cls.model_fields))}")
         return data

@@ -62,6 +62,7 @@ def plan_removals(survey: Survey, action: str, verdict_for: Callable[[Node], Ver
                 )
             )
         elif survey.named or not node.agentless or survey.bindings[node.id].terminated:
+            # A node without an agent is in question in every sweep, which alone is not worth a line in the report.
             plan.skipped.append(Skip(node.name, verdict.why, host))
         if verdict.kind == "wait":
             plan.wait(5, f"{node.name}: {verdict.why}")
@@ -87,8 +88,8 @@ def _from_its_instance(survey: Survey, node: Node) -> Testimony | None:
     binding = survey.bindings[node.id]
     instance = survey.instances.get(binding.instance)
     if instance and instance.state != "terminated":
-        ending = instance.state == "shutting-down" and bool(survey.named)
-        return alive(f"{node.status}, but EC2 says that {instance.id} is {instance.state}", provisional=ending)
+        worth_waiting = instance.state == "shutting-down" and bool(survey.named)
+        return alive(f"{node.status}, but EC2 says that {instance.id} is {instance.state}", provisional=worth_waiting)
     if binding.terminated is None:
         return None
     # A node's id and address can both move to a new instance, with its disk. Unless that instance has
@@ -123,7 +124,9 @@ def _from_its_absence(survey: Survey, node: Node) -> Testimony:
         if interface.since <= died:
             return unknown(f"{node.status}, but {interface.id} holds {node.address}")
     doubt = ""
-    for subnet in (subnet for subnet in survey.subnets if subnet.holds(node.address)):
+    for subnet in survey.subnets:
+        if not subnet.holds(node.address):
+            continue
         doubt = _doubt(survey, subnet.vpc, subnet.owner)
         if not doubt:
             why = f"{node.status} since {stamp(died)}; nothing in {subnet.vpc} has held {node.address} since then"
@@ -136,7 +139,10 @@ def _doubt(survey: Survey, vpc: str, owner: str) -> str:
     if vpc not in survey.doubts:
         subnets = [subnet for subnet in survey.subnets if subnet.vpc == vpc]
         members = sorted(address for address in survey.live if any(subnet.holds(address) for subnet in subnets))
-        owners = {a: {i.owner for i in survey.interfaces.get(a, ()) if i.vpc == vpc} for a in members}
+        owners = {
+            address: {interface.owner for interface in survey.interfaces.get(address, ()) if interface.vpc == vpc}
+            for address in members
+        }
         if unexplained := [address for address in members if not owners[address]]:
             doubt = f"so is the live member at {unexplained[0]}: is this the right account and region?"
         elif not members:

@@ -123,10 +123,16 @@ def read_work(key: Key, stored: Json, kind: type[S]) -> Work[S]:
 
 def _from_first_release(key: Key, stored: Json, kind: type[S]) -> Work[S]:
     """It kept no run id while it was under way, so one is made from its key."""
-    since, ended = stored.get("began", stored.get("since")), None
+    since = stored.get("began", stored.get("since"))
+    ended = None
     if "ended" in stored:
-        facts = {name: stored[name] for name in ("run", "status", "message")}
-        ended = Ended(at=stored["ended"], warnings=stored.get("warnings", ()), **facts)
+        ended = Ended(
+            at=stored["ended"],
+            run=stored["run"],
+            status=stored["status"],
+            message=stored["message"],
+            warnings=stored.get("warnings", ()),
+        )
     made_up = f"{stamp(since or 0).replace('-', '').replace(':', '')}-{digest(str(key))[:8]}"
     return Work(
         run=ended.run if ended else made_up,
@@ -139,8 +145,9 @@ def _from_first_release(key: Key, stored: Json, kind: type[S]) -> Work[S]:
 
 
 def cancelled_by(store: Store, key: Key, work: Work[S]) -> str:
-    mark = Cell(store, "cancel", str(key)).read()
-    return str(mark["by"]) if mark and mark["work"] == work.run else ""
+    """Empty if nobody has. A cancel of earlier work under the same key does not count."""
+    cancel = Cell(store, "cancel", str(key)).read()
+    return str(cancel["by"]) if cancel and cancel["work"] == work.run else ""
 
 
 def progress(work: Work[S], last_message: str) -> WorkProgress:
