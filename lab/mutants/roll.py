@@ -173,6 +173,9 @@ GUARDS = {
     "roll: the voters that Consul began with": Guard(
         "voters.get(raft.cluster, 0)", "0", "test_one_new_consul_voter_makes_up_for_only_one_old_one"
     ),
+    "roll: a live namesake is not pruned": Guard(
+        "namesake and namesake.alive", "False", "test_a_server_that_takes_a_retired_name_after_the_plan_is_not_pruned"
+    ),
     "roll: a Consul server's second address": Guard(
         code="host.instance.addresses",
         without="[host.instance.address]",

@@ -487,6 +487,22 @@ def test_a_minimum_that_somebody_else_has_raised_stands(world):
     assert made.groups["clients"].desired == 2
 
 
+def test_a_server_that_takes_a_retired_name_after_the_plan_is_not_pruned(world, monkeypatch):
+    made, take = world(servers=3), fix.NomadRoll.take
+    namesakes = []
+
+    def after_it_joins(roll, steps):
+        if steps[0].name == "prune-server" and not namesakes:
+            namesakes.append(made[steps[0].target])
+            namesakes[0].listed, namesakes[0].state, namesakes[0].status = True, "running", "ready"
+        return take(roll, steps)
+
+    monkeypatch.setattr(fix.NomadRoll, "take", after_it_joins)
+    made.apply(until=lambda: namesakes)
+    assert namesakes[0].listed
+    assert made.result.actions[-1].detail == "a live server has this name"
+
+
 def test_a_resize_is_not_made_over_somebody_elses(world, monkeypatch):
     made, take = world(clients=1), fix.NomadRoll.take
     made.groups["clients"].launches = False

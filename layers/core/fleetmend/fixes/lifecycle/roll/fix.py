@@ -114,8 +114,7 @@ class NomadRoll(Machine[RollState, RollSeen]):
             case RemoveServer():
                 return _retried(erase(self.nomad, [step.record], prune=step.prune)[0])
             case PruneServer():
-                self.nomad.force_leave(step.target, prune=True)
-                return DONE
+                return self._prune(step)
             case leaving.RetireServer():  # A roll needs the prune, so a token that lacks it must be mended first.
                 outcome = leaving.take(self.participant, step)
                 return Outcome("failed", outcome.detail) if outcome.state == "kept" else outcome
@@ -127,6 +126,14 @@ class NomadRoll(Machine[RollState, RollSeen]):
         if objection := self.reader.objection_to(step):
             return Outcome("kept", objection)
         self.scaling.terminate(step.target, shrink=step.shrink)
+        return DONE
+
+    def _prune(self, step: PruneServer) -> Outcome:
+        """A prune goes by name and cannot be refuted, and a new server may have taken the name since the plan."""
+        namesake = self.nomad.members().get(step.target)
+        if namesake and namesake.alive:
+            return Outcome("kept", "a live server has this name")
+        self.nomad.force_leave(step.target, prune=True)
         return DONE
 
     def _resize(self, step: ResizeGroup) -> Outcome:
