@@ -91,8 +91,8 @@ GUARDS = {
         test="test_a_nomad_client_is_read_again_before_it_is_purged",
     ),
     "last look: a refuted leave": Guard(
-        code='(left := dead(members, "left"))',
-        without="(left := list(wanted))",
+        code='(left := gossip.targets_that_are("left"))',
+        without="(left := list(gossip.targets))",
         test="test_a_member_that_refutes_its_leave_is_not_pruned",
     ),
     "last look: a check's index": Guard(

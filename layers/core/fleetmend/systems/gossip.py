@@ -13,6 +13,8 @@ if not TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Member:
+    """An agent in the gossip pool."""
+
     id: str
     name: str
     address: str
@@ -26,6 +28,8 @@ class Member:
 
 @dataclass(frozen=True, slots=True)
 class Peer:
+    """A server's seat in raft."""
+
     id: str
     address: str
     voter: bool
@@ -35,7 +39,10 @@ class Peer:
 
 
 class Gossip(Protocol):
-    def members(self) -> Mapping[str, Member]: ...
+    """A cluster whose members and raft peers can be listed and removed."""
+
+    def members(self) -> Mapping[str, Member]:
+        """By name."""
 
     def force_leave(self, name: str, *, prune: bool) -> None: ...
 
@@ -51,4 +58,13 @@ def host_of(address: str) -> str:
 
 def peers_from(servers: Sequence[Json], health: Sequence[Json]) -> list[Peer]:
     healthy = {server["ID"]: server["Healthy"] for server in health}
-    return [Peer(s["ID"], host_of(s["Address"]), s["Voter"], s["Leader"], healthy.get(s["ID"])) for s in servers]
+    return [
+        Peer(
+            id=server["ID"],
+            address=host_of(server["Address"]),
+            voter=server["Voter"],
+            leader=server["Leader"],
+            healthy=healthy.get(server["ID"]),
+        )
+        for server in servers
+    ]

@@ -3,28 +3,29 @@
 from collections.abc import Sequence
 
 from fleetmend.core.context import Context
-from fleetmend.core.ledger import Survey
 from fleetmend.core.model import Action, Fix, Outcome, Plan, Request
 from fleetmend.fixes.consul.hosts import fix as consul_hosts
 from fleetmend.fixes.nomad.clients import fix as nomad_clients
 from fleetmend.fixes.nomad.servers import fix as nomad_servers
-from fleetmend.fixes.shared.host_fix import HostFix, Roster
+from fleetmend.fixes.shared.host_fix import HostFix, HostsSeen
 
 JOIN_TIME = 300
 """Seconds after its launch for which an instance is expected to join. A later one is bound by the next sweep."""
 
 
-class Record(Fix[tuple[Roster, Survey | None]]):
+class Record(Fix[HostsSeen]):
+    """Takes a host fix's survey, which writes the ledger, and comes back while a new instance has no node yet."""
+
     name = "ledger"
 
     def __init__(self, hosts: HostFix) -> None:
         super().__init__(f"ledger/{hosts.name}", hosts.cluster)
         self.hosts = hosts
 
-    def observe(self) -> tuple[Roster, Survey | None]:
+    def observe(self) -> HostsSeen:
         return self.hosts.survey()
 
-    def plan(self, seen: tuple[Roster, Survey | None]) -> Plan:
+    def plan(self, seen: HostsSeen) -> Plan:
         roster, survey = seen
         if survey is None:
             return Plan().refuse(roster.refusal, retry_after=60)
@@ -41,6 +42,5 @@ class Record(Fix[tuple[Roster, Survey | None]]):
 
 def build(context: Context, request: Request) -> list[Record]:
     servers = nomad_servers.build(context, request, manage=False)
-    return [
-        Record(fix) for fix in (*consul_hosts.build(context, request), *nomad_clients.build(context, request), *servers)
-    ]
+    host_fixes = [*consul_hosts.build(context, request), *nomad_clients.build(context, request), *servers]
+    return [Record(fix) for fix in host_fixes]

@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import NamedTuple
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Node, instance_in
 from fleetmend.core.model import DONE, Json, Outcome, Quorum
 from fleetmend.systems.gossip import Gossip, Member, Peer
 from fleetmend.systems.http import each, settle
+
+RETURN_LASTS = 2
+"""Seconds for which a member must stay `alive` to count as having come back."""
+LEADER_DROPS_IN = 0.3
+"""Seconds to wait for the leader, which usually drops a peer by itself as soon as its member has left."""
 
 
 def quorum_of(members: Mapping[str, Member], peers: Sequence[Peer]) -> Quorum:
@@ -19,70 +25,122 @@ def quorum_of(members: Mapping[str, Member], peers: Sequence[Peer]) -> Quorum:
 
 def nodes_of(members: Mapping[str, Member], peers: Sequence[Peer]) -> list[Node]:
     """One node for each member, and for each peer that gossip has forgotten. Any sign of life makes it alive."""
-    by_id = {peer.id: peer for peer in peers}
     nodes: dict[str, Node] = {}
     # An agent that was renamed leaves a dead member with its own id. The live one comes last, and stands.
     for member in sorted(members.values(), key=lambda member: member.alive):
-        node = Node(member.id, member.name, member.address, member.alive, member.status, instance_in(member.name))
-        nodes[node.id] = node
-        if not member.alive:
-            node.data["member"] = asdict(member)
+        nodes[member.id] = Node(
+            id=member.id,
+            name=member.name,
+            address=member.address,
+            alive=member.alive,
+            status=member.status,
+            instance=instance_in(member.name),
+            data={} if member.alive else {"member": asdict(member)},
+        )
     for peer in peers:
-        stray = Node(peer.id, f"raft peer {peer.id}", peer.address, False, "in raft but not in gossip")
-        nodes.setdefault(peer.id, stray)
-    for node in nodes.values():
-        if found := by_id.get(node.id):
-            node.voter, node.data["peer"] = found.voter, asdict(found)
-            if not node.alive and (found.healthy or found.leader):
-                node.alive, node.status = True, "healthy in raft"
+        if peer.id not in nodes:
+            nodes[peer.id] = Node(
+                peer.id, f"raft peer {peer.id}", peer.address, alive=False, status="in raft but not in gossip"
+            )
+        node = nodes[peer.id]
+        node.voter = peer.voter
+        node.data["peer"] = asdict(peer)
+        if not node.alive and _lives_in_raft(peer):
+            node.alive = True
+            node.status = "healthy in raft"
     return list(nodes.values())
 
 
 def erase(cluster: Gossip, doomed: Sequence[Json], *, prune: bool = True) -> list[Outcome]:
-    """Take dead nodes, given as their `Node.data`, out of gossip and raft.
+    """Take dead nodes, given as their `Node.data`, out of gossip and then out of raft.
 
     Pruning erases a live member for good, while a plain leave is one that it can refute. So only a member that
     has stayed `left`, under the id and address that were judged, is pruned.
     """
-    wanted = {data["member"]["name"]: data["member"] for data in doomed if "member" in data}
+    targets = [_target(data) for data in doomed]
+    gossip = _MemberList(cluster, targets)
+    if failed := gossip.targets_that_are("failed"):
+        gossip.force_leave(failed, status="failed", prune=False)
+    if prune and (left := gossip.targets_that_are("left")):
+        gossip.force_leave(left, status="left", prune=True)
 
-    def dead(members: Mapping[str, Member], *statuses: str) -> list[str]:
-        same = [m for name, was in wanted.items() if (m := members.get(name)) and m.id == was["id"]]
-        return [m.name for m in same if m.status in statuses and m.address == wanted[m.name]["address"]]
+    still_listed = gossip.targets_that_are("failed", "left") if prune else gossip.targets_that_are("failed")
+    maybe_alive = gossip.alive_ids() & {target.id for target in targets}
+    back = _staying_alive(cluster, maybe_alive)
 
-    errors: dict[str, str] = {}
+    def finish(target: _Target) -> Outcome:
+        if target.id in back:
+            return Outcome("kept", "it came back")
+        if target.id in maybe_alive:
+            return Outcome("waiting", "the servers disagree on whether it is dead")
+        if target.name in still_listed:
+            if target.name in gossip.errors:
+                return Outcome("failed", gossip.errors[target.name])
+            return Outcome("waiting", "still listed")
+        return _remove_from_raft(cluster, target.peer_id) if target.peer_id is not None else DONE
 
-    def leave(name: str, prune: bool) -> None:
-        try:
-            cluster.force_leave(name, prune=prune)
-        except RemoteError as error:  # Also the answer for a member that has just gone: the read-back decides.
-            errors[name] = str(error)
-
-    members = cluster.members()
-    if failed := dead(members, "failed"):
-        each(lambda name: leave(name, False), failed)
-        members = settle(cluster.members, lambda now: set(dead(now, "failed")) <= errors.keys())
-    if prune and (left := dead(members, "left")):
-        each(lambda name: leave(name, True), left)
-        members = settle(cluster.members, lambda now: set(dead(now, "left")) <= errors.keys())
-
-    remaining = dead(members, "failed", *(("left",) if prune else ()))
-    identities = [(data.get("member") or data.get("peer") or {}).get("id", "") for data in doomed]
-    stirring = _signs_of_life(cluster, {m.id for m in members.values() if m.alive}.intersection(identities))
-    outcomes = []
-    for data, identity in zip(doomed, identities, strict=True):
-        name = data.get("member", {}).get("name")
-        if identity in stirring:
-            outcomes.append(stirring[identity])
-        elif name in remaining:
-            outcomes.append(Outcome("failed", errors[name]) if name in errors else Outcome("waiting", "still listed"))
-        else:
-            outcomes.append(_leave_raft(cluster, data["peer"]["id"]) if "peer" in data else DONE)
-    return outcomes
+    return [finish(target) for target in targets]
 
 
-def _signs_of_life(cluster: Gossip, ids: set[str]) -> dict[str, Outcome]:
-    """Any sign of life spares a member in this pass, but only one that lasts is a return.
+class _Target(NamedTuple):
+    """A dead node, as it was when it was judged."""
+
+    id: str
+    name: str | None
+    """Its member's. None if gossip had no dead member of it."""
+    address: str
+    peer_id: str | None
+    """None if it had no seat in raft."""
+
+
+def _target(data: Json) -> _Target:
+    peer_id = data["peer"]["id"] if "peer" in data else None
+    if member := data.get("member"):
+        return _Target(id=member["id"], name=member["name"], address=member["address"], peer_id=peer_id)
+    return _Target(id=peer_id or "", name=None, address="", peer_id=peer_id)
+
+
+class _MemberList:
+    """Gossip's member list, which is read again after each change to it."""
+
+    def __init__(self, cluster: Gossip, targets: Sequence[_Target]) -> None:
+        self._cluster = cluster
+        self.targets = {target.name: target for target in targets if target.name is not None}
+        self.errors: dict[str, str] = {}
+        """Why a forced leave failed, by the member's name."""
+        self._members = cluster.members()
+
+    def alive_ids(self) -> set[str]:
+        return {member.id for member in self._members.values() if member.alive}
+
+    def targets_that_are(self, *statuses: str) -> list[str]:
+        """Their names. A member with another id or address has only taken a target's name, and is none of them."""
+        names = []
+        for name, target in self.targets.items():
+            member = self._members.get(name)
+            if member and member.id == target.id and member.address == target.address and member.status in statuses:
+                names.append(name)
+        return names
+
+    def force_leave(self, names: Sequence[str], *, status: str, prune: bool) -> None:
+        """Then waits a little, until no target has this `status` any more, but for those whose call failed."""
+
+        def leave(name: str) -> None:
+            try:
+                self._cluster.force_leave(name, prune=prune)
+            except RemoteError as error:  # Also the answer for a member that has just gone: the read-back decides.
+                self.errors[name] = str(error)
+
+        def read_back() -> list[str]:
+            self._members = self._cluster.members()
+            return self.targets_that_are(status)
+
+        each(leave, names)
+        settle(read_back, lambda unchanged: all(name in self.errors for name in unchanged))
+
+
+def _staying_alive(cluster: Gossip, ids: set[str]) -> set[str]:
+    """Any sign of life keeps a member in this pass, but only one that lasts is a return.
 
     Each read may reach another server. One that has not yet heard of the death lists the member as `alive`, or as
     `leaving` once it was told to leave.
@@ -91,25 +149,28 @@ def _signs_of_life(cluster: Gossip, ids: set[str]) -> dict[str, Outcome]:
     def alive() -> set[str]:
         return {member.id for member in cluster.members().values() if member.status == "alive"} & ids
 
-    back = settle(alive, lambda found: not found, 2) if ids else set()
-    unsure = Outcome("waiting", "the servers disagree on whether it is dead")
-    return {identity: Outcome("kept", "it came back") if identity in back else unsure for identity in ids}
+    return settle(alive, lambda found: not found, seconds=RETURN_LASTS) if ids else set()
 
 
-def _leave_raft(cluster: Gossip, peer: str) -> Outcome:
-    def listed(health: bool = False) -> Peer | None:
-        return next((found for found in cluster.peers(health=health) if found.id == peer), None)
+def _remove_from_raft(cluster: Gossip, peer_id: str) -> Outcome:
+    def find_peer(*, health: bool = False) -> Peer | None:
+        return next((peer for peer in cluster.peers(health=health) if peer.id == peer_id), None)
 
-    # The leader usually drops a peer by itself as soon as its member has left.
-    found = settle(listed, lambda found: found is None, 0.3) and listed(health=True)
-    if found and (found.healthy or found.leader):
+    peer = settle(find_peer, lambda found: found is None, seconds=LEADER_DROPS_IN)
+    if peer:
+        peer = find_peer(health=True)
+    if peer and _lives_in_raft(peer):
         return Outcome("kept", "it is healthy in raft")
     problem = ""
-    try:
-        if found:
-            cluster.remove_peer(peer)
-    except RemoteError as error:  # An error here does not mean that nothing happened.
-        problem = str(error)
-    if settle(listed, lambda found: found is None) is None:
+    if peer:
+        try:
+            cluster.remove_peer(peer_id)
+        except RemoteError as error:  # An error here does not mean that nothing happened.
+            problem = str(error)
+    if settle(find_peer, lambda found: found is None) is None:
         return DONE
     return Outcome("failed", problem) if problem else Outcome("waiting", "still a raft peer")
+
+
+def _lives_in_raft(peer: Peer) -> bool:
+    return bool(peer.healthy) or peer.leader

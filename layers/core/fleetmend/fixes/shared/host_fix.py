@@ -18,9 +18,12 @@ NO_LEADER = "the cluster has no leader, so its answers cannot be trusted"
 
 @dataclass
 class Roster:
+    """What a cluster says about its own nodes, alive and dead."""
+
     nodes: list[Node] = field(default_factory=list)
     quorum: Quorum | None = None
     refusal: str = ""
+    """Why the cluster's answers cannot be used. Nothing is removed then."""
     problem: str = ""
     """A failure that left the other evidence standing."""
     neighbours: Collection[str] = ()
@@ -29,17 +32,27 @@ class Roster:
     """What the cluster's own rules say about a node. They replace a verdict to remove it."""
 
 
-class HostFix(Fix[tuple[Roster, Survey | None]]):
+HostsSeen = tuple[Roster, Survey | None]
+"""The cluster's word on its nodes, and the provider's on their hosts. There is no survey if the roster is a refusal."""
+
+
+class HostFix(Fix[HostsSeen]):
+    """Removes a cluster's nodes whose host is gone. A subclass reads the `roster` and does the removals."""
+
     action: ClassVar[str]
+    """What reports call one removal."""
 
     def __init__(self, system: str, cluster: str, context: Context, request: Request) -> None:
         super().__init__(system, cluster)
-        self.context, self.request = context, request
+        self.context = context
+        self.request = request
 
     @abstractmethod
-    def roster(self, known: Mapping[str, Binding]) -> Roster: ...
+    def roster(self, known: Mapping[str, Binding]) -> Roster:
+        """`known` is the ledger's binding for each node's id, as the last pass left it."""
 
-    def survey(self) -> tuple[Roster, Survey | None]:
+    def survey(self) -> HostsSeen:
+        """Reads the roster, and binds its nodes to their instances in the ledger."""
         ledger = Ledger(self.context.store, f"{self.name}/{self.cluster}")
         roster = self.roster(ledger.known)
         if roster.refusal:
@@ -54,19 +67,21 @@ class HostFix(Fix[tuple[Roster, Survey | None]]):
         survey.live = {*survey.live, *roster.neighbours}
         return roster, survey
 
-    def observe(self) -> tuple[Roster, Survey | None]:
+    def observe(self) -> HostsSeen:
         roster, survey = self.survey()
         if survey:
             look_for_absence(survey, self.context.provider, self.context.config.grace)
         return roster, survey
 
-    def plan(self, seen: tuple[Roster, Survey | None]) -> Plan:
+    def plan(self, seen: HostsSeen) -> Plan:
         roster, survey = seen
         if survey is None:
             return Plan().refuse(roster.refusal, retry_after=15)
         plan = plan_removals(survey, self.action, lambda node: self.verdict(roster, survey, node))
         plan.quorum = roster.quorum
-        return plan.end("failed", roster.problem) if roster.problem else plan
+        if roster.problem:
+            plan.end("failed", roster.problem)
+        return plan
 
     def verdict(self, roster: Roster, survey: Survey, node: Node) -> Verdict:
         verdict = judge(survey, node, self.context.config.grace)

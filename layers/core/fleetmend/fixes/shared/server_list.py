@@ -1,17 +1,18 @@
 """The raft peers that sweeps have seen. A drain goes by them while a cluster cannot be asked."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleetmend.core.hosts import Node
 from fleetmend.core.ledger import Binding
 from fleetmend.core.state import Cell, Store
 
 KEPT = 50
+"""How many servers are listed at most. Former ones are dropped first."""
 
 
 class KnownServer(NamedTuple):
-    """Stored as a list: new fields go last, with a default."""
+    """A present or former raft peer. Stored as a list: new fields go last, with a default."""
 
     address: str
     instance: str
@@ -26,7 +27,7 @@ class KnownServer(NamedTuple):
 
 
 class ServerList:
-    """A server that has left raft stays listed, because it may have joined again since the last sweep."""
+    """One cluster's servers. One that has left raft stays listed: it may have joined again since the last sweep."""
 
     def __init__(self, store: Store, cluster: str) -> None:
         self._cell = Cell(store, "servers", cluster)
@@ -35,12 +36,16 @@ class ServerList:
         return [KnownServer(*row) for row in self._cell.read() or ()]
 
     def update(self, nodes: Sequence[Node], bindings: Mapping[str, Binding]) -> None:
-        peers = sorted(_seated(node, bindings.get(node.id)) for node in nodes if "peer" in node.data)
+        seated = sorted(_seated(node, bindings.get(node.id)) for node in nodes if "peer" in node.data)
 
-        def with_former(stored: list[list[object]] | None) -> list[list[object]]:
-            former = [[address, instance, False] for address, instance, _ in stored or ()]
-            listed_again = [[peer.address, instance, False] for peer in peers for instance in (peer.instance, "")]
-            return [*map(list, peers), *(row for row in former if row not in listed_again)][:KEPT]
+        def is_seated_now(former: KnownServer) -> bool:
+            at_its_address = (server for server in seated if server.address == former.address)
+            return any(former.instance in (server.instance, "") for server in at_its_address)
+
+        def with_former(rows: list[list[Any]] | None) -> list[list[Any]]:
+            former = [KnownServer(*row)._replace(seated=False) for row in rows or ()]
+            servers = seated + [server for server in former if not is_seated_now(server)]
+            return [list(server) for server in servers[:KEPT]]
 
         self._cell.change(with_former)
 

@@ -4,10 +4,10 @@ import json
 import re
 import secrets
 import ssl
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
 import requests
 from consul.std import HTTPClient
@@ -50,22 +50,35 @@ def delete_node(node: Json) -> Json:
 
 
 def transactions_for(groups: Sequence[Sequence[Json]]) -> list[list[int]]:
-    """The indexes of the groups of operations that go together."""
-    packs, room = list[list[int]](), 0
-    for number, group in enumerate(groups):
+    """Packs groups of operations into transactions. Each is given as the indexes of its groups."""
+    transactions: list[list[int]] = []
+    room = 0
+    for index, group in enumerate(groups):
         if len(group) > room:
-            packs.append([])
+            transactions.append([])
             room = TXN_OPERATIONS
-        packs[-1].append(number)
+        transactions[-1].append(index)
         room -= len(group)
-    return packs
+    return transactions
+
+
+class NodeRecord(TypedDict):
+    """All that the catalog has of one node. It is also stored, as the copy of a removed host."""
+
+    node: Json
+    services: list[Json]
+    checks: list[Json]
 
 
 class Consul:
+    """A client of one Consul cluster, or of one of its agents."""
+
     def __init__(self, config: ConsulCluster, references: ReferenceReader) -> None:
-        self.config, self._references = config, references
+        self.config = config
+        self._references = references
         self._what = f"consul {config.name}"
         self._filtered = False
+        """An answer has said that the token's policy left something out."""
         self._agents: dict[str, Consul] = {}
         self._retries = True
 
@@ -120,7 +133,7 @@ class Consul:
             answer = send(lambda raw: raw, f"/v1/{path}", params=query, headers=headers, **data)
         if answer.code != 200 and answer.code not in allow:
             raise http.rejected(what, answer.code, answer.body, self._token)
-        self._filtered |= answer.headers.get(_FILTERED) == "true"
+        self._note_filtering(answer.headers)
         try:
             return json.loads(answer.body) if answer.body else None
         except ValueError:
@@ -136,11 +149,15 @@ class Consul:
             with transport.session.get(url, headers=headers, timeout=self.config.timeout, stream=True) as answer:
                 if answer.status_code != 200:
                     raise http.rejected(what, answer.status_code, answer.text, self._token)
-                self._filtered |= answer.headers.get(_FILTERED) == "true"
+                self._note_filtering(answer.headers)
                 yield from http.array_items(answer)
 
+    def _note_filtering(self, headers: Mapping[str, str]) -> None:
+        if headers.get(_FILTERED) == "true":
+            self._filtered = True
+
     def get(self, path: str, **query: str) -> Any:
-        return self.call("get", path, None, (), **query)
+        return self.call("get", path, body=None, allow=(), **query)
 
     def leader(self) -> str:
         """Ask this first: without a leader, other reads hang."""
@@ -150,7 +167,7 @@ class Consul:
         """Whether the token has this right over a name that nobody would list. None if Consul does not say."""
         segment = "" if resource == "operator" else f"fleetmend-{secrets.token_hex(4)}"
         question = [{"Resource": resource, "Segment": segment, "Access": access}]
-        answer = self.call("post", "internal/acl/authorize", question, (400, 401, 404, 405, 501))
+        answer = self.call("post", "internal/acl/authorize", question, allow=(400, 401, 404, 405, 501))
         return bool(answer[0]["Allow"]) if answer else None
 
     def hides_results(self) -> bool:
@@ -161,15 +178,12 @@ class Consul:
         """Those of every network segment. Only the default partition has segments."""
         segments = {"segment": "_all"} if self.config.partition in (None, "default") else {}
         # A server is in every segment, and its member of the default one comes last and stands.
-        found = sorted(self.get("agent/members", **segments) or (), key=lambda m: not m["Tags"].get("segment"))
-        return {
-            m["Name"]: Member(m["Tags"].get("id") or m["Name"], m["Name"], m["Addr"], _STATUSES[m["Status"]], m["Tags"])
-            for m in found
-        }
+        listed = sorted(self.get("agent/members", **segments) or (), key=lambda raw: not raw["Tags"].get("segment"))
+        return {raw["Name"]: _member(raw) for raw in listed}
 
     def force_leave(self, name: str, *, prune: bool) -> None:
-        # `prune=false` prunes too.
-        if self.call("put", f"agent/force-leave/{name}", None, (), **({"prune": "true"} if prune else {})):
+        query = {"prune": "true"} if prune else {}  # `prune=false` prunes too.
+        if self.call("put", f"agent/force-leave/{name}", body=None, allow=(), **query):
             raise RemoteError(f"{self._what}: {NOT_CONSUL}")
 
     def servers(self) -> set[str]:
@@ -184,13 +198,12 @@ class Consul:
         if self.call("delete", "operator/raft/peer", id=peer):
             raise RemoteError(f"{self._what}: {NOT_CONSUL}")
 
-    def node(self, name: str) -> Json | None:
-        """A node with its services and checks, or None."""
+    def node(self, name: str) -> NodeRecord | None:
         found = self.get(f"catalog/node/{name}")
         if not found:
             return None
         services = list((found["Services"] or {}).values())
-        return {"node": found["Node"], "services": services, "checks": self.get(f"health/node/{name}") or []}
+        return NodeRecord(node=found["Node"], services=services, checks=self.get(f"health/node/{name}") or [])
 
     def node_services(self, name: str, **query: str) -> dict[str, Json]:
         found = self.get(f"catalog/node-services/{name}", **query)
@@ -200,13 +213,14 @@ class Consul:
 
     def some_services(self, node: str, ids: Collection[str], **query: str) -> dict[str, Json]:
         """Those of a node's services that have these ids. Consul filters them if no id needs quoting."""
-        if all(re.fullmatch(r"[\w.:@-]{1,200}", instance, re.ASCII) for instance in ids):
-            query["filter"] = " or ".join(f'ID == "{instance}"' for instance in ids)
-        return {instance: found for instance, found in self.node_services(node, **query).items() if instance in ids}
+        if all(re.fullmatch(r"[\w.:@-]{1,200}", service_id, re.ASCII) for service_id in ids):
+            query["filter"] = " or ".join(f'ID == "{service_id}"' for service_id in ids)
+        services = self.node_services(node, **query)
+        return {service_id: service for service_id, service in services.items() if service_id in ids}
 
     def transact(self, operations: Sequence[Json]) -> dict[int, str]:
         """Apply all of the operations or none. Returns why not, by the index of the operation."""
-        answer = self.call("put", "txn", operations, (409,))
+        answer = self.call("put", "txn", operations, allow=(409,))
         if not isinstance(answer, dict):
             raise RemoteError(f"{self._what}: {NOT_CONSUL}")
         return {error["OpIndex"]: error["What"] for error in answer.get("Errors") or ()}
@@ -215,17 +229,30 @@ class Consul:
         """Apply each group whole or not at all, in few transactions. Returns why not, by the index of the group."""
         refused: dict[int, str] = {}
 
-        def send(pack: list[int]) -> None:
-            while pack:
-                owners = [number for number in pack for _ in groups[number]]
+        def send(pending: list[int]) -> None:
+            """One refused group fails its whole transaction, so the others are sent again without it."""
+            while pending:
+                group_of_operation = [index for index in pending for _ in groups[index]]
                 try:
-                    errors = self.transact([operation for number in pack for operation in groups[number]])
+                    errors = self.transact([operation for index in pending for operation in groups[index]])
                 except RemoteError as error:
                     if error.status != 413:  # One group alone is more than a transaction takes.
                         raise
-                    errors = dict.fromkeys(range(len(owners)), str(error))
-                refused.update({owners[index]: why for index, why in errors.items()})
-                pack = [number for number in pack if number not in refused] if errors else []
+                    errors = dict.fromkeys(range(len(group_of_operation)), str(error))
+                if not errors:
+                    return
+                refused.update({group_of_operation[operation]: why for operation, why in errors.items()})
+                pending = [index for index in pending if index not in refused]
 
         http.each(send, transactions_for(groups))
         return refused
+
+
+def _member(raw: Json) -> Member:
+    return Member(
+        id=raw["Tags"].get("id") or raw["Name"],
+        name=raw["Name"],
+        address=raw["Addr"],
+        status=_STATUSES[raw["Status"]],
+        tags=raw["Tags"],
+    )

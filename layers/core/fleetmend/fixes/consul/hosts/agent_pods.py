@@ -13,11 +13,16 @@ from fleetmend.fixes.consul.pods.witness import PodWitness
 
 def agent_claims(survey: Survey, networks: Sequence[Network]) -> list[Claim]:
     """The agents that name a pod, or that have a pod's address and are bound to no instance."""
+
+    def may_be_a_pod(node: Node) -> bool:
+        return bool(node.pod) or (within(node.address, networks) and not survey.bindings[node.id].instance)
+
     return [
-        Claim(_key(node), node.pod, canonical(node.address), passing=node.alive, critical=not node.alive)
+        Claim(
+            key=_key(node), pod=node.pod, address=canonical(node.address), passing=node.alive, critical=not node.alive
+        )
         for node in survey.nodes
-        if not node.agentless
-        and (node.pod or (within(node.address, networks) and not survey.bindings[node.id].instance))
+        if not node.agentless and may_be_a_pod(node)
     ]
 
 
@@ -28,25 +33,26 @@ class AgentPods:
         self._witness = witness
 
     def about_agent(self, survey: Survey, node: Node, grace: float) -> Testimony | None:
-        said = self._witness.testimony.get(_key(node))
-        if said is None or node.alive:
+        """None leaves the node to the other witnesses."""
+        testimony = self._witness.testimony.get(_key(node))
+        if testimony is None or node.alive:
             return None
-        if said.word == "alive" or self._witness.failure:
-            return said._replace(why=f"{node.status}, but {said.why}")
+        if testimony.word == "alive" or self._witness.failure:
+            return testimony._replace(why=f"{node.status}, but {testimony.why}")
         # Where pods take their addresses from a VPC, EC2 sees more of them than Kubernetes does.
         in_a_vpc = not node.pod and any(subnet.holds(node.address) for subnet in survey.subnets)
         if in_a_vpc or survey.bindings[node.id].terminated:
             return None
         if self._witness.has_node(node.address):  # On its host's network, it may give any name as its pod's.
             return unknown(f"{node.status}, but Kubernetes lists pods on its host, {node.address}")
-        if node.pod or said.word != "gone":
-            return said._replace(why=f"{node.status}; {said.why}")
+        if node.pod or testimony.word != "gone":
+            return testimony._replace(why=f"{node.status}; {testimony.why}")
         died = survey.died(node)
-        why = f"{node.status} since {stamp(died)}, and {said.why}"
+        why = f"{node.status} since {stamp(died)}, and {testimony.why}"
         if survey.now - died < grace:
             return unknown(f"{why}; grace lasts until {stamp(died + grace)}")
-        return gone(why, weak=True, provisional=said.provisional)
+        return gone(why, weak=True, provisional=testimony.provisional)
 
 
 def _key(node: Node) -> str:
-    return digest((node.id, node.address, node.pod and tuple(node.pod)))
+    return digest((node.id, node.address, tuple(node.pod) if node.pod else None))

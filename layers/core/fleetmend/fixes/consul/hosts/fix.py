@@ -3,21 +3,19 @@
 from collections.abc import Mapping, Sequence
 
 from fleetmend.core.context import Context
-from fleetmend.core.hosts import Node, exempt, instance_in
+from fleetmend.core.hosts import exempt
 from fleetmend.core.ledger import Binding, Survey
-from fleetmend.core.listing import pod_in
-from fleetmend.core.model import DONE, Action, Json, Outcome, Request
+from fleetmend.core.model import DONE, Action, Outcome, Request
 from fleetmend.core.testimony import Verdict
 from fleetmend.fixes.consul.hosts.agent_pods import AgentPods, agent_claims
+from fleetmend.fixes.consul.hosts.roster import has_a_live_agent, instance_of, is_same_node, read_roster
 from fleetmend.fixes.consul.pods.memory import PodLedger
 from fleetmend.fixes.consul.pods.witness import PodWitness
-from fleetmend.fixes.shared.dead_members import erase, nodes_of, quorum_of
-from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, Roster
-from fleetmend.systems.consul import HIDDEN, NO_EFFECT, Consul, addressable, delete_check, delete_node, service_exempt
+from fleetmend.fixes.shared.dead_members import erase
+from fleetmend.fixes.shared.host_fix import HostFix, HostsSeen, Roster
+from fleetmend.systems.consul import NO_EFFECT, Consul, NodeRecord, delete_check, delete_node, service_exempt
 from fleetmend.systems.http import each
 from fleetmend.systems.kubernetes import read_listings
-
-NO_AGENT = "without an agent"
 
 
 class ConsulHosts(HostFix):
@@ -32,70 +30,29 @@ class ConsulHosts(HostFix):
         self.consul = consul
 
     def roster(self, known: Mapping[str, Binding]) -> Roster:
-        if not self.consul.leader():
-            return Roster(refusal=NO_LEADER)
-        members = self.consul.members()
-        catalog = {entry["Node"]: entry for entry in self.consul.get("catalog/nodes") or ()}
-        lost = {c["Node"] for c in self.consul.get("health/state/critical", filter="CheckID == serfHealth") or ()}
-        if not members or self.consul.hides_results():
-            return Roster(refusal=HIDDEN)
-        peers = self.consul.peers()
-        roster = Roster(nodes_of(members, peers), quorum_of(members, peers))
-        by_id = {node.id: node for node in roster.nodes}
-        for name in sorted((lost & catalog.keys()) - members.keys()):
-            entry = catalog[name]
-            if stray := by_id.get(entry["ID"]):
-                stray.name = stray.name if stray.alive or "member" in stray.data else name
-            else:
-                orphan = Node(entry["ID"] or name, name, entry["Address"], False, "not in gossip", instance_in(name))
-                roster.nodes.append(orphan)
-        # An entry without `serfHealth` never had an agent, and is no dead host for lack of a member. It is in question
-        # only if it carries an instance's id, and is known by its node id or, if it has none, by its name.
-        for name in sorted(catalog.keys() - lost - members.keys()):
-            entry = catalog[name]
-            if instance_in((entry.get("Meta") or {}).get("instance-id"), name) and entry["ID"] not in by_id:
-                roster.nodes.append(Node(entry["ID"] or name, name, entry["Address"], False, NO_AGENT, agentless=True))
-        for node in roster.nodes:
-            if not addressable(node.name):
-                roster.verdicts[node.id] = Verdict("keep", "its name cannot be part of a URL; rename the node")
-            if (entry := catalog.get(node.name)) is None:
-                continue
-            if not _same(entry, node.id, node.address):
-                # Consul would take the entry along with the member, by name.
-                why = f"its name now belongs to another node, at {entry['Address']}; gossip forgets the old one"
-                roster.verdicts[node.id] = Verdict("keep", why)
-                continue
-            meta = entry.get("Meta") or {}
-            node.instance, node.ignored = instance_in(meta.get("instance-id"), node.name), exempt(meta)
-            node.pod = pod_in(meta)
-            if node.agentless and meta.get("external-node") == "true" and not self._named_by_a_person():
-                roster.verdicts[node.id] = Verdict(
-                    "keep", "consul-esm's nodes are spared unless --instance-id names them"
-                )
-            if not node.alive and not node.agentless and node.name not in lost and self._passes(node.name):
-                node.alive, node.status = True, "passing in the catalog"
-        return roster
+        named_by_a_person = bool(self.request.instance_ids) and self.request.trigger == "person"
+        return read_roster(self.consul, named_by_a_person=named_by_a_person)
 
-    def _named_by_a_person(self) -> bool:
-        return bool(self.request.instance_ids) and self.request.trigger == "person"
-
-    def _passes(self, name: str) -> bool:
-        """A member that has left can keep an entry with no `serfHealth`, which is no sign of life."""
-        return not addressable(name) or _has_a_live_agent(self.consul.get(f"health/node/{name}") or ())
-
-    def observe(self) -> tuple[Roster, Survey | None]:
+    def observe(self) -> HostsSeen:
         roster, survey = super().observe()
-        if survey is None:
-            return roster, None
-        self._ask_kubernetes(roster, survey)
-        doomed = [n for n in survey.nodes if survey.in_question(n) and self.verdict(roster, survey, n).removes]
-        for node, copy in zip(doomed, each(lambda node: self.consul.node(node.name), doomed), strict=True):
-            node.data |= {"address": node.address, "catalog": copy}
-            if spared := [s["ID"] for s in (copy["services"] if copy else ()) if service_exempt(s)]:
-                roster.verdicts[node.id] = Verdict("keep", f"its service {spared[0]} is exempt by fleetmend=ignore")
-            elif node.agentless and copy and _has_a_live_agent(copy["checks"]):
-                roster.verdicts[node.id] = Verdict("keep", "it is not in gossip here, but its serfHealth passes")
+        if survey is not None:
+            self._ask_kubernetes(roster, survey)
+            self._read_what_would_go(roster, survey)
         return roster, survey
+
+    def _read_what_would_go(self, roster: Roster, survey: Survey) -> None:
+        """A node's whole record is its stored copy, and may show a reason to keep it that no list does."""
+        in_question = filter(survey.in_question, survey.nodes)
+        doomed = [node for node in in_question if self.verdict(roster, survey, node).removes]
+        records = each(lambda node: self.consul.node(node.name), doomed)
+        for node, record in zip(doomed, records, strict=True):
+            node.data |= {"address": node.address, "catalog": record}
+            if record is None:
+                continue
+            if exempt_ids := [service["ID"] for service in record["services"] if service_exempt(service)]:
+                roster.verdicts[node.id] = Verdict("keep", f"its service {exempt_ids[0]} is exempt by fleetmend=ignore")
+            elif node.agentless and has_a_live_agent(record["checks"]):
+                roster.verdicts[node.id] = Verdict("keep", "it is not in gossip here, but its serfHealth passes")
 
     def _ask_kubernetes(self, roster: Roster, survey: Survey) -> None:
         """A sweep asks while all agents are alive too, so that their pods are remembered."""
@@ -114,54 +71,52 @@ class ConsulHosts(HostFix):
         roster.problem = failure if needed else ""
 
     def apply(self, actions: Sequence[Action]) -> list[Outcome]:
-        outcomes = dict(zip((a.key for a in actions), each(self._still_dead, actions), strict=True))
-        going = [action for action in actions if outcomes[action.key] == DONE]
-        for action, outcome in zip(going, erase(self.consul, [action.data for action in going]), strict=True):
+        """Each node gets a last look, and then leaves gossip, raft and the catalog, in that order."""
+        last_looks = each(self._last_look, actions)
+        outcomes = {action.key: outcome for action, outcome in zip(actions, last_looks, strict=True)}
+        still_dead = [action for action in actions if outcomes[action.key] == DONE]
+        erased = erase(self.consul, [action.data for action in still_dead])
+        for action, outcome in zip(still_dead, erased, strict=True):
             outcomes[action.key] = self._clear_catalog(action) if outcome == DONE else outcome
         return list(outcomes.values())
 
-    def _still_dead(self, action: Action) -> Outcome:
-        return _objection(self.consul.node(action.target), action) or DONE
+    def _last_look(self, action: Action) -> Outcome:
+        """DONE if nothing speaks against the removal."""
+        record = self.consul.node(action.target)
+        if record and (objection := _objection(record, action)):
+            return Outcome("kept", objection)
+        return DONE
 
     def _clear_catalog(self, action: Action) -> Outcome:
         """The leader usually does this on seeing the member leave."""
-        entry = self.consul.node(action.target)
-        if entry is None or not _same(entry["node"], action.key, action.data["address"]):
+        record = self.consul.node(action.target)
+        if record is None or not is_same_node(record["node"], action.key, action.data["address"]):
             return DONE
-        if objection := _objection(entry, action):
-            return objection
-        serf = [check for check in entry["checks"] if check["CheckID"] == "serfHealth"]
-        errors = self.consul.transact([*map(delete_check, serf), delete_node(entry["node"])])
+        if objection := _objection(record, action):
+            return Outcome("kept", objection)
+        # The transaction fails if the node or its `serfHealth` has changed since this read.
+        serf_health = [check for check in record["checks"] if check["CheckID"] == "serfHealth"]
+        errors = self.consul.transact([*map(delete_check, serf_health), delete_node(record["node"])])
         if self.consul.node(action.target) is None:
             return DONE
-        if not errors and self.consul.node(action.target) == entry:
+        if not errors and self.consul.node(action.target) == record:
             return Outcome("failed", NO_EFFECT)
         if self.consul.allows("node", "write") is False:
             return Outcome("failed", f"the token lacks node:write: {'; '.join(errors.values())}")
         return Outcome("waiting", "its catalog entry changed")
 
 
-def _same(entry: Json, identity: str, address: str) -> bool:
-    return (entry["ID"] or entry["Node"], entry["Address"]) == (identity, address)
-
-
-def _has_a_live_agent(checks: Sequence[Json]) -> bool:
-    return any(check["CheckID"] == "serfHealth" and check["Status"] != "critical" for check in checks)
-
-
-def _objection(entry: Json | None, action: Action) -> Outcome | None:
-    if entry is None:
-        return None
-    if not _same(entry["node"], action.key, action.data["address"]):
-        return Outcome("kept", "another node has taken its name")
-    if _has_a_live_agent(entry["checks"]):
-        return Outcome("kept", "it came back")
-    meta = entry["node"].get("Meta") or {}
-    if exempt(meta) or any(map(service_exempt, entry["services"])):
-        return Outcome("kept", "it has been made exempt by fleetmend=ignore")
-    if instance_in(meta.get("instance-id"), action.target) not in ("", action.host):
-        return Outcome("kept", "it now carries the id of another instance")
-    return None
+def _objection(record: NodeRecord, action: Action) -> str:
+    """Why the node must stay after all, by what the catalog has under its name now."""
+    if not is_same_node(record["node"], action.key, action.data["address"]):
+        return "another node has taken its name"
+    if has_a_live_agent(record["checks"]):
+        return "it came back"
+    if exempt(record["node"].get("Meta")) or any(map(service_exempt, record["services"])):
+        return "it has been made exempt by fleetmend=ignore"
+    if instance_of(record["node"], action.target) not in ("", action.host):
+        return "it now carries the id of another instance"
+    return ""
 
 
 def build(context: Context, request: Request) -> list[ConsulHosts]:
