@@ -96,13 +96,13 @@ GUARDS = {
         test="test_a_member_that_refutes_its_leave_is_not_pruned",
     ),
     "last look: a check's index": Guard(
-        code="map(delete_check, _own(item))",
+        code="map(delete_check, own_checks(item))",
         without="[]",
         test="test_what_changes_after_the_plan_is_kept[False-recovery]",
     ),
     "last look: an agent": Guard(
-        code="_unchanged(item, now, checks, item is group[0])",
-        without="True",
+        code="_has_changed(owned, is_sidecar=owned.item is not removal.item)",
+        without="False",
         test="test_what_changes_after_the_plan_is_kept[True-recovery]",
     ),
     "no redirects": Guard(

@@ -33,17 +33,17 @@ GUARDS = {
         test="test_a_silent_agent_does_not_let_other_weak_removals_under_the_cap",
     ),
     "the cap: what Nomad holds back": Guard(
-        code="bool(entry.allocation) and said is not None and said.failed",
+        code="bool(entry.allocation) and testimony is not None and testimony.failed",
         without="False",
         test="test_what_an_unvouched_nomad_holds_back_counts_against_the_cap",
     ),
     "exclusive: not for a switched context": Guard(
-        code="displaced or len(self._sources) < len(self.listings)",
-        without="len(self._sources) < len(self.listings)",
+        code="displaced or len(self.sources) < len(listings)",
+        without="len(self.sources) < len(listings)",
         test="test_exclusive_does_not_vouch_for_a_switched_context_that_explains_an_entry_by_chance",
     ),
     "exclusive: not for one cluster twice": Guard(
-        code="len(self._sources) < len(self.listings)",
+        code="len(self.sources) < len(listings)",
         without="False",
         test="test_exclusive_does_not_vouch_when_two_clusters_of_the_config_are_one",
     ),
@@ -53,13 +53,15 @@ GUARDS = {
         test="test_a_sick_pod_is_not_superseded_by_its_namesake_in_another_cluster",
     ),
     "row 3: a workload is remembered for one cluster": Guard(
-        code="match.listing.source == was.source",
+        code="match.listing.source == sighting.source",
         without="True",
         test="test_a_pod_is_not_mistaken_for_the_holder_of_its_address_in_another_cluster",
         within="_is_another_workload",
     ),
     "row 3: a pod with new labels": Guard("not same_pod", "True", SAME_POD),
-    "row 3: a pod with no address": Guard("self._without_an_address.get((was.source, was.pod))", "None", SAME_POD),
+    "row 3: a pod with no address": Guard(
+        "self._without_an_address.get((sighting.source, sighting.pod))", "None", SAME_POD
+    ),
     "pods: a namesake is not remembered": Guard(
         code='"." not in name or f".{pod.namespace}.svc." in f"{name}."',
         without="True",
@@ -81,28 +83,28 @@ GUARDS = {
         test="test_one_cluster_that_fails_keeps_everything",
     ),
     "pods: the listing explains something": Guard(
-        code="not self._explaining or any(listing.source not in self._explaining for listing in speaking)",
+        code="not self.explaining or any(listing.source not in self.explaining for listing in speaking)",
         without="False",
         test="test_a_listing_that_explains_nothing_removes_nothing",
     ),
     "pods: so does each that could hold it": Guard(
-        code="listing.source not in self._explaining",
+        code="listing.source not in self.explaining",
         without="False",
         test="test_each_cluster_that_could_hold_the_pod_must_be_vouched_for",
     ),
     "pods: it leaves nothing unexplained": Guard(
-        code="self._unexplained.append(claim)",
+        code="self.unexplained.append(claim)",
         without="None",
         test="test_a_passing_entry_of_no_listed_pod_hints_at_another_cluster",
     ),
     "pods: nothing is hidden": Guard(
-        code='HIDES_ENTRIES if self.hidden else ""',
+        code='HIDES_ENTRIES if self._hidden else ""',
         without='""',
         test="test_a_token_that_hides_entries_may_hide_that_hint",
     ),
     "pods: the source's identity": Guard("not speaking", "False", "test_what_one_cluster_listed_counts_for_no_other"),
     "pods: the clock does not overrule a doubt": Guard(
-        code="self._may_be_a_pod(claim)",
+        code="self._vouching.may_be_a_pod(claim)",
         without="False",
         test="test_time_does_not_count_for_what_the_right_cluster_might_list",
         within="_about",
@@ -120,7 +122,7 @@ GUARDS = {
         test="test_a_host_name_counts_unless_it_is_a_nodes_or_a_domains",
     ),
     "pods: a host name among pods": Guard(
-        code="claim.service in self._mixed_services",
+        code="claim.service in self._vouching.mixed_services",
         without="False",
         test="test_a_host_name_says_nothing_in_a_service_that_also_runs_elsewhere",
     ),
@@ -130,14 +132,16 @@ GUARDS = {
         without="False",
         test=NOMADS_LISTING,
     ),
-    "allocations: lost stays unknown": Guard("was.status not in RUNNING", "False", OUT_OF_SIGHT),
+    "allocations: lost stays unknown": Guard("earlier.status not in RUNNING", "False", OUT_OF_SIGHT),
     "allocations: the same cluster": Guard(
-        code="was is None and digest(entry.allocation) in self._known",
+        code="earlier is None and digest(entry.allocation) in self._known",
         without="False",
         test="test_an_allocation_stays_if_the_listing_lacks_the_client_that_ran_it",
     ),
-    "row 1: the node's own agent": Guard("_is_node(agent, node, address)", "True", f"{IMPOSTOR}[with checks]"),
-    "row 1: asked twice": Guard("knows(agent, e.id, _in(e.namespace))", "False", f"{IMPOSTOR}[that hides its list]"),
+    "row 1: the node's own agent": Guard("is_agent_of(agent, node, address)", "True", f"{IMPOSTOR}[with checks]"),
+    "row 1: asked twice": Guard(
+        "knows(agent, entry.id, namespace_query(entry.namespace))", "False", f"{IMPOSTOR}[that hides its list]"
+    ),
     "row 2: a newer successor": Guard("newer.created > entry.modified", "True", TWIN),
     "row 2: no pod of its own": Guard(
         code="self._may_run_by_id(entry, newer)",
@@ -156,7 +160,7 @@ GUARDS = {
         within="Witnesses",
     ),
     "row 8: proof only if once listed": Guard(
-        code="not claim.critical and not self._once_listed(claim)",
+        code="not claim.critical and not once_listed",
         without="False",
         test="test_it_is_weak_if_there_is_no_other_cluster",
     ),
@@ -181,7 +185,7 @@ GUARDS = {
         test="test_an_entry_stays_if_the_last_listing_is_of_no_use[it fails]",
     ),
     "the last look at pods: an empty one": Guard(
-        code="self._explaining <= explaining",
+        code="self._vouching.explaining <= explaining",
         without="True",
         test="test_an_entry_stays_if_the_last_listing_is_of_no_use[it is empty]",
     ),
@@ -191,7 +195,7 @@ GUARDS = {
         test="test_an_entry_stays_if_the_last_listing_is_of_no_use[it is slow]",
     ),
     "a transaction is read back": Guard(
-        code="self._took_effect(believed)",
+        code="_took_effect(consul, believed)",
         without="True",
         test="test_a_write_that_only_a_gateway_has_answered_is_not_done[body1]",
     ),

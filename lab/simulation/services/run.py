@@ -14,9 +14,9 @@ from fleetmend.core.errors import FleetmendError, RemoteError, StoreError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Request, new_run
 from fleetmend.fixes.consul.pods.witness import SECOND_LOOK
-from fleetmend.fixes.consul.zombies import deregister
+from fleetmend.fixes.consul.zombies import agent_witness, through_agent
 from fleetmend.systems import http, kubernetes
-from fleetmend.systems.consul import Consul, agents
+from fleetmend.systems.consul import Consul
 from fleetmend.systems.kubernetes.kubeconfig import Access
 from fleetmend.systems.nomad import Nomad
 from lab.simulation.context import context_over
@@ -96,8 +96,8 @@ class Simulation:
                 (http, "tls", lambda *_, **__: None),
                 (http, "session", lambda *_: nullcontext()),
                 (http, "ThreadPoolExecutor", lambda _: SimpleNamespace(map=_in_turn, shutdown=lambda **_: None)),
-                (agents, "time", clock),
-                (deregister, "time", clock),
+                (agent_witness, "time", clock),
+                (through_agent, "time", clock),
             ):
                 patches.enter_context(mock.patch.object(target, name, value))
             yield

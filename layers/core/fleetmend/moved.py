@@ -36,7 +36,7 @@ MOVED = {
     "fixes.salt_wake": ["fixes.salt.conclusion", "fixes.salt.plan", "deprecated.salt"],
     "fixes.undo": ["fixes.consul.zombies.undo", "deprecated.undo"],
     "fixes.workloads": ["deprecated.zombies"],
-    "systems.catalog": ["systems.consul.catalog"],
+    "systems.catalog": ["systems.consul.catalog", "fixes.consul.zombies.entries"],
     "systems.deregister": ["fixes.consul.zombies.deregister"],
     "systems.gossip": ["fixes.shared.dead_members"],
     "systems.kubernetes": ["deprecated.pods"],

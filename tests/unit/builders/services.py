@@ -9,8 +9,8 @@ from unittest import mock
 from fleetmend.core.listing import ListedPod, Listing
 from fleetmend.fixes.consul.pods.witness import SECOND_LOOK
 from fleetmend.fixes.consul.zombies import fix as zombies
+from fleetmend.fixes.consul.zombies.agent_witness import AgentAnswers
 from fleetmend.fixes.consul.zombies.allocations import Allocation, AllocationListing, Client
-from fleetmend.systems.consul.agents import AgentAnswers
 from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW, build
 
@@ -83,8 +83,7 @@ class Sweeps:
         fix.context.store, fix.context.clock = self.store, lambda: self.now
         fix.consul = _consul(fix.consul.config, items, hidden)
         fix.deregister.agents.servers = set()
-        fix.deregister.agents.ask = partial(self._ask, forgotten, silent)
-        with _answers(pods, nomad):
+        with _answers(pods, nomad, ask_agents=partial(self._ask, forgotten, silent)):
             return fix.plan(fix.observe())
 
     def twice(self, *items, after=SECOND_LOOK, **facts):
@@ -92,7 +91,7 @@ class Sweeps:
         self.now += after
         return self.once(*items, **facts)
 
-    def _ask(self, forgotten, silent, entries_by_node):
+    def _ask(self, forgotten, silent, _agents, entries_by_node):
         self.asked |= entries_by_node.keys()
         heard = [found for node, entries in entries_by_node.items() if node not in silent for found in entries]
         unreachable = dict.fromkeys(entries_by_node.keys() & set(silent), "connection refused")
@@ -114,12 +113,13 @@ def _consul(config, items, hidden):
     return SimpleNamespace(config=config, leader=lambda: "leader", hides_results=lambda: hidden, get=get, items=health)
 
 
-def _answers(pods, allocations):
+def _answers(pods, allocations, ask_agents):
     failure = "no evidence from Kubernetes: timed out" if FAILS in pods else ""
     return mock.patch.multiple(
         zombies,
         read_listings=lambda *_: ([found for found in pods if found != FAILS], failure),
         read_allocations=lambda *_: allocations,
+        ask_agents=ask_agents,
     )
 
 

@@ -1,4 +1,4 @@
-"""`Pods` and `list_pods`, which pool all clusters. Use `core.listing.Listing` and `core.pod_witness.PodWitness`."""
+"""`Pods` and `list_pods`, which pool all clusters. Use `core.listing.Listing` and `PodWitness`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -51,12 +51,18 @@ class Pods:
 
     def witness(self, claims: Sequence[Claim], consul_nodes: Iterable[str] = ()) -> PodWitness:
         """With no store there is no second look, so the caller's one listing stands for both."""
-        pods = [ListedPod(uid, "", uid) for uid in self.uids]
-        pods += [ListedPod("", space, name, addresses) for (space, name), addresses in self.names.items()]
-        pods += [ListedPod("", "", "", tuple(self.addresses)), *(ListedPod("", "", "", node=h) for h in self.hosts)]
+        # What was pooled is no longer tied to one pod, so each kind of fact gets stand-ins of its own.
+        blank = ListedPod(uid="", namespace="", name="")
+        pods = [blank._replace(uid=uid, name=uid) for uid in self.uids]
+        for (namespace, name), addresses in self.names.items():
+            pods.append(blank._replace(namespace=namespace, name=name, addresses=addresses))
+        pods.append(blank._replace(addresses=tuple(self.addresses)))
+        pods += [blank._replace(node=host) for host in self.hosts]
         listing = Listing("pooled", pods, self.networks, exclusive=self.exclusive)
         witness = PodWitness([listing], claims, asked=0, answered=0, consul_nodes=set(consul_nodes))
-        witness.testimony = {key: said and said._replace(provisional=False) for key, said in witness.testimony.items()}
+        witness.testimony = {
+            key: said._replace(provisional=False) if said else None for key, said in witness.testimony.items()
+        }
         return witness
 
     def about_agent(self, survey: Survey, node: Node, grace: float) -> Testimony | None:

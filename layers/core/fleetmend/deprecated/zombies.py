@@ -1,19 +1,19 @@
-"""`Workloads`, `Allocations` and `Seen`. Use `fixes.consul.witnesses.Witnesses` and `zombie_plan.Catalog`."""
+"""`Workloads`, `Allocations` and `Seen`. Use `Witnesses` and `Catalog` of `fixes.consul.zombies`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fleetmend.core.testimony import Verdict, weigh
 from fleetmend.deprecated.pods import Pods
 from fleetmend.fixes.consul.strangers import Strangers
 from fleetmend.fixes.consul.zombies.allocation_witness import AllocationWitness
 from fleetmend.fixes.consul.zombies.allocations import Allocation, AllocationListing
-from fleetmend.fixes.consul.zombies.plan import Catalog, clock_key
+from fleetmend.fixes.consul.zombies.entries import Entry
+from fleetmend.fixes.consul.zombies.seen import Catalog
 from fleetmend.fixes.consul.zombies.witnesses import Witnesses, claims_of
-from fleetmend.systems.consul.catalog import Entry
 
 ABSENT = "absent"
 Seen = Catalog
-_spell = clock_key
 
 
 @dataclass
@@ -30,14 +30,22 @@ class Workloads(Witnesses):
     def __init__(
         self, entries: Sequence[Entry], pods: Pods | None, allocations: Allocations, homes: Mapping[str, int]
     ) -> None:
-        listed = {key: Allocation(status, "") for key, status in allocations.status.items() if status != ABSENT}
-        listing = AllocationListing(listed, absent=allocations.status.keys() - listed.keys())
-        nodes = {name for entry in entries for name in (entry.node, entry.node_address)}
-        super().__init__(
-            entries,
-            pods.witness(claims_of(entries), nodes) if pods else None,
-            AllocationWitness(listing, entries, {}, Strangers({}, 0, hidden=False), hidden=False)
-            if allocations.status
-            else None,
-        )
+        pod_witness = None
+        if pods:
+            nodes = {name for entry in entries for name in (entry.node, entry.node_address)}
+            pod_witness = pods.witness(claims_of(entries), nodes)
+        super().__init__(entries, pods=pod_witness, allocations=_allocation_witness(allocations, entries))
         self.homes = dict(homes)
+
+    def verdict(self, entry: Entry) -> Verdict | None:
+        """None if no witness has anything against the entry. How long it has been critical does not count."""
+        testimony = self.testimony(entry)
+        return weigh(testimony) if self.accuses(entry) or any(said.word == "gone" for said in testimony) else None
+
+
+def _allocation_witness(allocations: Allocations, entries: Sequence[Entry]) -> AllocationWitness | None:
+    if not allocations.status:
+        return None
+    listed = {key: Allocation(status, client="") for key, status in allocations.status.items() if status != ABSENT}
+    listing = AllocationListing(listed, absent=allocations.status.keys() - listed.keys())
+    return AllocationWitness(listing, entries, known={}, strangers=Strangers({}, now=0, hidden=False), hidden=False)

@@ -16,7 +16,8 @@ def examine(doctor: Examiner, needs: Collection[str]) -> None:
     references = doctor.context.references
     service_access = "write" if "service:write" in needs else "read"
     for config in doctor.context.config.consul:
-        consul, subject = Consul(config, references), f"consul {config.name}"
+        consul = Consul(config, references)
+        subject = f"consul {config.name}"
         if check_reach(doctor, subject, config, consul.leader):
             doctor.check(subject, "version", partial(_versions, consul))
             for resource, access in (("node", "write"), ("service", service_access), ("operator", "write")):

@@ -9,7 +9,7 @@ from fleetmend.fixes.shared.raft import Departures, Raft, probe, released_in, se
 
 
 class ConsulParticipant:
-    """It changes nothing in Consul."""
+    """Consul's part in a drain or a roll. It only looks, and changes nothing in Consul."""
 
     def __init__(self, config: ConsulCluster, context: Context) -> None:
         from fleetmend.systems.consul import Consul  # Nomad's functions load it only where Consul is configured.

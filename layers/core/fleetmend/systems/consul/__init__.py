@@ -44,6 +44,12 @@ def delete_check(check: Json) -> Json:
     return {"Check": {"Verb": "delete-cas", "Check": {key: check[key] for key in keys if key in check}}}
 
 
+def delete_service(node: str, service: Json) -> Json:
+    keys = ("ID", "Service", "ModifyIndex", "Namespace", "Partition")
+    identity = {key: service[key] for key in keys if key in service}
+    return {"Service": {"Verb": "delete-cas", "Node": node, "Service": identity}}
+
+
 def delete_node(node: Json) -> Json:
     keys = ("Node", "ID", "ModifyIndex", "Partition")
     return {"Node": {"Verb": "delete-cas", "Node": {key: node[key] for key in keys if key in node}}}

@@ -35,7 +35,8 @@ if not TYPE_CHECKING:
 
 def read_listings(clusters: Sequence[KubernetesCluster], references: ReferenceReader) -> tuple[list[Listing], str]:
     """The listings that arrived whole, and why another did not."""
-    listings, failure = [], ""
+    listings = []
+    failure = ""
     for cluster in clusters:
         try:
             listings.append(read_listing(cluster, references))
@@ -56,12 +57,14 @@ def read_listing(cluster: KubernetesCluster, references: ReferenceReader) -> Lis
 
 class _Api:
     def __init__(self, access: Access, session: requests.Session) -> None:
-        self._access, self._session = access, session
+        self._access = access
+        self._session = session
         if access.token:
             session.headers["Authorization"] = f"Bearer {http.header(access.token, 'kubernetes: the token')}"
 
     def pods(self) -> Iterator[Json]:
-        query, give_up = {"limit": str(PAGE)}, time.monotonic() + LISTING_TIME
+        query = {"limit": str(PAGE)}
+        give_up = time.monotonic() + LISTING_TIME
         while True:
             page = self._get("pods", "PodList", query)
             if "items" not in page or "metadata" not in page:
@@ -138,7 +141,7 @@ def _access(cluster: KubernetesCluster, references: ReferenceReader) -> Access:
         raise UsageError("kubernetes: in_cluster is set, but this is not running in a pod")
     server = f"https://{http.bracketed(host)}:{os.environ.get('KUBERNETES_SERVICE_PORT', 443)}"
     ca, token = (references.file(str(SERVICE_ACCOUNT / name), "kubernetes") for name in ("ca.crt", "token"))
-    return Access(server, ca, token.strip())
+    return Access(server, ca=ca, token=token.strip())
 
 
 def _eks(name: str, aws: Aws) -> Access:
@@ -148,4 +151,5 @@ def _eks(name: str, aws: Aws) -> Access:
     request = AWSRequest("GET", url, headers={"x-k8s-aws-id": name})
     SigV4QueryAuth(aws.session.get_credentials(), "sts", aws.region, expires=60).add_auth(request)
     token = "k8s-aws-v1." + base64.urlsafe_b64encode(request.url.encode()).decode().rstrip("=")
-    return Access(found["endpoint"], base64.b64decode(found["certificateAuthority"]["data"]).decode(), token)
+    ca = base64.b64decode(found["certificateAuthority"]["data"]).decode()
+    return Access(found["endpoint"], ca=ca, token=token)

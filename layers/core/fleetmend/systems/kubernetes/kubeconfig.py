@@ -34,7 +34,8 @@ def read_kubeconfig(source: str, context: str | None, references: ReferenceReade
 
 
 def _access(source: str, context: str | None, references: ReferenceReader) -> Access:
-    document, path = read_yaml(references.file(source, "kubeconfig"), "kubeconfig"), local_path(source)
+    document = read_yaml(references.file(source, "kubeconfig"), "kubeconfig")
+    path = local_path(source)
 
     def named(kind: str, name: str) -> Any:
         return {entry["name"]: entry[kind] for entry in document[f"{kind}s"]}[name]
@@ -49,28 +50,30 @@ def _access(source: str, context: str | None, references: ReferenceReader) -> Ac
         return references.file(str(path.parent / section[key]), f"kubeconfig: {key}")
 
     chosen = named("context", context or document["current-context"])
-    cluster, user = named("cluster", chosen["cluster"]), named("user", chosen["user"])
+    cluster = named("cluster", chosen["cluster"])
+    user = named("user", chosen["user"])
     token = user.get("token") or text(user, "tokenFile") or ""
-    pair = [text(user, "client-certificate"), text(user, "client-key")]
+    certificate_and_key = [text(user, "client-certificate"), text(user, "client-key")]
     if user.get("exec"):
         if path is None:
             raise UsageError("kubeconfig: only a local kubeconfig may run a credential plugin")
         granted = _plugin(user["exec"])
-        token, pair = granted.get("token", ""), [granted.get("clientCertificateData"), granted.get("clientKeyData")]
+        token = granted.get("token", "")
+        certificate_and_key = [granted.get("clientCertificateData"), granted.get("clientKeyData")]
     if cluster.get("proxy-url"):
         raise UsageError("kubeconfig: proxy-url is not supported; give fleetmend a direct route to the API server")
     for unsupported in ("auth-provider", "password"):
-        if user.get(unsupported) and not token and not any(pair):
+        if user.get(unsupported) and not token and not any(certificate_and_key):
             raise UsageError(
                 f"kubeconfig: {unsupported} is not supported; use a token, a certificate or an exec plugin"
             )
     return Access(
-        cluster["server"],
-        text(cluster, "certificate-authority"),
-        token.strip(),
-        "\n".join(filter(None, pair)) or None,
-        cluster.get("insecure-skip-tls-verify") is not True,
-        cluster.get("tls-server-name"),
+        server=cluster["server"],
+        ca=text(cluster, "certificate-authority"),
+        token=token.strip(),
+        identity="\n".join(filter(None, certificate_and_key)) or None,
+        verify=cluster.get("insecure-skip-tls-verify") is not True,
+        server_name=cluster.get("tls-server-name"),
     )
 
 

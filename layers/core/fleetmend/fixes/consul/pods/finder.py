@@ -1,4 +1,4 @@
-"""Finds the listed pods that a Consul entry or agent may run in. What it means to find none is for `pod_witness`."""
+"""Finds the listed pods that a Consul entry or agent may run in. What it means to find none is for `PodWitness`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,11 @@ class Claim:
     node: str = ""
     """The Kubernetes node that its synthetic Consul node is named after."""
     exempt: bool = False
-    """The operator has set it aside. If it names no pod, it is no sign of another cluster."""
+    """If it is exempt and names no pod, it is no sign of another cluster."""
+
+    @property
+    def has_uid(self) -> bool:
+        return bool(self.pod and self.pod.uid)
 
 
 class Match(NamedTuple):
@@ -46,12 +50,13 @@ class PodFinder:
         sightings: Mapping[str, Sighting],
         consul_nodes: Collection[str],
     ) -> None:
-        self._listings, self._sightings = listings, sightings
+        self._listings = listings
+        self._sightings = sightings
         self.kubernetes_nodes = _with_first_labels({node for listing in self._listings for node in listing.nodes})
         self.nodes = self.kubernetes_nodes | _with_first_labels(consul_nodes)
         """The names and addresses of Kubernetes' and Consul's nodes, none of which identifies a pod."""
         self._without_an_address = {
-            (listing.source, short_digest(pod.uid)): Match(listing, pod, False)
+            (listing.source, short_digest(pod.uid)): Match(listing, pod, exact=False)
             for listing in self._listings
             for pod in listing.by_uid.values()
             if not pod.addresses
@@ -61,13 +66,15 @@ class PodFinder:
     def find(self, claim: Claim) -> list[Match]:
         """By uid; else by name, at this address; else whichever pod holds the address."""
         if claim.pod and claim.pod.uid:
-            uid = claim.pod.uid
-            return [Match(listing, listing.by_uid[uid], True) for listing in self._listings if uid in listing.by_uid]
+            return self._find_by_uid(claim.pod.uid)
         if claim.pod:
             return self._find_by_name(claim, claim.pod)
         if not is_address(claim.address):
             return self._find_by_host_name(claim.address)
         return self._find_by_address(claim)
+
+    def _find_by_uid(self, uid: str) -> list[Match]:
+        return [Match(listing, listing.by_uid[uid], exact=True) for listing in self._listings if uid in listing.by_uid]
 
     def _find_by_host_name(self, name: str) -> list[Match]:
         """`redis.cache.example.com` may be a pod named redis, but `redis.cache.shop.svc` is one."""
@@ -78,15 +85,18 @@ class PodFinder:
         ]
 
     def _find_by_address(self, claim: Claim) -> list[Match]:
+        """Whichever pod holds it, unless that is of another workload than when the claim last passed."""
         found = [
-            Match(listing, pod, True) for listing in self._listings for pod in listing.holders.get(claim.address, ())
+            Match(listing, pod, exact=True)
+            for listing in self._listings
+            for pod in listing.holders.get(claim.address, ())
         ]
-        if (was := self._sightings.get(claim.key)) is None:
+        if (sighting := self._sightings.get(claim.key)) is None:
             return found
-        if still_listed := self._without_an_address.get((was.source, was.pod)):
+        if still_listed := self._without_an_address.get((sighting.source, sighting.pod)):
             return [still_listed]
-        if was.workload and not claim.passing and self.is_pod_address(claim.address):
-            return [match for match in found if not _is_another_workload(match, was)]
+        if sighting.workload and not claim.passing and self.is_pod_address(claim.address):
+            return [match for match in found if not _is_another_workload(match, sighting)]
         return found
 
     def _find_by_name(self, claim: Claim, named: Pod) -> list[Match]:
@@ -96,9 +106,9 @@ class PodFinder:
                 if named.namespace not in ("", pod.namespace):
                     continue
                 if claim.address in pod.addresses or claim.address in self.nodes or not is_address(claim.address):
-                    found.append(Match(listing, pod, True))
+                    found.append(Match(listing, pod, exact=True))
                 elif not self._has_moved(claim, pod):
-                    found.append(Match(listing, pod, False))
+                    found.append(Match(listing, pod, exact=False))
         return found
 
     def _has_moved(self, claim: Claim, pod: ListedPod) -> bool:
@@ -115,10 +125,11 @@ class PodFinder:
         return not claim.pod and not is_address(claim.address) and first_label(claim.address) not in self.nodes
 
 
-def _is_another_workload(match: Match, was: Sighting) -> bool:
+def _is_another_workload(match: Match, sighting: Sighting) -> bool:
     """A pod stays the same when its labels change. Another cluster's pods cannot be compared."""
-    same_pod, same_workload = short_digest(match.pod.uid) == was.pod, short_digest(match.pod.workload) == was.workload
-    return match.listing.source == was.source and not same_pod and not same_workload
+    same_pod = short_digest(match.pod.uid) == sighting.pod
+    same_workload = short_digest(match.pod.workload) == sighting.workload
+    return match.listing.source == sighting.source and not same_pod and not same_workload
 
 
 def _with_first_labels(names: Collection[str]) -> set[str]:

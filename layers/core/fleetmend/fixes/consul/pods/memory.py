@@ -10,6 +10,7 @@ class Sighting(NamedTuple):
     """A claim's pod, while it lived. Stored as a list: new fields go last, with a default."""
 
     source: str
+    """The identity of the cluster that listed it."""
     pod: str
     """A digest of the uid of the first pod that was seen behind the claim."""
     workload: str = ""
@@ -22,6 +23,7 @@ class PodMemory:
 
     sightings: dict[str, Sighting] = field(default_factory=dict)
     absent_since: dict[str, float] = field(default_factory=dict)
+    """When a pod was first missed. Its key also covers the clusters that were listed."""
     strangers: dict[str, float] = field(default_factory=dict)
 
 
@@ -31,11 +33,12 @@ class PodLedger:
     SHARDS = 64  # Room for about a million claims.
 
     def __init__(self, store: Store, name: str) -> None:
-        sheets = (Sheet(store, f"{kind}/{name}", self.SHARDS) for kind in ("pods", "absent", "strangers"))
-        self._pods, self._absent, self._strangers = sheets
+        self._pods = Sheet(store, f"pods/{name}", self.SHARDS)
+        self._absent = Sheet(store, f"absent/{name}", self.SHARDS)
+        self._strangers = Sheet(store, f"strangers/{name}", self.SHARDS)
         self._rows = self._pods.read()
         sightings = {key: Sighting(*row) for key, row in self._rows.items()}
-        self.known = PodMemory(sightings, self._absent.read(), self._strangers.read())
+        self.known = PodMemory(sightings, absent_since=self._absent.read(), strangers=self._strangers.read())
 
     def save(self, learnt: PodMemory) -> None:
         self._pods.save(self._rows, {key: list(sighting) for key, sighting in learnt.sightings.items()})

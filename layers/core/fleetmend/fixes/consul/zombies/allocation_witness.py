@@ -6,7 +6,7 @@ from fleetmend.core.state import Sheet, Store, digest
 from fleetmend.core.testimony import Testimony, alive, gone, unheard, unknown
 from fleetmend.fixes.consul.strangers import Strangers
 from fleetmend.fixes.consul.zombies.allocations import ENDED, RUNNING, Allocation, AllocationListing
-from fleetmend.systems.consul.catalog import Entry
+from fleetmend.fixes.consul.zombies.entries import Entry
 
 EXPLAINS_NOTHING = (
     "Nomad's listing explains nothing: none of its allocations has a passing entry in Consul. "
@@ -47,20 +47,25 @@ class AllocationWitness:
         *,
         hidden: bool,
     ) -> None:
-        self._listing, self._known, self._strangers, self.failure = listing, known, strangers, listing.failure
+        self._listing = listing
+        self._known = known
+        self._strangers = strangers
+        self.failure = listing.failure
         self._lost_addresses = {client.address for client in listing.clients.values() if client.status != "ready"}
+
         passing = {entry.allocation for entry in entries if entry.allocation and entry.passing}
+        self._explains_any = not passing.isdisjoint(listing.allocations)
         self._doubt = self._vouch(passing, hidden)
-        # What a token hides is not gone, so it is not forgotten.
-        self.learnt: dict[str, Allocation] = dict(known) if hidden else {}
         self.doubts = {self._doubt} if self._doubt and listing.absent else set()
         """Why an absence was not believed."""
+
+        # What a token hides is not gone, so it is not forgotten.
+        self.learnt: dict[str, Allocation] = dict(known) if hidden else {}
         for allocation in {entry.allocation for entry in entries} - {""}:
             if sighting := self._sighting(allocation):
                 self.learnt[digest(allocation)] = sighting
             else:
-                unlisted = allocation in listing.absent and self._doubt != EXPLAINS_NOTHING
-                strangers.note(digest(allocation), passes_unlisted=unlisted and allocation in passing)
+                strangers.note(digest(allocation), passes_unlisted=allocation in passing and self._lacks(allocation))
 
     def ended(self, entry: Entry) -> bool:
         """Whether Nomad has seen the allocation end, which outweighs a check that still passes."""
@@ -71,7 +76,7 @@ class AllocationWitness:
         """Whether its allocation does not run, by a listing that explains other entries."""
         if found := self._listing.allocations.get(entry.allocation):
             return found.status not in RUNNING
-        return self.ended(entry) or (entry.allocation in self._listing.absent and self._doubt != EXPLAINS_NOTHING)
+        return self.ended(entry) or self._lacks(entry.allocation)
 
     def about(self, entry: Entry) -> Testimony:
         name = f"allocation {entry.allocation}"
@@ -88,35 +93,42 @@ class AllocationWitness:
         return self._about_absence(entry, f"Nomad has no {name}")
 
     def _about_absence(self, entry: Entry, why: str) -> Testimony:
-        was = self._once_listed(entry.allocation)
-        if was is None and digest(entry.allocation) in self._known:
+        earlier = self._once_listed(entry.allocation)
+        if earlier is None and digest(entry.allocation) in self._known:
             return unheard(f"{why}, but neither has it the client that ran it, so this may be another cluster")
-        if was and was.status in ENDED:
-            return gone(f"{why}, which was {was.status} when it last listed it")
+        if earlier and earlier.status in ENDED:
+            return gone(f"{why}, which was {earlier.status} when it last listed it")
         if self._doubt:
             return unheard(f"{why}, but {self._doubt}")
         if self._strangers.confirmed(digest(entry.allocation)):
             return unheard(f"{why}, but it kept passing while no listing had it, so it runs in another cluster")
-        out_of_sight = was and (was.status not in RUNNING or self._listing.clients[was.client].status != "ready")
-        if out_of_sight or entry.node_address in self._lost_addresses:
+        if (earlier and self._is_out_of_sight(earlier)) or entry.node_address in self._lost_addresses:
             return unknown(f"{why}, but it had lost sight of the client, where the task may still run")
         return gone(why) if entry.failing else unknown(f"{why}, but the entry is not critical")
 
+    def _is_out_of_sight(self, earlier: Allocation) -> bool:
+        return earlier.status not in RUNNING or self._listing.clients[earlier.client].status != "ready"
+
+    def _lacks(self, allocation: str) -> bool:
+        """Whether it is absent from a listing that explains other entries."""
+        return self._explains_any and allocation in self._listing.absent
+
     def _once_listed(self, allocation: str) -> Allocation | None:
         """What was learnt counts only for the cluster that still has the same client."""
-        was = self._known.get(digest(allocation))
-        return was if was and was.client in self._listing.clients else None
+        earlier = self._known.get(digest(allocation))
+        return earlier if earlier and earlier.client in self._listing.clients else None
 
     def _vouch(self, passing: set[str], hidden: bool) -> str:
         """Why an absence from the listing means nothing. Empty if the listing is vouched for."""
-        unlisted = passing - self._listing.allocations.keys()
-        if unlisted == passing:
+        if not self._explains_any:
             return EXPLAINS_NOTHING
+        unlisted = passing - self._listing.allocations.keys()
         if not all(map(self._once_listed, unlisted)):
             return LEAVES_SOME
         return "the Consul token hides entries, which may belong to another Nomad cluster" if hidden else ""
 
     def _sighting(self, allocation: str) -> Allocation | None:
+        """What to remember. On a client that is not ready, `running` is only what Nomad last heard."""
         found = self._listing.allocations.get(allocation) or self._known.get(digest(allocation))
         client = self._listing.clients.get(found.client) if found else None
         if found and found.status in RUNNING and client and client.status != "ready":

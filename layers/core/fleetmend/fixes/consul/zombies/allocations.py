@@ -15,7 +15,7 @@ ENDED = ("complete", "failed")
 
 
 class Allocation(NamedTuple):
-    """Also stored, as a list: new fields go last, with a default."""
+    """A Nomad allocation. Also stored, as a list: new fields go last, with a default."""
 
     status: str
     client: str
@@ -45,7 +45,8 @@ def read_allocations(
 ) -> AllocationListing:
     from fleetmend.systems.nomad import Nomad  # Its library is slow to load, and many fleets have no Nomad.
 
-    listing, nomads = AllocationListing(), [Nomad(cluster, references) for cluster in clusters]
+    nomads = [Nomad(cluster, references) for cluster in clusters]
+    listing = AllocationListing()
     try:
         for nomad in nomads:
             for found in nomad.call("get", "allocations", namespace="*", task_states="false"):

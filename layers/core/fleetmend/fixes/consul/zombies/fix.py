@@ -1,4 +1,4 @@
-"""consul-zombies: removes service instances whose workload is gone. `zombie_plan` decides which."""
+"""consul-zombies: removes service instances whose workload is gone. `ZombiePlanner` decides which."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,15 +13,19 @@ from fleetmend.core.values import canonical
 from fleetmend.fixes.consul.pods.memory import PodLedger
 from fleetmend.fixes.consul.pods.witness import PodWitness
 from fleetmend.fixes.consul.strangers import Strangers
+from fleetmend.fixes.consul.zombies.advice import Advice
+from fleetmend.fixes.consul.zombies.agent_witness import ask_agents
 from fleetmend.fixes.consul.zombies.allocation_witness import AllocationLedger, AllocationWitness
 from fleetmend.fixes.consul.zombies.allocations import read_allocations
 from fleetmend.fixes.consul.zombies.deregister import Deregister
-from fleetmend.fixes.consul.zombies.new_pods import spared_by_new_pods
-from fleetmend.fixes.consul.zombies.plan import Catalog, ZombiePlanner, clock_key
+from fleetmend.fixes.consul.zombies.entries import Entry, read_entries
+from fleetmend.fixes.consul.zombies.new_pods import kept_for_new_pods
+from fleetmend.fixes.consul.zombies.plan import ZombiePlanner
+from fleetmend.fixes.consul.zombies.seen import Catalog, clock_key
 from fleetmend.fixes.consul.zombies.witnesses import Witnesses, claims_of
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.systems.consul import Consul
-from fleetmend.systems.consul.catalog import Entry, parsed, read_entries, synthetic_nodes
+from fleetmend.systems.consul.catalog import parsed, synthetic_nodes
 from fleetmend.systems.http import each
 from fleetmend.systems.kubernetes import read_listings
 
@@ -39,29 +43,46 @@ class ConsulZombies(Fix[Catalog | None]):
 
     def __init__(self, consul: Consul, context: Context, request: Request) -> None:
         super().__init__("consul", consul.config.name)
-        self.consul, self.context, self.request = consul, context, request
-        self.config, self.deregister = consul.config.zombies, Deregister(consul)
+        self.consul = consul
+        self.context = context
+        self.request = request
+        self.config = consul.config.zombies
+        self.deregister = Deregister(consul)
         self._calls_agents = True
         self._seen: Catalog | None = None
         self.planner = ZombiePlanner(
-            consul.config,
-            request,
-            self.deregister,
-            several_clusters=len(context.config.consul) > 1,
+            cluster=consul.config,
+            request=request,
+            deregister=self.deregister,
+            advice=Advice(consul.config, request, several_clusters=len(context.config.consul) > 1),
             waits_until=run_time(context.run_id) + PATIENCE,
         )
 
     def batch_size(self, action: str) -> int:
-        return self.batch if self._calls_agents or action != "remove-service" else self.batch_without_agents
+        if action == "remove-service" and not self._calls_agents:
+            return self.batch_without_agents
+        return self.batch
 
     def observe(self) -> Catalog | None:
+        """None if the cluster has no leader."""
         if not self.consul.leader():
             return None
         # Consul comes first. A workload exists before its entry does, so the later listings must show it.
-        synthetic, (entries, unreadable) = synthetic_nodes(self.consul), read_entries(self.consul)
+        synthetic = synthetic_nodes(self.consul)
+        entries, unreadable = read_entries(self.consul)
         hidden = self.consul.hides_results()
-        witnesses = Witnesses(entries, self._ask_kubernetes(entries, hidden), self._ask_nomad(entries, hidden))
-        seen = Catalog(self.context.clock(), entries, unreadable, synthetic, hidden, witnesses, witnesses.failures)
+        witnesses = Witnesses(
+            entries, pods=self._ask_kubernetes(entries, hidden), allocations=self._ask_nomad(entries, hidden)
+        )
+        seen = Catalog(
+            now=self.context.clock(),
+            entries=entries,
+            unreadable=unreadable,
+            synthetic=synthetic,
+            hidden=hidden,
+            workloads=witnesses,
+            problems=witnesses.failures,
+        )
         self._ask_agents(seen)
         self._keep_the_clocks(seen)
         self._seen = seen
@@ -97,7 +118,7 @@ class ConsulZombies(Fix[Catalog | None]):
         ledger = AllocationLedger(self.context.store, self.cluster)
         listing = read_allocations(self.context.config.nomad, self.context.references, wanted)
         strangers = Strangers(ledger.strangers, self.context.clock(), hidden=hidden)
-        witness = AllocationWitness(listing, entries, ledger.known, strangers, hidden=hidden)
+        witness = AllocationWitness(listing, entries, known=ledger.known, strangers=strangers, hidden=hidden)
         ledger.save(witness.learnt, strangers.learnt)
         return witness
 
@@ -115,10 +136,11 @@ class ConsulZombies(Fix[Catalog | None]):
         asked = {node: entries for node, entries in owned.items() if any(map(worth_asking, entries))}
         self._calls_agents = bool(asked)
         if asked:
-            seen.agents = self.deregister.agents.ask(asked)
+            seen.agents = ask_agents(self.deregister.agents, asked)
             seen.workloads.forgotten = seen.agents.forgotten
 
     def _keep_the_clocks(self, seen: Catalog) -> None:
+        """Stores since when each entry has been critical, for row 9. One that is proven dead needs no clock."""
         clocks = Sheet(self.context.store, f"critical/{self.cluster}")
         started = clocks.read()
         for entry in seen.entries:
@@ -132,23 +154,25 @@ class ConsulZombies(Fix[Catalog | None]):
         return self.planner.plan(seen)
 
     def apply(self, actions: Sequence[Action]) -> list[Outcome]:
-        spared = self._last_look_at_pods({action.target for action in actions})
-        outcomes = iter(self._remove([action for action in actions if action.target not in spared]))
-        return [spared.get(action.target) or next(outcomes) for action in actions]
+        kept = self._last_look_at_pods({action.target for action in actions})
+        outcomes = iter(self._remove([action for action in actions if action.target not in kept]))
+        return [kept[action.target] if action.target in kept else next(outcomes) for action in actions]
 
     def _last_look_at_pods(self, targets: set[str]) -> dict[str, Outcome]:
         """What the operator has named goes on their word."""
         if self._seen is None or self._seen.workloads.pods is None or self.request.id:
             return {}
         entries = [entry for entry in self._seen.entries if entry.target in targets]
-        return spared_by_new_pods(entries, self._seen.workloads.pods, self._list_pods, self.context)
+        return kept_for_new_pods(entries, self._seen.workloads.pods, self._list_pods, self.context)
 
     def _remove(self, actions: Sequence[Action]) -> list[Outcome]:
-        # The plan lists nodes after their services.
-        groups = [parsed(action.data["entries"]) for action in actions if "entries" in action.data]
-        forgotten = {number for number, action in enumerate(actions) if action.data.get("forgotten")}
+        """The plan lists nodes after their services, so the outcomes are in the order of the actions."""
+        services = [action for action in actions if "entries" in action.data]
+        nodes = [action.data["node"] for action in actions[len(services) :]]
+        groups = [parsed(action.data["entries"]) for action in services]
+        forgotten = {index for index, action in enumerate(services) if action.data.get("forgotten")}
         outcomes = self.deregister.instances(groups, forgotten) if groups else []
-        return outcomes + each(self.deregister.empty_node, [action.data["node"] for action in actions[len(groups) :]])
+        return outcomes + each(self.deregister.empty_node, nodes)
 
 
 def build(context: Context, request: Request) -> list[ConsulZombies]:

@@ -10,22 +10,18 @@ from fleetmend.core.listing import Listing
 from fleetmend.core.model import Outcome
 from fleetmend.core.state import Pause
 from fleetmend.fixes.consul.pods.witness import PodWitness
+from fleetmend.fixes.consul.zombies.entries import Entry
 from fleetmend.fixes.consul.zombies.witnesses import claim_key
-from fleetmend.systems.consul.catalog import Entry
 
 LONGEST_LISTING = 10
 """Seconds. After a longer listing, the batch could outlive its lease."""
 
 
-def spared_by_new_pods(
+def kept_for_new_pods(
     entries: Sequence[Entry], pods: PodWitness, list_again: Callable[[], tuple[list[Listing], str]], context: Context
 ) -> dict[str, Outcome]:
-    """The outcome of each target that must not go now. A uid or an allocation's id is never used again."""
-    reusable = {
-        claim_key(entry): entry.target
-        for entry in entries
-        if not entry.allocation and not (entry.pod and entry.pod.uid)
-    }
+    """The outcome of each target that must not go now."""
+    reusable = {claim_key(entry): entry.target for entry in entries if _is_reusable(entry)}
     if not reusable or pods.failure or pods.answered - pods.asked > LONGEST_LISTING:
         return {}
     asked = context.clock()
@@ -40,6 +36,11 @@ def spared_by_new_pods(
         reusable[key]: Outcome("kept", f"the new pod {pod} may have registered it again")
         for key, pod in newcomers.items()
     }
+
+
+def _is_reusable(entry: Entry) -> bool:
+    """Whether a new pod could register the very same entry. A uid or an allocation's id is never used again."""
+    return not entry.allocation and not (entry.pod and entry.pod.uid)
 
 
 def _objection_to_the_batch(context: Context, asked: float) -> Outcome | None:

@@ -1,51 +1,28 @@
-"""Decides what consul-zombies removes, and explains what it keeps. It makes no call."""
+"""Decides what consul-zombies removes. It makes no call."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from fleetmend.core.config import ConsulCluster
 from fleetmend.core.hosts import exempt
 from fleetmend.core.model import Action, Json, Plan, Request, Skip
-from fleetmend.core.state import digest
 from fleetmend.core.testimony import Testimony, Verdict, gone, unknown, weigh
-from fleetmend.core.values import is_address, stamp
+from fleetmend.core.values import stamp
 from fleetmend.fixes.consul.pods.witness import SECOND_LOOK
-from fleetmend.fixes.consul.zombies.deregister import Deregister, out_of_reach
-from fleetmend.fixes.consul.zombies.witnesses import Witnesses, is_ignored
+from fleetmend.fixes.consul.zombies.advice import Advice, missing_witnesses
+from fleetmend.fixes.consul.zombies.deregister import Deregister
+from fleetmend.fixes.consul.zombies.entries import Entry
+from fleetmend.fixes.consul.zombies.seen import Catalog, clock_key
+from fleetmend.fixes.consul.zombies.through_agent import out_of_reach
+from fleetmend.fixes.consul.zombies.witnesses import is_exempt_by_config
 from fleetmend.systems.consul import HIDDEN, addressable, by_hand
-from fleetmend.systems.consul.agents import AgentAnswers
-from fleetmend.systems.consul.catalog import Entry, parsed
+from fleetmend.systems.consul.catalog import parsed
 
 Group = Sequence[Entry]
 """An instance and then its sidecars."""
 
 ENTERPRISE_NODE = "it looks empty, but it may have services in a namespace that the token cannot read"
-
-
-@dataclass
-class Catalog:
-    """What one pass has seen."""
-
-    now: float
-    entries: list[Entry]
-    unreadable: list[str]
-    """The names of the services that no URL can ask for."""
-    synthetic: list[Json]
-    hidden: bool
-    """The token hides part of the catalog."""
-    workloads: Witnesses
-    problems: list[str]
-    """Why a configured witness gave no answer."""
-    since: dict[str, float] = field(default_factory=dict)
-    """Since when each entry has been critical, by `clock_key`."""
-    agents: AgentAnswers = field(default_factory=AgentAnswers)
-
-
-def clock_key(entry: Entry) -> str:
-    """Names one unbroken time of being critical. A recovery between two sweeps shows only as a new index."""
-    return digest((entry.target, entry.created, entry.changed))
 
 
 @dataclass
@@ -55,7 +32,7 @@ class ZombiePlanner:
     cluster: ConsulCluster
     request: Request
     deregister: Deregister
-    several_clusters: bool
+    advice: Advice
     waits_until: float
     """Until when this run waits for second looks."""
 
@@ -68,7 +45,7 @@ class ZombiePlanner:
     def is_suspect(self, seen: Catalog, entry: Entry) -> bool:
         """Whether an entry in scope is judged, and is reported if it stays."""
         named = bool(self.request.id or self.request.services)
-        return named or entry.failing or seen.workloads.accuse(entry) or bool(seen.workloads.duplicate_of(entry))
+        return named or entry.failing or seen.workloads.accuses(entry) or bool(seen.workloads.duplicate_of(entry))
 
     def plan(self, seen: Catalog) -> Plan:
         plan = Plan(population=len(seen.entries))
@@ -79,8 +56,9 @@ class ZombiePlanner:
         plan.skipped += [Skip(name, "its name cannot be part of a URL, so it was not read") for name in seen.unreadable]
         missing = set(self.request.services) - {entry.service for entry in seen.entries} - set(seen.unreadable)
         plan.skipped += [Skip(name, "no service has this name") for name in sorted(missing)]
-        if left_alone := {skip.target for skip in plan.skipped}:
-            plan.commands = {entry.target: self._command(entry) for entry in seen.entries if entry.target in left_alone}
+        if skipped := {skip.target for skip in plan.skipped}:
+            left_alone = (entry for entry in seen.entries if entry.target in skipped)
+            plan.commands = {entry.target: self.advice.command(entry) for entry in left_alone}
         return plan
 
     # A sweep
@@ -92,14 +70,14 @@ class ZombiePlanner:
             entry = group[0]
             if not self.in_scope(entry) or not self.is_suspect(seen, entry):
                 continue
-            if spared := self._spared(group):
-                plan.skipped.append(Skip(entry.target, spared))
+            if exemption := self._exemption(group):
+                plan.skipped.append(Skip(entry.target, exemption))
                 continue
             verdict = self._verdict(seen, entry)
             if _withheld(seen, entry, verdict):
                 plan.withheld += 1
             if verdict.kind == "keep":
-                plan.skipped.append(Skip(entry.target, self._why_it_stays(seen, entry, verdict)))
+                plan.skipped.append(Skip(entry.target, self.advice.why_it_stays(seen, entry, verdict)))
             elif verdict.kind == "wait":
                 self._wait(plan, seen, _removal(group, verdict))
             elif obstacle := self._obstacle(seen, group):
@@ -109,6 +87,10 @@ class ZombiePlanner:
                 plan.actions.append(_removal(group, verdict, forgotten=entry.target in seen.agents.forgotten))
                 staying[entry.node] -= len(group)
         self._plan_empty_nodes(plan, seen, staying)
+        self._end_the_sweep(plan, seen, unreachable)
+
+    def _end_the_sweep(self, plan: Plan, seen: Catalog, unreachable: set[str]) -> None:
+        """Says what the sweep could not see or reach. The removals that it has planned still go ahead."""
         if unreachable:
             nodes = ", ".join(sorted(unreachable)[:3]) + (" and others" if len(unreachable) > 3 else "")
             plan.refuse(f"zombies on {nodes} are out of reach; each is listed with the command that removes it")
@@ -117,7 +99,8 @@ class ZombiePlanner:
         for problem in seen.problems:
             plan.end("failed", problem)
         plan.warnings += seen.workloads.doubts
-        self._name_a_missing_witness(plan, seen)
+        for hint in missing_witnesses(seen, [entry for entry in seen.entries if self.in_scope(entry)]):
+            plan.end("done", hint)
 
     def _verdict(self, seen: Catalog, entry: Entry) -> Verdict:
         testimony = seen.workloads.testimony(entry)
@@ -132,9 +115,10 @@ class ZombiePlanner:
         return verdict
 
     def _from_the_clock(self, seen: Catalog, entry: Entry) -> Testimony:
-        """Row 9."""
+        """Row 9: it has been critical for `critical_for`."""
         since = seen.since.get(clock_key(entry), seen.now)
-        why, limit = f"critical since {stamp(since)}", self.request.critical_for
+        why = f"critical since {stamp(since)}"
+        limit = self.request.critical_for
         if limit is None:
             limit = self.cluster.zombies.critical_for_service(entry.service)
         if entry.agent == "critical":
@@ -150,19 +134,23 @@ class ZombiePlanner:
         return gone(f"{why}, which is at least {limit:g} s", weak=True, provisional=too_soon)
 
     def _wait(self, plan: Plan, seen: Catalog, removal: Action) -> None:
-        removal.outcome, removal.detail = "waiting", f"it goes if a second look after {SECOND_LOOK} s agrees"
+        removal.outcome = "waiting"
+        removal.detail = f"it goes if a second look after {SECOND_LOOK} s agrees"
         plan.actions.append(removal)
         if seen.now < self.waits_until:
             plan.wait(SECOND_LOOK, "an absence by address or name is looked at twice, since a new pod is listed late")
 
     def _plan_empty_nodes(self, plan: Plan, seen: Catalog, staying: Counter[str]) -> None:
+        """`staying` counts each node's entries that the plan leaves."""
         if seen.hidden or seen.unreadable:
             return
-        enterprise = self.cluster.namespace or self.cluster.partition or any(e.namespace for e in seen.entries)
+        in_a_namespace = any(entry.namespace for entry in seen.entries)
+        enterprise = self.cluster.namespace or self.cluster.partition or in_a_namespace
         for node in seen.synthetic:
             name = node["Node"]
-            in_scope = name in staying or not self.request.services
-            if not in_scope or staying[name] or not addressable(name) or exempt(node["Meta"]):
+            if self.request.services and name not in staying:  # It was empty before, so no named service left it so.
+                continue
+            if staying[name] > 0 or not addressable(name) or exempt(node["Meta"]):
                 continue
             if enterprise or node.get("Partition"):
                 plan.skipped.append(Skip(name, ENTERPRISE_NODE))
@@ -181,16 +169,16 @@ class ZombiePlanner:
             where = f" on {self.request.node}" if self.request.node else ""
             plan.skipped.append(Skip(f"{self.request.id}{where}", "Consul has no such entry"))
         elif len({entry.node for entry in found}) > 1:
-            plan.skipped += [Skip(entry.target, f"to remove this one: {self._command(entry)}") for entry in found]
+            plan.skipped += [Skip(entry.target, f"to remove this one: {self.advice.command(entry)}") for entry in found]
             plan.refuse(f"{len(found)} entries have this id; say which one goes, with --node")
         elif len(found) > 1:
             plan.refuse(f"{len(found)} namespaces have this id; name one of them as `namespace` in the config")
         else:
-            self._plan_as_told(plan, seen, found[0])
+            self._plan_on_the_operators_word(plan, seen, found[0])
 
-    def _plan_as_told(self, plan: Plan, seen: Catalog, entry: Entry) -> None:
+    def _plan_on_the_operators_word(self, plan: Plan, seen: Catalog, entry: Entry) -> None:
         group = next((group for group in _groups(seen.entries) if group[0] is entry), [entry])
-        if objection := self._spared(group) or self._obstacle(seen, group):
+        if objection := self._exemption(group) or self._obstacle(seen, group):
             plan.skipped.append(Skip(entry.target, objection))
             plan.refuse(f"{entry.target} stays: {objection}")
             return
@@ -199,21 +187,26 @@ class ZombiePlanner:
             why += f", although {signs_of_life[0]}"
         plan.actions.append(_removal(group, Verdict("proven", why)))
 
-    # What stands in the way, and what the report says of it
+    # What stands in the way
 
-    def _spared(self, group: Group) -> str:
+    def _exemption(self, group: Group) -> str:
+        """Why a group stays, whatever the evidence. Empty if it is not exempt."""
         for member in group:
-            ignored = is_ignored(member, self.cluster.zombies.ignore)
-            if why := member.spared or ("ignored by the config" if ignored else ""):
+            why = member.spared
+            if not why and is_exempt_by_config(member, self.cluster.zombies.ignore):
+                why = "ignored by the config"
+            if why:
                 return why if member is group[0] else f"its sidecar is {why}"
         entry = group[0]
         if self.request.id or self.request.services or entry.service in self.cluster.zombies.services:
             return ""
         if entry.vault:
-            return f"Vault's check is critical while it is sealed, so it is spared unless named. {self._offer(entry)}"
-        if entry.external:
-            return f"it was registered by hand, for consul-esm, so it is spared unless named. {self._offer(entry)}"
-        return ""
+            why = "Vault's check is critical while it is sealed"
+        elif entry.external:
+            why = "it was registered by hand, for consul-esm"
+        else:
+            return ""
+        return f"{why}, so it is spared unless named. {self.advice.offer(entry)}"
 
     def _obstacle(self, seen: Catalog, group: Group) -> str:
         """Why the agent that owns a group cannot be told to drop it, with the command that does."""
@@ -227,57 +220,13 @@ class ZombiePlanner:
             return f"{obstacle}. {locally}. From elsewhere, by hand: {self.deregister.command(items[0])}"
         return ""
 
-    def _why_it_stays(self, seen: Catalog, entry: Entry, verdict: Verdict) -> str:
-        sentences = [verdict.why]
-        if duplicate := seen.workloads.duplicate_of(entry):
-            sentences[0] += f"; {duplicate.target} has the same address and port"
-        said = seen.workloads.second_witness(entry)
-        if said is None and entry.failing:
-            sentences.append(self._what_would_help(entry))
-        if said and said.word == "alive" and not duplicate and not self.request.services:
-            return verdict.why  # It is sick, and no suspect.
-        return ". ".join([*sentences, self._offer(entry)])
-
-    def _what_would_help(self, entry: Entry) -> str:
-        if entry.allocation:
-            return "Nomad could tell: add `nomad` to the config"
-        if not self.cluster.kubernetes:
-            return "If it runs in a pod, Kubernetes could tell: add `kubernetes` to the config"
-        if is_address(entry.address) and not all(found.pod_networks for found in self.cluster.kubernetes):
-            return "If it runs in a pod, Kubernetes could tell by its address: set `pod_networks`"
-        return "Nothing ties it to a pod or an allocation, so only `zombies.critical_for` could decide"
-
-    def _name_a_missing_witness(self, plan: Plan, seen: Catalog) -> None:
-        """A zombie whose check nobody runs stays passing, so it is not even listed."""
-        entries = [entry for entry in seen.entries if self.in_scope(entry)]
-        if seen.workloads.pods is None and any(entry.pod and not entry.agent for entry in entries):
-            plan.end(
-                "done", "entries name pods, and only Kubernetes knows if those run: add `kubernetes` to the config"
-            )
-        if seen.workloads.allocations is None and any(entry.allocation for entry in entries):
-            plan.end("done", "entries name allocations, and only Nomad knows if those run: add `nomad` to the config")
-
-    def _offer(self, entry: Entry) -> str:
-        return f"If you know that it is dead: {self._command(entry)}"
-
-    def _command(self, entry: Entry) -> str:
-        options = {"--id": entry.id, "--node": entry.node}
-        if self.several_clusters:
-            options["--cluster"] = self.cluster.name
-        return " ".join(["fleetmend apply consul-zombies", *(_option(*option) for option in options.items())])
-
 
 def _withheld(seen: Catalog, entry: Entry, verdict: Verdict) -> bool:
     """Whether an entry might go on weak evidence, if its agent or Nomad had been heard."""
     if verdict.kind == "weak":
         return entry.node in seen.agents.out_of_reach
-    said = seen.workloads.second_witness(entry)
-    return bool(entry.allocation) and said is not None and said.failed
-
-
-def _option(flag: str, value: str) -> str:
-    """A value that starts with a dash would be read as another option."""
-    return f"{flag}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+    testimony = seen.workloads.second_witness(entry)
+    return bool(entry.allocation) and testimony is not None and testimony.failed
 
 
 def _removal(group: Group, verdict: Verdict, *, forgotten: bool = False) -> Action:
@@ -298,7 +247,9 @@ def _removal(group: Group, verdict: Verdict, *, forgotten: bool = False) -> Acti
 def _groups(entries: Sequence[Entry]) -> list[list[Entry]]:
     """A sidecar shares its instance's fate. Only one whose instance is gone is judged by itself."""
     sidecars = defaultdict(list)
-    for entry in (entry for entry in entries if entry.parent):
-        sidecars[entry.namespace, entry.node, entry.parent].append(entry)
-    groups = [[e, *sidecars.pop((e.namespace, e.node, e.id), ())] for e in entries if not e.parent]
+    for entry in entries:
+        if entry.parent:
+            sidecars[entry.namespace, entry.node, entry.parent].append(entry)
+    instances = (entry for entry in entries if not entry.parent)
+    groups = [[entry, *sidecars.pop((entry.namespace, entry.node, entry.id), ())] for entry in instances]
     return groups + [[sidecar] for orphans in sidecars.values() for sidecar in orphans]

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from fleetmend.core.context import Context
 from fleetmend.core.journal import Journal, PassHead, SavedCopy
 from fleetmend.core.model import Action, Outcome, Plan
-from fleetmend.fixes.consul.zombies.deregister import agent_status
 from fleetmend.fixes.consul.zombies.restore import restore
 from fleetmend.fixes.shared.undo import BaseUndo
 from fleetmend.systems.consul import Consul
-from fleetmend.systems.consul.catalog import parsed
+from fleetmend.systems.consul.catalog import agent_status, parsed
 
 
 class Undo(BaseUndo):

@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 
 from fleetmend.core.listing import Pod
 from fleetmend.core.state import digest
-from fleetmend.core.testimony import Testimony, Verdict, alive, gone, weigh
+from fleetmend.core.testimony import Testimony, alive, gone
 from fleetmend.fixes.consul.pods.finder import Claim
 from fleetmend.fixes.consul.pods.witness import PodWitness
 from fleetmend.fixes.consul.zombies.allocation_witness import AllocationWitness
-from fleetmend.systems.consul.catalog import Entry
+from fleetmend.fixes.consul.zombies.entries import Entry
 
 Key = tuple[object, ...]
 HOST_LOCAL = ("127.0.", "169.254.", "fe80:", "172.17.")
@@ -24,7 +24,8 @@ class Witnesses:
         self, entries: Sequence[Entry], pods: PodWitness | None, allocations: AllocationWitness | None
     ) -> None:
         """A witness is None if the config has none."""
-        self.pods, self.allocations = pods, allocations
+        self.pods = pods
+        self.allocations = allocations
         configured = [witness for witness in (pods, allocations) if witness]
         self.failures = [witness.failure for witness in configured if witness.failure]
         self.doubts = sorted(doubt for witness in configured for doubt in witness.doubts)
@@ -35,16 +36,12 @@ class Witnesses:
         self._in_service: dict[Key, list[Entry]] = defaultdict(list)
         """The entries at each address and port that are not critical."""
         self._by_pod_name: dict[Key, list[Entry]] = defaultdict(list)
+        """The passing entries that name each pod. Empty if Kubernetes is configured, which turns row 7 off."""
         for entry in (entry for entry in entries if not entry.failing):
             if entry.port:
                 self._in_service[_endpoint(entry)].append(entry)
             if entry.passing and entry.pod and entry.pod.name and pods is None:
                 self._by_pod_name[_pod_name(entry, entry.pod)].append(entry)
-
-    def verdict(self, entry: Entry) -> Verdict | None:
-        """None if no witness has anything against the entry. For callers that have no clock; a sweep has one."""
-        testimony = self.testimony(entry)
-        return weigh(testimony) if self.accuse(entry) or any(said.word == "gone" for said in testimony) else None
 
     def testimony(self, entry: Entry) -> list[Testimony]:
         """A registration can be dead while its workload lives, so rows 1 and 2 are asked first, and by themselves."""
@@ -55,7 +52,7 @@ class Witnesses:
             return [superseded, *(said for said in about_workload if said.word == "gone")]
         return about_workload
 
-    def accuse(self, entry: Entry) -> bool:
+    def accuses(self, entry: Entry) -> bool:
         """Whether a witness has something against the entry. One that failed, or explains nothing, has not."""
         if self.forgotten and entry.target in self.forgotten:
             return True
@@ -85,10 +82,15 @@ class Witnesses:
         """Row 2: a newer entry serves the same address and port."""
         if not entry.failing or not entry.port:
             return None
-        sharing = self._in_service.get(_endpoint(entry), ())
-        twins = (other for other in sharing if (other.service, other.tags) == (entry.service, entry.tags))
-        successors = (other for other in twins if other.passing and self._succeeds(other, entry))
-        newer = max(successors, key=lambda other: other.node == entry.node, default=None)
+        successors = (
+            other
+            for other in self._in_service.get(_endpoint(entry), ())
+            if other.passing
+            and other.service == entry.service
+            and other.tags == entry.tags
+            and self._succeeds(other, entry)
+        )
+        newer = max(successors, key=lambda other: other.node == entry.node, default=None)  # Its own node's, if any.
         if newer is None or self._may_run_by_id(entry, newer):
             return None
         why = f"critical, and the newer {newer.target} passes at the same address and port"
@@ -101,6 +103,7 @@ class Witnesses:
         return gone(why, weak=not replaced)
 
     def _succeeds(self, newer: Entry, entry: Entry) -> bool:
+        """Whether `newer` was registered after the entry's last change, and is there to stay."""
         leaves_too = newer.node == entry.node and newer.target in self.forgotten
         return newer.created > entry.modified and not leaves_too
 
@@ -109,8 +112,8 @@ class Witnesses:
         same_pod_by_name = entry.pod and not entry.pod.uid and (entry.pod, entry.node) == (newer.pod, newer.node)
         if not entry.allocation and (not entry.pod or same_pod_by_name):
             return False
-        said = self.second_witness(entry)
-        return said is not None and (said.word != "gone" or said.provisional)
+        testimony = self.second_witness(entry)
+        return testimony is not None and (testimony.word != "gone" or testimony.provisional)
 
     def _pod_passes_elsewhere(self, entry: Entry) -> Testimony | None:
         """Row 7: with no Kubernetes to ask, a pod's name has moved on to another address."""
@@ -128,15 +131,16 @@ class Witnesses:
 
 
 def claim_key(entry: Entry) -> str:
-    return digest((entry.target, entry.created, entry.address, entry.pod and tuple(entry.pod)))
+    return digest((entry.target, entry.created, entry.address, tuple(entry.pod) if entry.pod else None))
 
 
-def is_ignored(entry: Entry, patterns: Sequence[str]) -> bool:
+def is_exempt_by_config(entry: Entry, patterns: Sequence[str]) -> bool:
+    """The patterns are those of `zombies.ignore`."""
     return any(fnmatchcase(entry.service, pattern) for pattern in patterns)
 
 
 def claims_of(entries: Sequence[Entry], ignore: Sequence[str] = ()) -> list[Claim]:
-    """What Kubernetes is asked about. Nomad's entries and consul-esm's are never those of pods."""
+    """What Kubernetes is asked about."""
     return [
         Claim(
             key=claim_key(entry),
@@ -146,14 +150,22 @@ def claims_of(entries: Sequence[Entry], ignore: Sequence[str] = ()) -> list[Clai
             critical=entry.failing,
             service=f"{entry.namespace}/{entry.service}",
             node=entry.node.removesuffix("-virtual") if entry.synthetic else "",
-            exempt=bool(entry.spared) or is_ignored(entry, ignore),
+            exempt=bool(entry.spared) or is_exempt_by_config(entry, ignore),
         )
         for entry in entries
-        if not entry.allocation and (entry.pod or not entry.external or not entry.passing)
+        if _is_for_kubernetes(entry)
     ]
 
 
+def _is_for_kubernetes(entry: Entry) -> bool:
+    """Nomad's entries are never those of pods. One of consul-esm's that passes is no sign of another cluster."""
+    if entry.allocation:
+        return False
+    return bool(entry.pod) or not (entry.external and entry.passing)
+
+
 def _endpoint(entry: Entry) -> Key:
+    """The same for two entries only if a client would reach the same socket through both."""
     on_every_host = entry.address in ("localhost", "0.0.0.0", "::", "::1") or entry.address.startswith(HOST_LOCAL)
     return entry.namespace, entry.address, entry.port, entry.node if on_every_host else ""
 
