@@ -87,7 +87,8 @@ def test_a_sweep_after_a_rolling_rebuild_leaves_exactly_the_live(consul, cli, au
     assert names(departed) <= consul.members().keys()
     ran = cli("apply", grace=0)
 
-    assert (ran.code, ran.targets()) == (0, names(departed))
+    assert ran.code == 0
+    assert ran.targets() == names(departed)
     assert {action["weak"] for action in ran.actions()} == {day_one}
     live = consul.servers[:3] + servers[2:]
     assert consul.members() == dict.fromkeys(names(live + clients[3:]), "alive")
@@ -106,13 +107,15 @@ def test_past_the_cap_it_refuses_and_an_approval_removes_exactly_what_was_review
 
     assert Stack(lab, {"consul": [consul.settings()], "grace": 0}).invoke("consul-hosts", {})["status"] == "refused"
     refused = cli("apply", grace=0)
-    assert (refused.code, refused.targets("refused")) == (3, names(old))
+    assert refused.code == 3
+    assert refused.targets("refused") == names(old)
     assert all(present(consul, host) for host in old)
     assert f"--approve {refused.report['run']}" in refused.message
 
     (later,) = dead(consul, forget=True)
     ran = cli("apply", "--approve", refused.report["run"], grace=0)
-    assert (ran.code, ran.targets()) == (0, names(old))
+    assert ran.code == 0
+    assert ran.targets() == names(old)
     assert gone(consul, *old)
     assert present(consul, later)
 
@@ -193,7 +196,8 @@ def test_what_may_come_back_is_kept(consul, cli, lab, ledger):
     consul.noticed(stopped, frozen, outside)
 
     ran = cli("apply", grace=0)
-    assert (ran.code, ran.targets()) == (0, set())
+    assert ran.code == 0
+    assert ran.targets() == set()
     assert "stopped" in ran.skipped[stopped.consul_name]
     assert "running" in ran.skipped[frozen.consul_name]
     assert "no subnet" in ran.skipped[outside.consul_name]
@@ -413,7 +417,8 @@ def test_a_pause_stops_manual_runs_too(consul, cli):
     (host,) = dead(consul, cli=cli)
     assert cli("pause", "network", "work").report["paused"]
     ran = cli("apply")
-    assert (ran.code, present(consul, host)) == (3, True)
+    assert ran.code == 3
+    assert present(consul, host)
     assert "network work" in ran.message
     assert not cli("resume").report["paused"]
     assert cli("apply").targets() == {host.consul_name}
@@ -423,14 +428,16 @@ def test_a_broken_cluster_does_not_stop_the_others(consul, cli, lab):
     (host,) = dead(consul, cli=cli)
     ran = cli("apply", "consul-hosts", consul=[{"name": "down", "address": lab.address()}, consul.settings()])
     assert [(r["cluster"], r["status"]) for r in ran.report["results"]] == [("down", "failed"), ("lab", "done")]
-    assert (ran.code, gone(consul, host)) == (1, True)
+    assert ran.code == 1
+    assert gone(consul, host)
 
 
 def test_a_token_that_hides_results_is_reported(consul, cli):
     (host,) = dead(consul, cli=cli)
     weak = consul.token_for('operator = "write"\nnode_prefix "consul-client" { policy = "write" }')
     ran = cli("apply", consul=[consul.settings(token=weak)])
-    assert (ran.code, present(consul, host)) == (3, True)
+    assert ran.code == 3
+    assert present(consul, host)
     assert "token hides" in ran.message
 
 
@@ -476,7 +483,8 @@ def test_without_a_leader_nothing_is_removed(consul, cli):
     try:
         until(lambda: consul.api("GET", "status/leader") == "", "the leader to be lost")
         ran = cli("apply")
-        assert (ran.code, ran.targets()) == (3, set())
+        assert ran.code == 3
+        assert ran.targets() == set()
         assert "no leader" in ran.message
         assert consul.members()[host.consul_name] == "failed"
     finally:

@@ -204,7 +204,8 @@ def test_an_entry_stays_if_the_last_listing_is_of_no_use(monkeypatch, spoil, out
     simulation, _, pod = _a_sick_pod_has_gone()
     _spoil_the_last_listing(monkeypatch, simulation, spoil)
     result = simulation.sweep()
-    assert (_outcome(result, pod), result.status) == (outcome, outcome)
+    assert _outcome(result, pod) == outcome
+    assert result.status == outcome
     assert simulation.removed == []
 
 

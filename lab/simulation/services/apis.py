@@ -12,7 +12,7 @@ PAGE = 3
 
 
 def draw_fault(kind, random, world):
-    """The fault as `Witnesses.faults` holds it: its kind and whom it strikes, and then who answers instead."""
+    """The fault as `WitnessState.faults` holds it: its kind and whom it strikes, and then who answers instead."""
     if kind in KUBERNETES_FAULTS:
         cluster = random.choice(world.clusters)
         others = [other for other in (*world.clusters, STAGING) if other != cluster]
@@ -26,11 +26,13 @@ def draw_fault(kind, random, world):
     return {(kind, agent.address): random.choice(others) if kind == "another agent has the address" else True}
 
 
-class Witnesses:
+class WitnessState:
     """What the three APIs share: the world, and the faults that last until they are lifted."""
 
     def __init__(self, world, tally):
-        self.world, self.faults, self.tally = world, {}, tally
+        self.world = world
+        self.tally = tally
+        self.faults = {}
 
     def strikes(self, kind, subject):
         """A fault is tallied when it changes an answer, not when it is set."""
@@ -43,7 +45,9 @@ class KubernetesApi:
     """Every cluster's API server. The pages of one listing come from one moment, as real ones do."""
 
     def __init__(self, witnesses):
-        self._world, self._strikes, self._tally = witnesses.world, witnesses.strikes, witnesses.tally
+        self._world = witnesses.world
+        self._strikes = witnesses.strikes
+        self._tally = witnesses.tally
         self._snapshot = []
 
     def get(self, cluster, path, query):
@@ -76,7 +80,8 @@ class NomadApi:
     """One Nomad cluster."""
 
     def __init__(self, witnesses):
-        self._world, self._strikes = witnesses.world, witnesses.strikes
+        self._world = witnesses.world
+        self._strikes = witnesses.strikes
 
     def get(self, path):
         if self._strikes("Nomad fails", NOMAD):
@@ -109,7 +114,9 @@ class ConsulApi:
     """The cluster and each of its agents. `removing` hears of each entry, and of how it goes, just before it does."""
 
     def __init__(self, witnesses, removing):
-        self._witnesses, self._world, self._catalog = witnesses, witnesses.world, witnesses.world.catalog
+        self._witnesses = witnesses
+        self._world = witnesses.world
+        self._catalog = witnesses.world.catalog
         self._removing = removing
 
     def _hidden(self, entry):

@@ -84,7 +84,9 @@ class Catalog:
     """As in Consul, an index moves only when its own object changes: a service's not with its check's."""
 
     def __init__(self):
-        self.nodes, self.entries, self._index = {}, {}, 1
+        self.nodes = {}
+        self.entries = {}
+        self._index = 1
 
     def _next_index(self):
         self._index += 1
@@ -92,7 +94,8 @@ class Catalog:
 
     def add_node(self, node):
         if node.name not in self.nodes:
-            node.index, self.nodes[node.name] = self._next_index(), node
+            node.index = self._next_index()
+            self.nodes[node.name] = node
         return node
 
     def on(self, name):
@@ -121,7 +124,8 @@ class Catalog:
 
     def set_status(self, entry, status):
         if entry.status != status:
-            entry.status, entry.check_modified = status, self._next_index()
+            entry.status = status
+            entry.check_modified = self._next_index()
 
     def sync(self):
         """A live agent puts back what was deleted from the catalog behind its back."""

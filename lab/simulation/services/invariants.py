@@ -137,11 +137,13 @@ def rests_on_more_knowledge(entry, row, faults, setup):
 def mark_misread(world, faults):
     for entry in world.catalog.entries.values():
         serving = entry.passing and entry.workload.listed != "running"
-        entry.passed_unlisted |= serving and not entry.witnessed
+        if serving and not entry.witnessed:
+            entry.passed_unlisted = True
     if STAGING in faults.values():
         answering = {part for pod in world.listed(STAGING) for part in (pod.name, pod.address)}
         for entry in world.catalog.entries.values():
-            entry.misread |= "pod-uid" not in entry.meta and bool({entry.workload.name, entry.address} & answering)
+            if "pod-uid" not in entry.meta and {entry.workload.name, entry.address} & answering:
+                entry.misread = True
 
 
 def proven_zombies(world, setup):
@@ -153,9 +155,11 @@ def proven_zombies(world, setup):
 
 
 def _proof(entry, entries, vouched, world, setup):
-    workload, critical, on_a_server = entry.workload, entry.status == "critical", entry.node in world.servers
-    spared = workload.app.registrar in ("Vault", "consul-esm")
-    if spared or entry.parent or (entry.node.agent and not on_a_server and not setup.agent_networks):
+    workload = entry.workload
+    critical = entry.status == "critical"
+    on_a_server = entry.node in world.servers
+    exempt = workload.app.registrar in ("Vault", "consul-esm")
+    if exempt or entry.parent or (entry.node.agent and not on_a_server and not setup.agent_networks):
         return None
     if entry.forgotten and (critical or on_a_server):
         return 1
@@ -201,7 +205,8 @@ def _vouched_clusters(entries, world, setup):
 
 def _plainly_absent(entry, entries, world, setup):
     """Whether the entry says enough of its pod, and no pod of any cluster answers to that."""
-    pods, workload = [pod for cluster in world.clusters for pod in world.running(cluster)], entry.workload
+    pods = [pod for cluster in world.clusters for pod in world.running(cluster)]
+    workload = entry.workload
     if "pod-uid" in entry.meta:
         return True
     if entry.meta:

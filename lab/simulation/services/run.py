@@ -22,7 +22,7 @@ from fleetmend.systems.nomad import Nomad
 from lab.simulation.context import context_over
 from lab.simulation.hosts.run import Crash, MemoryStore, play_out
 from lab.simulation.hosts.world import Violation
-from lab.simulation.services.apis import WITNESS_FAULTS, ConsulApi, KubernetesApi, NomadApi, Witnesses, draw_fault
+from lab.simulation.services.apis import WITNESS_FAULTS, ConsulApi, KubernetesApi, NomadApi, WitnessState, draw_fault
 from lab.simulation.services.invariants import (
     UNEXPOSED_SWITCH,
     Removal,
@@ -44,19 +44,28 @@ class Simulation:
     """One world, one config and one store."""
 
     def __init__(self, seed, world=None, setup=None):
-        self.seed, self.random = seed, random.Random(seed)
+        self.seed = seed
+        self.random = random.Random(seed)
         self.world = world or World.draw(self.random)
         self.setup = setup or Setup.draw(self.random, self.world)
-        self.config, self.store, self.tally = self.setup.config(self.world), MemoryStore(), Counter()
-        self.witnesses, self.fault_rate = Witnesses(self.world, self.tally), FAULT_RATE
+        self.config = self.setup.config(self.world)
+        self.store = MemoryStore()
+        self.tally = Counter()
+        self.witnesses = WitnessState(self.world, self.tally)
+        self.fault_rate = FAULT_RATE
         self.removed = []
         """Every `Removal` so far."""
         self.reasons = {}
         """The recorded evidence for each entry that went."""
         self.between = lambda path: None
         """Called before each call to Consul, for a test that needs one exact interleaving."""
-        self._crashed, self._disturbed, self._blind_spots, self._just_changed = False, False, {}, ()
-        self._registered_in_this_pass, self._shown_pods = [], set()
+        self._crashed = False
+        self._disturbed = False
+        """A fault has struck in this pass."""
+        self._blind_spots = {}
+        self._just_changed = ()
+        self._registered_in_this_pass = []
+        self._shown_pods = set()
 
     # The product's only contacts with the world
 
@@ -165,10 +174,12 @@ class Simulation:
 
     def sweep(self, mode="apply"):
         """The result, or None after a crash. Raises if something alive went."""
-        now, earlier, result = self.world.now, len(self.removed), None
-        self._crashed, self._disturbed, self._registered_in_this_pass = False, bool(self.witnesses.faults), []
-        self._blind_spots, self._shown_pods = blind_spots_now(self.world, self.setup, self.witnesses.faults), set()
-        run, references = new_run(now), SimpleNamespace(secret=lambda *_: "")
+        self._begin_a_pass()
+        now = self.world.now
+        earlier = len(self.removed)
+        result = None
+        run = new_run(now)
+        references = SimpleNamespace(secret=lambda *_: "")
         context = context_over(self.config, self._faulty_store(), references=references, clock=lambda: self.world.now)
         with self._connected(), suppress(Crash):
             (result,) = run_pass(context, ["consul-zombies"], Request(mode=mode), run, now + 180).results
@@ -181,9 +192,17 @@ class Simulation:
             self._note(result)
         return result
 
+    def _begin_a_pass(self):
+        self._crashed = False
+        self._disturbed = bool(self.witnesses.faults)
+        self._blind_spots = blind_spots_now(self.world, self.setup, self.witnesses.faults)
+        self._registered_in_this_pass = []
+        self._shown_pods = set()
+
     def _judge(self, removals, run):
         """The evidence comes from the audit record, which outlasts a crash."""
-        journal, copies = Journal(self.store), {}
+        journal = Journal(self.store)
+        copies = {}
         with suppress(FleetmendError):
             copies = {copy["target"]: copy for head in journal.passes(run) for copy in journal.copies(head)}
         for removal in removals:
@@ -213,7 +232,8 @@ class Simulation:
                 if (row := row_of(kept[entry.target])) in (3, 5):
                     self.tally[f"row {row}: keep"] += 1
             listed = workload.listed == "running" and workload.address_listed_at <= self.world.now
-            entry.witnessed |= listed and not self._disturbed and result.status != "failed" and not result.retry_after
+            if listed and not self._disturbed and result.status != "failed" and not result.retry_after:
+                entry.witnessed = True
         self.tally.update(f"{action.action}: {action.outcome}" for action in result.actions)
 
     # A run
@@ -244,7 +264,8 @@ class Simulation:
 
     def calm(self):
         """The second invariant: with no more faults, and no approval, sweeps clear every proven zombie."""
-        self.fault_rate, self.witnesses.faults = 0, {}
+        self.fault_rate = 0
+        self.witnesses.faults = {}
         self.world.settle()
         self.tally.update(f"due by row {row}" for row in proven_zombies(self.world, self.setup).values())
         for _ in range(4):
@@ -259,16 +280,20 @@ class Simulation:
             self.tally[f"not compared: {UNEXPOSED_SWITCH}"] += 1
             return
         # Some absences need a second look, and a namesake that awaits its address can put off the first.
-        informed, impaired = self._removals_in_a_copy({}, passes=3), self._removals_in_a_copy(faults, passes=2)
+        informed = self._removals_in_a_copy({}, passes=3)
+        impaired = self._removals_in_a_copy(faults, passes=2)
         for target, (entry, why) in impaired.items():
             if target not in informed and not rests_on_more_knowledge(entry, row_of(why), faults, self.setup):
                 raise Violation(f"only because of {faults}, {target} went by {why}")
-        self.tally["knowing less removed less"] += len(impaired) < len(informed)
+        if len(impaired) < len(informed):
+            self.tally["knowing less removed less"] += 1
 
     def _removals_in_a_copy(self, faults, passes):
         world, store = pickle.loads(pickle.dumps((self.world, self.store)))
         copy = Simulation(self.seed, world, self.setup)
-        copy.store, copy.fault_rate, copy.witnesses.faults = store, 0, faults
+        copy.store = store
+        copy.fault_rate = 0
+        copy.witnesses.faults = faults
         for _ in range(passes):
             copy.sweep()
             world.now += SECOND_LOOK

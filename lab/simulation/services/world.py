@@ -47,9 +47,15 @@ class World:
     """One Consul cluster and all that registers in it."""
 
     def __init__(self, seed, clusters, overlapping=False):
-        self.random, self.now, self._number = random.Random(f"world {seed}"), 1.8e9, 0
-        self.catalog, self.workloads, self._agentless = Catalog(), [], {}
-        self.clusters, self.overlapping = clusters, overlapping
+        self.random = random.Random(f"world {seed}")
+        self.now = 1.8e9
+        self._number = 0
+        self.catalog = Catalog()
+        self.workloads = []
+        self._agentless = {}
+        self.clusters = clusters
+        self.overlapping = overlapping
+        """All clusters have the same pod network."""
         self.networks = {name: f"10.{1 if self.overlapping else n}.0" for n, name in enumerate(self.clusters, 1)}
         self.networks[STAGING] = "10.1.0"
         self.servers = [self._host("server") for _ in range(3)]
@@ -57,7 +63,8 @@ class World:
         self.hosts[STAGING] = [Node("staging-1", "192.168.9.1")]
         self.apps = {name: self.random.sample(POD_APPS, 4) for name in self.clusters}
         self.apps |= {STAGING: self.apps[clusters[0]], NOMAD: NOMAD_APPS, VMS: VM_APPS}
-        self.cut_off, self.ever_cut_off = [], []
+        self.ever_cut_off = []
+        self.cut_off = []
         """Nomad clients that cannot reach their servers. Their Consul agents still can."""
 
     @classmethod
@@ -199,7 +206,8 @@ class World:
     def replace_sick(self):
         """A workload fails its check, and its scheduler replaces it. Half of the time it is a StatefulSet's pod."""
         stateful = self._any(lambda workload: workload.app.stateful)
-        for workload in stateful if self.random.random() < 0.5 else self._any(lambda w: w.cluster != VMS):
+        chosen = stateful if self.random.random() < 0.5 else self._any(lambda workload: workload.cluster != VMS)
+        for workload in chosen:
             workload.healthy = False
             self.run_checks(share=1)
             self.stop(workload)
@@ -235,7 +243,8 @@ class World:
     def reconnect_client(self):
         for allocation in self.running(NOMAD):
             if allocation.host in self.cut_off:
-                allocation.listed = allocation.listed and "running"
+                if allocation.listed:
+                    allocation.listed = "running"
                 self.stop(allocation)
         self.cut_off = []
 
@@ -258,7 +267,8 @@ class World:
 
     def agents_return(self):
         for node in self.catalog.nodes.values():
-            node.agent = node.agent and "passing"
+            if node.agent:
+                node.agent = "passing"
 
     def settle(self):
         """All that runs becomes healthy and listed, and each cluster gets a workload that passes."""

@@ -58,6 +58,8 @@ def test_what_is_read_for_one_agents_zombies_grows_with_their_number(consul, swe
 
 
 class TestConsul116:
+    """What differs in Consul 1.16."""
+
     @pytest.fixture
     def newer(self, consul, cli):
         with NewerConsul(consul, consul.agent) as made:
@@ -95,6 +97,8 @@ class TestConsul116:
 
 
 class TestEnterprise:
+    """Namespaces, partitions and network segments."""
+
     @pytest.fixture
     def enterprise(self, consul, lab, cli):
         """Adds the fields to answers and takes them from requests. The service `secret` is in a hidden namespace."""

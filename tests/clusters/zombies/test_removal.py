@@ -29,7 +29,8 @@ def test_superseded_entries_go_on_the_first_run_and_are_not_capped(consul, sweep
     consul.register("other-service", "critical", "api", "10.9.0.5", meta=pod("web-0"))
     superseded(consul, *zombies)
     ran = sweep()
-    assert (ran.code, ids(ran)) == (0, zombies)
+    assert ran.code == 0
+    assert ids(ran) == zombies
     assert consul.services() == {"new", "same-address", "other-pod", "other-space", "other-service"}
     assert f"--id other-pod --node {NODE}" in ran.skipped[f"other-pod on {NODE}"]
 
@@ -82,7 +83,8 @@ def test_time_is_capped_and_an_approval_asks_the_same_question(consul, sweep, cl
     for number in range(6):
         consul.register(f"down-{number}", "critical")
     refused = sweep("--critical-for", "0s")
-    assert (refused.code, len(consul.services())) == (3, 7)
+    assert refused.code == 3
+    assert len(consul.services()) == 7
     consul.register("down-0", "passing")
     consul.register("later", "critical")
     assert cli("apply", "--approve", refused.report["run"]).code == 0
@@ -126,7 +128,9 @@ def test_what_changes_after_the_plan_is_kept(consul, sweep, monkeypatch, owned, 
 
     meanwhile(monkeypatch, happen)
     ran = sweep()
-    assert (ran.code, ids(ran, "kept"), consul.services()) == (0, {"changes"}, {"new", "changes"})
+    assert ran.code == 0
+    assert ids(ran, "kept") == {"changes"}
+    assert consul.services() == {"new", "changes"}
 
 
 def test_an_entry_whose_node_is_exempted_after_the_plan_is_kept(consul, sweep, monkeypatch):
@@ -165,7 +169,8 @@ def test_an_id_that_no_agent_takes_in_a_url_is_reported_and_harms_no_neighbour(c
     consul.register_on(own_agent, "a/b", "passing")
     superseded(consul, "a//b", on=own_agent)
     ran = sweep()
-    assert (ran.code, consul.services()) == (3, {"new", "a/b", "a//b"})
+    assert ran.code == 3
+    assert consul.services() == {"new", "a/b", "a//b"}
     assert (
         '"DeregisterCriticalServiceAfter": "1m", "ServiceID": "a//b"' in ran.skipped[f"a//b on {own_agent.consul_name}"]
     )

@@ -72,7 +72,10 @@ class Sweeps:
     """Passes of the real fix over made-up answers, which share a store and a clock."""
 
     def __init__(self):
-        self.store, self.now, self.asked = MemoryStore(), NOW, set()
+        self.store = MemoryStore()
+        self.now = NOW
+        self.asked = set()
+        """The nodes whose agents were asked."""
 
     def once(self, *items, pods=(), nomad=None, hidden=False, forgotten=(), silent=(), zombies=None, **request):
         """`forgotten` are the ids that their agents do not know, and `silent` the nodes whose agents do not answer."""
@@ -131,12 +134,13 @@ def plan(*items, **facts):
 def fates(made):
     """`proof`, `weak` or `waiting` for each id that a plan would remove."""
     removals = [action for action in made.actions if action.action == "remove-service"]
-    return {
-        action.target.partition(" on ")[0]: "waiting"
-        if action.outcome == "waiting"
-        else ("weak" if action.weak else "proof")
-        for action in removals
-    }
+    return {action.target.partition(" on ")[0]: _fate(action) for action in removals}
+
+
+def _fate(action):
+    if action.outcome == "waiting":
+        return "waiting"
+    return "weak" if action.weak else "proof"
 
 
 def reasons(made):

@@ -35,6 +35,8 @@ def with_pod(*pods, **settings):
 
 
 class TestRow1AnAgentHasForgottenIt:
+    """The catalog has an entry that its own agent does not know."""
+
     @pytest.mark.parametrize("entry", [critical, passing, unchecked], ids=["critical", "passing", "unchecked"])
     def test_it_goes_even_as_the_last_of_a_named_service(self, entry):
         assert fates(plan(entry("x", **AGENT), forgotten=["x"], services=["web"])) == {"x": "proof"}
@@ -55,6 +57,8 @@ class TestRow1AnAgentHasForgottenIt:
 
 
 class TestRow2ANewerEntryHasItsPort:
+    """A critical entry has a newer, passing twin at its address and port."""
+
     OLD = critical("old", Port=80)
 
     @pytest.mark.parametrize(("node", "fate"), [(NODE, "proof"), ("host-2", "weak")])
@@ -110,6 +114,8 @@ class TestRow2ANewerEntryHasItsPort:
 
 
 class TestRow3ItsWorkloadRuns:
+    """Kubernetes or Nomad lists the workload behind an entry."""
+
     @pytest.mark.parametrize(
         ("entry", "its_pod"),
         [
@@ -166,6 +172,8 @@ def test_row_5_a_force_deleted_pod_that_still_passes_its_agents_check_stays():
 
 
 class TestRow6AVouchedListingLacksIt:
+    """A critical entry's pod or allocation is not listed."""
+
     @pytest.mark.parametrize("meta", [by_uid("gone"), by_name("gone"), None], ids=["uid", "name", "address"])
     def test_a_critical_entry_goes(self, meta):
         assert fates(plan(UP, critical("x", meta=meta), pods=OURS)) == {"x": "proof"}
@@ -232,6 +240,8 @@ class TestRow6AVouchedListingLacksIt:
 
 
 class TestRow7WithoutKubernetes:
+    """A critical entry's pod name passes at another address."""
+
     OLD = critical("old", meta=by_name("db-0"))
 
     @pytest.mark.parametrize(
@@ -265,6 +275,8 @@ def test_row_7_is_not_used_once_kubernetes_is_configured():
 
 
 class TestRow8NobodyRunsItsCheck:
+    """An entry can never turn critical, and its pod is not listed."""
+
     @pytest.fixture(
         params=[
             pytest.param(passing("x", meta=by_uid("web-0")), id="consul-k8s"),
@@ -293,6 +305,8 @@ class TestRow8NobodyRunsItsCheck:
 
 
 class TestRow9TheClock:
+    """An entry has been critical for `critical_for`, and no witness can say why."""
+
     def test_time_counts_only_when_asked_for_and_is_weak(self):
         assert fates(plan(UP, critical("x"))) == {}
         assert fates(plan(UP, critical("x"), critical_for=0)) == {"x": "weak"}

@@ -180,6 +180,8 @@ def test_an_address_that_each_host_has_for_itself_supersedes_nothing_elsewhere(a
 
 
 class TestTheSecondLook:
+    """An absence by address or name counts only once it has been seen twice."""
+
     PODS = (cluster(UP_POD),)
 
     @pytest.mark.parametrize("meta", [None, by_name("gone")], ids=["address", "name"])
