@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import trustme
 
+from fleetmend.core.remote import inflated
 from fleetmend.fixes.etcd.fix import EtcdRestart
 from fleetmend.systems.remote import ssm as product_ssm
-from fleetmend.systems.remote.ssm import inflated
 from lab import ROOT
 from lab.aws.events import sample
 from lab.aws.stack import Crash, Stack
