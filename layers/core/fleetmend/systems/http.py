@@ -24,7 +24,9 @@ THREADS = 8
 
 
 class _Adapter(HTTPAdapter):
-    def __init__(self, context: ssl.SSLContext | None, server_name: str | None, retries: bool) -> None:
+    """Takes all of its TLS settings from one context, and keeps each call within its timeout."""
+
+    def __init__(self, context: ssl.SSLContext | None, server_name: str | None, *, retries: bool) -> None:
         self._tls = {"ssl_context": context, "server_hostname": server_name}
         if context and context.verify_mode == ssl.CERT_NONE:
             self._tls["cert_reqs"] = "CERT_NONE"
@@ -42,12 +44,14 @@ class _Adapter(HTTPAdapter):
         self.poolmanager.pool_classes_by_scheme = POOLS
 
     def send(self, request: Any, stream: bool = False, timeout: Any = None, *others: Any, **options: Any) -> Any:
-        with limited(timeout if isinstance(timeout, int | float) else None, streamed=stream):
+        seconds = timeout if isinstance(timeout, int | float) else None
+        with limited(seconds, streamed=stream):
             return super().send(request, stream, timeout, *others, **options)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, _ = super().build_connection_pool_key_attributes(request, verify, cert)
-        return host, self._tls if host["scheme"] == "https" else {}
+        tls_options = self._tls if host["scheme"] == "https" else {}
+        return host, tls_options
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         """The context decides. The library would add its bundle of public authorities to a private one."""
@@ -55,7 +59,7 @@ class _Adapter(HTTPAdapter):
 
 class _Session(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
-        """Consul redirects `x//y` to `x/y`, which is another service."""
+        """No redirect is followed. Consul redirects `x//y` to `x/y`, which is another service."""
 
 
 def session(
@@ -63,7 +67,7 @@ def session(
 ) -> requests.Session:
     made = _Session()
     made.trust_env = False
-    adapter = _Adapter(context, server_name, retries)
+    adapter = _Adapter(context, server_name, retries=retries)
     made.mount("http://", adapter)
     made.mount("https://", adapter)
     return made
@@ -74,7 +78,8 @@ def tls(ca: str | None, identity: str | None, *, verify: bool, what: str) -> ssl
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if not verify:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
         elif ca is None:
             context.load_default_certs()
         else:
@@ -97,34 +102,39 @@ def endpoint_tls(endpoint: Endpoint, references: ReferenceReader, what: str) -> 
     identity = None
     if endpoint.client_cert and endpoint.client_key:
         certificate = references.file(endpoint.client_cert, f"{what}: client_cert")
-        identity = f"{certificate}\n{references.file(endpoint.client_key.get_secret_value(), f'{what}: client_key')}"
+        key = references.file(endpoint.client_key.get_secret_value(), f"{what}: client_key")
+        identity = f"{certificate}\n{key}"
     return tls(ca, identity, verify=endpoint.verify, what=what)
 
 
 def header(token: str, what: str) -> str:
-    """The HTTP library would quote a header that it cannot send in its error."""
+    """The token, if it can be sent as a header. The HTTP library's own error would show it."""
     if not re.fullmatch(r"[!-~]*", token):
         raise UsageError(f"{what} holds a space, a line break or a character outside ASCII")
     return token
 
 
 def bracketed(host: str) -> str:
+    """The host as a URL has it: an IPv6 address goes in brackets."""
     return f"[{host}]" if ":" in host else host
 
 
 def array_items(answer: requests.Response) -> Iterator[tuple[Any, str]]:
     """Each object of a JSON array with its own text, as it arrives. Parsed whole, a large one would not fit."""
-    answer.encoding, decoder, rest = "utf-8", json.JSONDecoder(), ""
+    answer.encoding = "utf-8"
+    decoder = json.JSONDecoder()
+    unparsed = ""
     for chunk in answer.iter_content(1 << 20, decode_unicode=True):
-        rest, done = rest + chunk, 0
-        while (start := rest.find("{", done)) >= 0:
+        unparsed += chunk
+        end = 0
+        while (start := unparsed.find("{", end)) >= 0:
             try:
-                item, done = decoder.raw_decode(rest, start)
+                item, end = decoder.raw_decode(unparsed, start)
             except ValueError:
-                break
-            yield item, rest[start:done]
-        rest = rest[done:]
-    if rest.replace("[", "", 1).strip() not in ("]", "null"):
+                break  # The rest of this object is in a later chunk.
+            yield item, unparsed[start:end]
+        unparsed = unparsed[end:]
+    if unparsed.replace("[", "", 1).strip() not in ("]", "null"):
         raise requests.RequestException("the answer is not a whole JSON array")
 
 
@@ -136,12 +146,16 @@ def unreachable(what: str, error: BaseException) -> RemoteError:
 
 
 def rejected(what: str, status: int, body: str, token: str) -> RemoteError:
-    text = " ".join((body.replace(token, "[token]") if token else body).split())
+    """The error for an answer with a bad status. It quotes the start of the body, and never the token."""
+    if token:
+        body = body.replace(token, "[token]")
+    text = " ".join(body.split())
     code = "tls" if "HTTP request to an HTTPS" in text else ""  # Go's answer to the wrong scheme.
     return RemoteError(f"{what}: HTTP {status} {text[:200]}".rstrip(), status=status, code=code)
 
 
 def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Like `map`, in threads. It raises the earliest error in the items' order, and drops what has not begun."""
     pool = ThreadPoolExecutor(THREADS)
     try:
         return list(pool.map(work, items))
@@ -151,7 +165,8 @@ def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 def settle(read: Callable[[], T], settled: Callable[[T], bool], seconds: float = 4) -> T:
     """Read until the answer is settled or a short time is up, and return the last answer."""
-    deadline, pause = time.monotonic() + seconds, 0.02
+    deadline = time.monotonic() + seconds
+    pause = 0.02
     while not settled(answer := read()) and time.monotonic() < deadline:
         time.sleep(pause)
         pause = min(pause * 2, 0.5)

@@ -60,7 +60,9 @@ class _Reader(io.RawIOBase):
     """A large listing is not a slow one: it earns time for what has arrived, and for the caller's work on that."""
 
     def __init__(self, raw: io.RawIOBase, sock: socket.socket, limit: _Limit) -> None:
-        self._raw, self._socket, self._limit = raw, sock, limit
+        self._raw = raw
+        self._socket = sock
+        self._limit = limit
         self._last_read = time.monotonic()
 
     def readable(self) -> bool:
@@ -83,6 +85,8 @@ class _Reader(io.RawIOBase):
 
 
 class _Response(http.client.HTTPResponse):
+    """Reads its headers and its body within the limit."""
+
     def __init__(self, sock: socket.socket, *arguments: Any, **options: Any) -> None:
         super().__init__(sock, *arguments, **options)
         if limit := _current.get():
@@ -90,6 +94,8 @@ class _Response(http.client.HTTPResponse):
 
 
 class _Connection(HTTPConnection):
+    """Connects within the limit."""
+
     response_class = _Response
 
     def _new_conn(self) -> socket.socket:

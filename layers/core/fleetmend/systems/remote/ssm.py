@@ -18,7 +18,8 @@ class Ssm:
     """The `Transport` for hosts on EC2. It runs the stack's document for one script."""
 
     def __init__(self, aws: AwsApi, document: str) -> None:
-        self._aws, self._document = aws, document
+        self._aws = aws
+        self._document = document
         self._clock_error = 0.0
         """How far AWS's clock is ahead of ours. Hosts follow AWS's, and a laptop's may be minutes off."""
 
@@ -33,17 +34,8 @@ class Ssm:
     def run(self, instance: str, parameters: Mapping[str, object]) -> str:
         """The script's output. If it fails, the error has the code `script`."""
         command = self._send(instance, parameters)
-
-        def look() -> Json:
-            try:
-                return self._aws.call("ssm", "get_command_invocation", CommandId=command, InstanceId=instance)
-            except RemoteError as error:
-                if error.code not in ("InvocationDoesNotExist", "ThrottlingException"):
-                    raise
-                return {"Status": "Pending"}
-
-        answer = settle(look, lambda answer: answer["Status"] not in _UNFINISHED, PATIENCE)
-        if answer["Status"] in _UNFINISHED:
+        answer = settle(lambda: self._invocation(command, instance), _has_finished, seconds=PATIENCE)
+        if not _has_finished(answer):
             raise RemoteError(f"{instance} did not finish command {command} in {PATIENCE} s", code="unfinished")
         if answer["Status"] != "Success":
             failure = script_failed(instance, answer.get("StandardErrorContent") or answer["Status"])
@@ -52,10 +44,19 @@ class Ssm:
             raise failure
         return str(answer["StandardOutputContent"])
 
+    def _invocation(self, command: str, instance: str) -> Json:
+        """How the command stands. One that SSM does not know yet, or is too busy to show, counts as pending."""
+        try:
+            return self._aws.call("ssm", "get_command_invocation", CommandId=command, InstanceId=instance)
+        except RemoteError as error:
+            if error.code not in ("InvocationDoesNotExist", "ThrottlingException"):
+                raise
+            return {"Status": "Pending"}
+
     def _send(self, instance: str, parameters: Mapping[str, object]) -> str:
         """The command's id. One whose deadline had passed before it left is void, so it is sent once more."""
         for _ in range(2):
-            deadline = int(time.time() + self._clock_error) + DELIVERY
+            deadline = int(self._time_at_aws()) + DELIVERY
             values = {"Deadline": deadline} | dict(parameters)
             answer = self._aws.call(
                 "ssm",
@@ -65,8 +66,19 @@ class Ssm:
                 TimeoutSeconds=DELIVERY,
                 Parameters={name: [str(value)] for name, value in values.items() if value != ""},
             )
-            if date := parsedate_tz(answer.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("date")):
-                self._clock_error = mktime_tz(date) - time.time()
-            if time.time() + self._clock_error <= deadline:
+            self._set_clock_by(answer)
+            if self._time_at_aws() <= deadline:
                 break
         return str(answer["Command"]["CommandId"])
+
+    def _time_at_aws(self) -> float:
+        return time.time() + self._clock_error
+
+    def _set_clock_by(self, answer: Json) -> None:
+        headers = answer.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+        if date := parsedate_tz(headers.get("date")):
+            self._clock_error = mktime_tz(date) - time.time()
+
+
+def _has_finished(invocation: Json) -> bool:
+    return invocation["Status"] not in _UNFINISHED

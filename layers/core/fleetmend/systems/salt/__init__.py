@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import re
 import secrets
 import zlib
@@ -52,19 +53,31 @@ class Listing(NamedTuple):
         return {bad.name: bad for bad in self.bad_keys if bad.state == "accepted"}
 
 
+class _Page(NamedTuple):
+    """As much of a result as fits in one command's output."""
+
+    text: str
+    total_size: int
+    """The length of the whole result."""
+
+
 class Master:
     """One master. Each call runs the script once, and reads its result in pages."""
 
     def __init__(self, run: Run, directory: str) -> None:
-        self._run, self._directory = run, directory
+        self._run = run
+        self._directory = directory
 
     def keys(self) -> Listing:
         """The details are asked for, since an earlier client fails on them. An earlier document leaves them out."""
         found = self._call("keys", {"details": True})
         bad_keys = [BadKey(_printable(name), state, why) for name, state, why in found.get("bad_keys", ())]
-        keys = {name: finger for name, finger in found["keys"].items() if name == _printable(name)}
-        # Salt fails every ping that names one of these.
-        bad_keys += [BadKey(_printable(n), "accepted", "its name is not UTF-8") for n in found["keys"] if n not in keys]
+        keys = {}
+        for name, fingerprint in found["keys"].items():
+            if name == _printable(name):
+                keys[name] = fingerprint
+            else:  # Salt fails every ping that names it.
+                bad_keys.append(BadKey(_printable(name), "accepted", "its name is not UTF-8"))
         return Listing(
             keys=keys,
             rotating=found["rotating"],
@@ -87,16 +100,17 @@ class Master:
         packed = base64.b64encode(zlib.compress(json.dumps(argument).encode())).decode()
         common = {"Operation": operation, "Directory": self._directory, "Marker": secrets.token_hex(8)}
 
-        def page(number: int) -> tuple[int, str]:
-            output = self._run(common | {"Page": number, "Argument": "-" if number else packed})
+        def page(number: int) -> _Page:
+            output = self._run(common | {"Page": number, "Argument": packed if number == 0 else "-"})
             size, _, text = output.partition("\n")
             if not size.strip().isdecimal() or not text.strip():
                 raise RemoteError("the master's output was cut short or garbled")
-            return int(size), text.strip()
+            return _Page(text=text.strip(), total_size=int(size))
 
-        size, first = page(0)
-        rest = each(page, range(1, -(-size // len(first))))
-        return json.loads(inflated(first + "".join(text for _, text in rest)))
+        first = page(0)
+        page_count = math.ceil(first.total_size / len(first.text))
+        pages = [first, *each(page, range(1, page_count))]
+        return json.loads(inflated("".join(part.text for part in pages)))
 
 
 def _printable(name: str) -> str:
