@@ -20,16 +20,16 @@ GUARDS = {
         without="return False",
         test="test_a_moved_key_that_misses_pings_stays",
     ),
-    "salt: a ping at the deadline": Guard("mark.at < deadline_of(wake_up, seen)", "False", ENOUGH_PINGS),
+    "salt: a ping at the deadline": Guard("record.at < deadline_of(wake_up, seen)", "False", ENOUGH_PINGS),
     "salt: several missed pings": Guard("LEAST_PINGS = 3", "LEAST_PINGS = 1", ENOUGH_PINGS),
-    "salt: a fresh ping": Guard("seen.now - mark.at > FRESH + BATCH_TIME * batches", "False", ENOUGH_PINGS),
+    "salt: a fresh ping": Guard("seen.now - record.at > FRESH + BATCH_TIME * batches", "False", ENOUGH_PINGS),
     "salt: a new key has missed no ping": Guard(
-        code='mark.key in ("", keys[name])',
+        code='record.key in ("", keys[name])',
         without="True",
         test="test_a_new_key_does_not_inherit_the_missed_pings_of_its_name",
     ),
     "salt: only a ping that was sent is missed": Guard(
-        code="before.pinged == mark.pinged",
+        code="before.pinged == record.pinged",
         without="True",
         test="test_a_master_that_has_only_just_accepted_a_key_pings_it_more_than_once",
     ),
@@ -45,7 +45,7 @@ GUARDS = {
         test="test_a_key_whose_last_answer_ec2_could_not_place_goes_only_with_an_approval",
     ),
     "salt: a later holder did not answer": Guard(
-        code="host.since <= answers[name].at",
+        code="holder.since <= answers[name].at",
         without="True",
         test="test_an_answer_is_not_put_down_to_an_instance_that_took_the_address_later",
     ),
@@ -55,9 +55,13 @@ GUARDS = {
         test="test_an_answer_from_an_address_with_two_holders_is_put_down_to_neither",
         within="_by_address",
     ),
-    "salt: a new holder is remembered": Guard("last[name]._replace(contested=True)", "last[name]", NEW_HOLDER),
+    "salt: a new holder is remembered": Guard(
+        code="last_answers[name]._replace(contested=True)",
+        without="last_answers[name]",
+        test=NEW_HOLDER,
+    ),
     "salt: a new holder's interface": Guard("answer.at < interface.since", "False", NEW_HOLDER),
-    "salt: a master that hears nobody": Guard("name in seen.deaf", "False", DEAF),
+    "salt: a master that hears nobody": Guard("name in seen.deaf_master_of", "False", DEAF),
     "salt: so does one of several": Guard(
         code="its_master in masters and its_master not in hearing",
         without="False",
@@ -68,14 +72,18 @@ GUARDS = {
         without="False",
         test="test_an_answer_with_no_address_does_not_send_a_moved_key_back_to_the_host_in_its_name",
     ),
-    "salt: the other masters are asked": Guard("_questions_for_siblings(wake_up, seen)", "[]", FAILOVER),
+    "salt: the other masters are asked": Guard("_ask_other_masters(wake_up, seen)", "[]", FAILOVER),
     "salt: so are those of other entries": Guard(
         code="at_stake or master.config.name == self._config.name",
         without="master.config.name == self._config.name",
         test=FAILOVER,
     ),
     "salt: one restart for all masters": Guard("host.id in seen.restarted_hosts", "False", FAILOVER),
-    "salt: the other masters' earlier answers": Guard("books.append(book)", "None", OTHER_MASTERS_ANSWER),
+    "salt: the other masters' earlier answers": Guard(
+        code="[other.answers for other in others]",
+        without="[]",
+        test=OTHER_MASTERS_ANSWER,
+    ),
     "salt: a retired master's answers": Guard("absent.missing + absent.retired", "[]", OTHER_MASTERS_ANSWER),
     "salt: a master that cannot be asked": Guard(
         code="seen.unheard.items()",
@@ -89,7 +97,7 @@ GUARDS = {
         test="test_a_master_that_ec2_leaves_out_keeps_every_silent_minion_for_an_hour",
     ),
     "salt: a host that answers with another key": Guard(
-        code="name in seen.displaced",
+        code="name in seen.replaced_by",
         without="False",
         test="test_a_host_whose_minion_answers_with_another_key_is_not_restarted",
     ),
@@ -99,7 +107,7 @@ GUARDS = {
         test="test_a_bad_key_file_on_the_other_master_keeps_only_that_minion",
     ),
     "salt: answers outlast a bad key file": Guard(
-        code='key.rpartition(" ")[0] in bad',
+        code="minion_of(key) in unusable",
         without="False",
         test="test_a_minions_answers_outlast_a_bad_key_file",
     ),
@@ -131,13 +139,13 @@ GUARDS = {
         test="test_a_cancelled_approval_does_not_pass_to_the_next_wake_up",
     ),
     "salt: an approval covers only what it names": Guard(
-        code="step.action().key in approval.targets",
-        without="True",
+        code="step.action().key not in approval.targets",
+        without="False",
         test=scenario("an approval covers what it names"),
     ),
     "salt: a cancel asks nothing of the master": Guard(
-        code="asked if turn.cancelled else self._lookout.look(turn.state, asked)",
-        without="self._lookout.look(turn.state, asked)",
+        code="asked if turn.cancelled else self._observer.look(turn.state, asked)",
+        without="self._observer.look(turn.state, asked)",
         test="test_a_cancel_needs_only_the_store",
     ),
     "salt: a new request starts it again": Guard(
@@ -192,7 +200,7 @@ GUARDS = {
         test="test_a_deletion_that_always_fails_ends_the_work",
     ),
     "salt: one restart for one request": Guard(
-        code="last.at >= self.state.asked_at",
+        code="last.at >= self._state.asked_at",
         without="False",
         test=scenario("a short window allows no second restart for one request"),
     ),

@@ -9,8 +9,8 @@ from fleetmend.core.testimony import alive, gone, weigh
 from fleetmend.core.work import Wait
 from fleetmend.fixes.salt import plan as planner
 from fleetmend.fixes.salt.hosts import Host
-from fleetmend.fixes.salt.pings import Mark
-from fleetmend.fixes.salt.seen import RollCall
+from fleetmend.fixes.salt.pings import PingRecord
+from fleetmend.fixes.salt.seen import SaltSeen
 from fleetmend.fixes.salt.state import State, WakeUp
 from tests.unit.builders import NOW
 
@@ -19,7 +19,7 @@ FINGERPRINT = "0a1b2c3d"
 
 class Minion(NamedTuple):
     name: str
-    mark: Mark | None = None
+    pings: PingRecord | None = None
     host: Host | None = None
 
 
@@ -28,7 +28,7 @@ def unpinged(name):
 
 
 def answered(name, round=1):
-    return Minion(name, Mark(round=round, addresses=[]))
+    return Minion(name, PingRecord(round=round, addresses=[]))
 
 
 def silent(name, state=None, exempt=False, round=1, missed=9):
@@ -36,7 +36,7 @@ def silent(name, state=None, exempt=False, round=1, missed=9):
     instance = Instance(f"i-{name}", state, tags={"fleetmend": "ignore"} if exempt else {})
     testimony = ((gone if state == "terminated" else alive)(f"its host is {state}"),)
     host = Host(weigh(testimony), instance, instance.id, testimony)
-    return Minion(name, Mark(round=round, missed=missed), host if state else None)
+    return Minion(name, PingRecord(round=round, missed=missed), host if state else None)
 
 
 def under_way(phase="pinging", round=1, due=0, failed_pings=0, **fields):
@@ -49,24 +49,24 @@ def under_way(phase="pinging", round=1, due=0, failed_pings=0, **fields):
     return State(phase=phase, wake_up=wake_up, **usual | fields)
 
 
-def roll_call(*minions, after=0, pinged=None, **facts):
+def observation(*minions, after=0, pinged=None, **facts):
     """The last ping ended `pinged` seconds into the wake-up; by default, just now. A fact may be a setting."""
     at = NOW + (after if pinged is None else pinged)
     settings = {name: facts.pop(name) for name in SaltMaster.model_fields if name in facts}
-    return RollCall(
+    return SaltSeen(
         now=NOW + after,
         pass_began=NOW + after,
         config=SaltMaster(local=True, **settings),
         run="this-run",
         keys={minion.name: FINGERPRINT for minion in minions},
-        marks={minion.name: minion.mark._replace(at=at) for minion in minions if minion.mark},
+        pings={minion.name: minion.pings._replace(at=at) for minion in minions if minion.pings},
         hosts={minion.name: minion.host for minion in minions if minion.host},
         **{"window": 3600, "triggers": Triggers(count=1)} | facts,
     )
 
 
 def plan(*minions, round=1, **facts):
-    return planner.plan(under_way(round=round), roll_call(*minions, **facts))
+    return planner.plan(under_way(round=round), observation(*minions, **facts))
 
 
 def steps(decision):

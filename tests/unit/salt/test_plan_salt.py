@@ -7,11 +7,11 @@ import pytest
 from fleetmend.core.machine import Triggers
 from fleetmend.core.work import Wait
 from fleetmend.fixes.salt import plan as planner
-from fleetmend.fixes.salt.restarts import Restart
-from fleetmend.fixes.salt.seen import Approval, RollCall
+from fleetmend.fixes.salt.restarts import LastRestart
+from fleetmend.fixes.salt.seen import ApprovedRun, SaltSeen
 from fleetmend.fixes.salt.state import Changes, Minions, State
 from tests.unit.builders import NOW
-from tests.unit.builders.salt import FINGERPRINT, answered, plan, roll_call, silent, steps, under_way, unpinged
+from tests.unit.builders.salt import FINGERPRINT, answered, observation, plan, silent, steps, under_way, unpinged
 
 DEADLINE = 300
 OPT_INS = {"delete_keys": True, "restart_minions": True}
@@ -22,7 +22,7 @@ OUTAGE = Wait(what="the master to answer", since=NOW, until=NOW + 120)
 
 class Scenario(NamedTuple):
     state: State | None
-    seen: RollCall
+    seen: SaltSeen
     phase: str | None
     steps: tuple[str, ...] = ()
     status: str = "waiting"
@@ -31,91 +31,91 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "a sweep pings at once": Scenario(None, roll_call(WEB), "pinging", ("ping web",), until=DEADLINE),
+    "a sweep pings at once": Scenario(None, observation(WEB), "pinging", ("ping web",), until=DEADLINE),
     "an event waits for the burst to end": Scenario(
-        None, roll_call(triggers=Triggers(count=1, last_event=NOW)), "settling", until=5
+        None, observation(triggers=Triggers(count=1, last_event=NOW)), "settling", until=5
     ),
     "an event that a fast clock dated waits no longer": Scenario(
-        None, roll_call(triggers=Triggers(count=1, last_event=NOW + 600)), "settling", until=5
+        None, observation(triggers=Triggers(count=1, last_event=NOW + 600)), "settling", until=5
     ),
     "the burst has ended": Scenario(
-        under_way("settling", due=5), roll_call(WEB, after=5), "pinging", ("ping web",), until=DEADLINE
+        under_way("settling", due=5), observation(WEB, after=5), "pinging", ("ping web",), until=DEADLINE
     ),
-    "a sweep finds the master down": Scenario(None, roll_call(outage="down"), "failed", status="failed"),
+    "a sweep finds the master down": Scenario(None, observation(outage="down"), "failed", status="failed"),
     "a master that has just started does not listen yet": Scenario(
-        None, roll_call(outage="down", by_event=True), "unreachable", until=120
+        None, observation(outage="down", by_event=True), "unreachable", until=120
     ),
     "the master goes down between two rounds": Scenario(
-        under_way(), roll_call(outage="down", after=10), "unreachable", until=130
+        under_way(), observation(outage="down", after=10), "unreachable", until=130
     ),
     "the master stays down": Scenario(
-        under_way("unreachable", wait=OUTAGE), roll_call(outage="down", after=120), "failed", status="failed"
+        under_way("unreachable", wait=OUTAGE), observation(outage="down", after=120), "failed", status="failed"
     ),
     "the master is back, and the deadline stands": Scenario(
-        under_way("unreachable", wait=OUTAGE), roll_call(WEB, after=100), "pinging", ("ping web",), until=DEADLINE
+        under_way("unreachable", wait=OUTAGE), observation(WEB, after=100), "pinging", ("ping web",), until=DEADLINE
     ),
     "the master lists its keys and sends no ping": Scenario(
-        under_way(failed_pings=10), roll_call(WEB), "failed", status="failed"
+        under_way(failed_pings=10), observation(WEB), "failed", status="failed"
     ),
-    "a rotation is due": Scenario(under_way(), roll_call(WEB, rotating=True, after=60), "rotating", until=180),
+    "a rotation is due": Scenario(under_way(), observation(WEB, rotating=True, after=60), "rotating", until=180),
     "a rotation never comes": Scenario(
-        under_way("rotating"), roll_call(WEB, rotating=True, after=180), "pinging", ("ping web",), until=DEADLINE
+        under_way("rotating"), observation(WEB, rotating=True, after=180), "pinging", ("ping web",), until=DEADLINE
     ),
-    "a round is not due": Scenario(under_way(round=2, due=8), roll_call(CRASHED), "pinging", until=DEADLINE),
+    "a round is not due": Scenario(under_way(round=2, due=8), observation(CRASHED), "pinging", until=DEADLINE),
     "nothing is done before the deadline": Scenario(
-        under_way(), roll_call(DEAD, CRASHED, after=DEADLINE - 1, **OPT_INS), "pinging", until=DEADLINE
+        under_way(), observation(DEAD, CRASHED, after=DEADLINE - 1, **OPT_INS), "pinging", until=DEADLINE
     ),
-    "all have answered": Scenario(under_way(), roll_call(answered("web")), "done", status="done"),
-    "the master has no keys": Scenario(None, roll_call(), "done", status="done"),
+    "all have answered": Scenario(under_way(), observation(answered("web")), "done", status="done"),
+    "the master has no keys": Scenario(None, observation(), "done", status="done"),
     "restarts come before the deletion's rotation": Scenario(
         under_way(),
-        roll_call(DEAD, CRASHED, **AT_THE_DEADLINE),
+        observation(DEAD, CRASHED, **AT_THE_DEADLINE),
         "acting",
         ("restart-minion crashed", "delete-key dead"),
     ),
     "EC2 fails, and the opt-ins need it": Scenario(
-        under_way(), roll_call(silent("db"), problem="no EC2", **AT_THE_DEADLINE), "failed", status="failed"
+        under_way(), observation(silent("db"), problem="no EC2", **AT_THE_DEADLINE), "failed", status="failed"
     ),
     "a new request voids the pings so far": Scenario(
         under_way(),
-        roll_call(WEB, triggers=Triggers(count=2), **AT_THE_DEADLINE),
+        observation(WEB, triggers=Triggers(count=2), **AT_THE_DEADLINE),
         "pinging",
         ("ping web",),
         until=2 * DEADLINE,
     ),
     "after a pause the minions get their whole time": Scenario(
-        under_way(wait=None), roll_call(WEB, after=3600), "pinging", ("ping web",), until=3600 + DEADLINE
+        under_way(wait=None), observation(WEB, after=3600), "pinging", ("ping web",), until=3600 + DEADLINE
     ),
     "a wake-up follows the changes": Scenario(
-        under_way("acting"), roll_call(WEB, **AT_THE_DEADLINE), "pinging", ("ping web",), until=2 * DEADLINE
+        under_way("acting"), observation(WEB, **AT_THE_DEADLINE), "pinging", ("ping web",), until=2 * DEADLINE
     ),
     "the master kept a key that it was to delete": Scenario(
-        under_way("acting", key_survived=True), roll_call(WEB), "failed", status="failed"
+        under_way("acting", key_survived=True), observation(WEB), "failed", status="failed"
     ),
     "the fifth wake-up changes nothing": Scenario(
-        under_way(lap=5), roll_call(DEAD, **AT_THE_DEADLINE), "failed", status="failed"
+        under_way(lap=5), observation(DEAD, **AT_THE_DEADLINE), "failed", status="failed"
     ),
     "a short window allows no second restart for one request": Scenario(
         under_way(lap=2),
-        roll_call(CRASHED, window=60, restarted={"crashed": Restart(at=NOW + 1)}, **AT_THE_DEADLINE),
+        observation(CRASHED, window=60, restarted={"crashed": LastRestart(at=NOW + 1)}, **AT_THE_DEADLINE),
         "done",
         status="done",
     ),
     "an approval covers what it names": Scenario(
         under_way(),
-        roll_call(DEAD, CRASHED, approval=Approval("reviewed", {f"dead {FINGERPRINT}"}), **AT_THE_DEADLINE),
+        observation(DEAD, CRASHED, approval=ApprovedRun("reviewed", {f"dead {FINGERPRINT}"}), **AT_THE_DEADLINE),
         "acting",
         ("delete-key dead",),
     ),
     "an approval names nothing that is due": Scenario(
-        under_way(), roll_call(DEAD, approval=Approval("reviewed", ()), **AT_THE_DEADLINE), "done", status="done"
+        under_way(), observation(DEAD, approval=ApprovedRun("reviewed", ()), **AT_THE_DEADLINE), "done", status="done"
     ),
     "a cancel comes just before the changes": Scenario(
-        under_way(), roll_call(DEAD, CRASHED, cancelled=True, **AT_THE_DEADLINE), "cancelled", status="done"
+        under_way(), observation(DEAD, CRASHED, cancelled=True, **AT_THE_DEADLINE), "cancelled", status="done"
     ),
     **{
         f"a cancel comes while {phase}": Scenario(
-            under_way(phase), roll_call(cancelled=True), "cancelled", status="done"
+            under_way(phase), observation(cancelled=True), "cancelled", status="done"
         )
         for phase in ("settling", "unreachable", "rotating", "acting")
     },
@@ -134,12 +134,12 @@ def test_the_next_step_of_a_wake_up(name):
 
 
 def test_the_minions_time_starts_after_a_rotation():
-    rotating = planner.plan(under_way(), roll_call(WEB, rotating=True, after=60)).state
-    assert planner.plan(rotating, roll_call(WEB, after=62)).state.wait.until == NOW + 60 + DEADLINE
+    rotating = planner.plan(under_way(), observation(WEB, rotating=True, after=60)).state
+    assert planner.plan(rotating, observation(WEB, after=62)).state.wait.until == NOW + 60 + DEADLINE
 
 
 def test_a_plan_lists_the_first_round_while_work_is_under_way():
-    decision = planner.plan(under_way(round=4, due=60), roll_call(WEB, preview=True))
+    decision = planner.plan(under_way(round=4, due=60), observation(WEB, preview=True))
     assert [(step.target, step.round) for step in decision.remaining] == [("web", 1)]
     assert decision.state is None
 
@@ -148,7 +148,7 @@ def test_a_cancel_names_the_first_few_of_many_deleted_keys():
     deleted = Minions()
     for number in range(12):
         deleted = deleted.plus(f"m{number}")
-    decision = planner.plan(under_way(changes=Changes(deleted=deleted)), roll_call(cancelled=True))
+    decision = planner.plan(under_way(changes=Changes(deleted=deleted)), observation(cancelled=True))
     assert "'m8', 'm9' and 2 more." in decision.message
 
 

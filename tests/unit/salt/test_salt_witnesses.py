@@ -8,7 +8,7 @@ import pytest
 from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import Request
-from fleetmend.fixes.salt.answers import AnswerBook
+from fleetmend.fixes.salt.answers import LastAnswers
 from lab.simulation.minions.world import LAG, World
 
 DEADLINE = 300
@@ -541,5 +541,5 @@ def test_the_answers_of_deleted_keys_are_forgotten():
     world.delete(world.masters[0], minion.name)
     world.now += 2 * 86400
     world.wake(config())
-    book = AnswerBook(world.store, f"default.{world.masters[0].machine.id}").read()
+    book = LastAnswers(world.store, f"default.{world.masters[0].machine.id}").read()
     assert [key.split()[0] for key in book] == ["steady"]

@@ -1,24 +1,28 @@
-"""`Seen` and `SaltWake` with dicts for state. Use `fixes.salt.plan.plan`, with a `State` and a `RollCall`."""
+"""`Seen` and `SaltWake` with dicts for state. Use `fixes.salt.plan.plan`, with a `State` and a `SaltSeen`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from fleetmend.core.context import Context
 from fleetmend.core.machine import Observed, Turn
 from fleetmend.core.model import Action, Json, Outcome, Plan, Request
+from fleetmend.core.remote import Transport
 from fleetmend.core.work import Work
 from fleetmend.fixes.salt import fix
 from fleetmend.fixes.salt.hosts import Host
-from fleetmend.fixes.salt.pings import NO_KEYS, Mark
-from fleetmend.fixes.salt.restarts import Restart
-from fleetmend.fixes.salt.seen import RollCall
+from fleetmend.fixes.salt.masters import raise_lookup_error
+from fleetmend.fixes.salt.pings import NO_KEYS, PingRecord
+from fleetmend.fixes.salt.restarts import LastRestart
+from fleetmend.fixes.salt.seen import SaltSeen
 from fleetmend.fixes.salt.state import State
 from fleetmend.fixes.salt.steps import Ping, RestartMinion
+from fleetmend.systems.salt import MASTER_SCRIPT
 
 
 @dataclass
 class Seen:
-    """A roll call, with the state, the marks and the restarts as the first release stored them."""
+    """A `SaltSeen`, with the state, the pings (`marks`) and the restarts as the first release stored them."""
 
     now: float
     state: Json
@@ -28,7 +32,7 @@ class Seen:
     hosts: dict[str, Host] = field(default_factory=dict)
     problem: str = ""
     restarted: Json = field(default_factory=dict)
-    observed: Observed[State, RollCall] | None = field(default=None, repr=False, compare=False)
+    observed: Observed[State, SaltSeen] | None = field(default=None, repr=False, compare=False)
     """All that `observe` saw. If it is there, the plan goes by the stored state and not by `state`."""
 
     def answered(self, name: str) -> bool:
@@ -38,10 +42,22 @@ class Seen:
 class SaltWake(fix.SaltWake):
     """Plans by today's rules: a mark with no `at` and `missed` is no evidence, so that minion is pinged again."""
 
+    @cached_property
+    def ssm(self) -> Transport:
+        """The way to a master on EC2, even if this one is local."""
+        return self.context.transport(MASTER_SCRIPT) if self.config.local else self.connection.transport
+
+    def located(self) -> str:
+        """The master's instance. If `build` could not find it, this says why."""
+        if not self.instance:
+            raise_lookup_error(self.config, self.context.provider)
+        return self.instance
+
     def observe(self) -> Seen:  # type: ignore[override]
         observed = super().observe()
-        turn, call = observed.turn, observed.seen or self.what_is_asked(observed.turn)
-        start = call.settled_at
+        turn = observed.turn
+        current = observed.seen or self.what_is_asked(turn)
+        start = current.settled_at
         state: Json = {"asked": turn.now, "began": start, "round": 1, "due": start}
         if observed.seen is None and turn.previous:
             state = _as_released(turn.previous)
@@ -50,12 +66,12 @@ class SaltWake(fix.SaltWake):
         return Seen(
             now=turn.now,
             state=state,
-            keys=dict(call.keys),
-            rotating=call.rotating,
-            marks={name: mark.stored() for name, mark in call.marks.items()},
-            hosts=dict(call.hosts),
-            problem=call.problem,
-            restarted={name: restart._asdict() for name, restart in call.restarted.items()},
+            keys=dict(current.keys),
+            rotating=current.rotating,
+            marks={name: record.stored() for name, record in current.pings.items()},
+            hosts=dict(current.hosts),
+            problem=current.problem,
+            restarted={name: restart._asdict() for name, restart in current.restarted.items()},
             observed=observed,
         )
 
@@ -63,17 +79,9 @@ class SaltWake(fix.SaltWake):
         if seen.observed is None and "ended" in seen.state:
             return Plan().end(seen.state["status"], seen.state["message"])
         observed = seen.observed or self._observed_from(seen)
-        call = observed.seen and replace(
-            observed.seen,
-            now=seen.now,
-            keys=seen.keys,
-            rotating=seen.rotating,
-            marks={name: Mark(**mark) for name, mark in seen.marks.items()},
-            hosts=seen.hosts,
-            problem=seen.problem,
-            restarted={name: Restart(**restart) for name, restart in seen.restarted.items()},
-        )
-        plan = super().plan(Observed(observed.turn, call))
+        if observed.seen:
+            observed = Observed(observed.turn, _with_the_callers_changes(observed.seen, seen))
+        plan = super().plan(observed)
         if plan.state:  # It is only for the caller to read: the engine stores the typed state.
             plan.state = _as_released(Work[State].model_validate(plan.state))
         return plan
@@ -86,9 +94,22 @@ class SaltWake(fix.SaltWake):
             self._own.list_keys()
         return super().apply(actions)
 
-    def _observed_from(self, seen: Seen) -> Observed[State, RollCall]:
+    def _observed_from(self, seen: Seen) -> Observed[State, SaltSeen]:
         turn = Turn(now=seen.now, state=State.from_first_release({"asked": seen.state["began"]} | seen.state))
         return Observed(turn, self.what_is_asked(turn))
+
+
+def _with_the_callers_changes(current: SaltSeen, released: Seen) -> SaltSeen:
+    return replace(
+        current,
+        now=released.now,
+        keys=released.keys,
+        rotating=released.rotating,
+        pings={name: PingRecord(**mark) for name, mark in released.marks.items()},
+        hosts=released.hosts,
+        problem=released.problem,
+        restarted={name: LastRestart(**restart) for name, restart in released.restarted.items()},
+    )
 
 
 def _under_way(state: State) -> Json:

@@ -3,9 +3,11 @@
 A key can move to another host, so only the end of the host that it last answered from says that it is dead. An answer
 is stored before EC2 is asked about it, and so counts even if EC2 fails.
 
-The ledger names a host for each key too. The answer decides which host that is, and is shared between masters. The
-ledger follows it (`hosts._binding_after`), and adds what only this master has seen: since when the minion is silent,
-and when EC2 showed the host as terminated.
+So a key's instance is stored twice: here, and in the ledger. The answer is the source. It has a time, so that the
+masters can share it and take the newest. The ledger's is a copy, which `hosts` sets from the answer before each use,
+because the witnesses that all fixes share read the ledger. The ledger adds what only this master has seen: since when
+the minion is silent, and when EC2 showed its instance as terminated. It alone names the host of a key that has no
+answer on record, such as one that last answered the first release.
 """
 
 from collections import defaultdict
@@ -27,111 +29,141 @@ class Answer(NamedTuple):
 
     at: float
     addresses: list[str]
-    """Those that it reported, or once it is placed, its instance's own."""
+    """Those that it reported, or once `instance` is known, that instance's own."""
     instance: str = ""
-    """Empty until it is placed: until EC2 has shown which instance it came from."""
+    """Empty until EC2 has shown which instance it came from."""
     exempt: bool = False
+    """That instance was exempt when EC2 showed it."""
     contested: bool = False
     """Its instance is terminated, and another one that may have the key was seen at its address. That ends the proof,
     also for a later pass in which EC2 leaves the other one out, unless that one's own minion answers."""
     master: str = ""
     """The master that it came through."""
 
-    def address(self, usual: Binding | None) -> str:
-        """The one that is likely its host's own, if any is."""
-        if usual and usual.address in self.addresses:
-            return usual.address
+    def likely_address(self, binding: Binding | None) -> str:
+        """The one that is likely its host's own: the ledger's, or else the only one. Empty if there is none."""
+        if binding and binding.address in self.addresses:
+            return binding.address
         candidates = set(self.addresses) - {LOOPBACK}
         return candidates.pop() if len(candidates) == 1 else ""
 
 
-def label(name: str, listing: Listing) -> str:
+def key_id(name: str, listing: Listing) -> str:
     """What an answer is stored under. It is the same on every master that accepts this key."""
     return f"{name} {listing.digests.get(name) or listing.keys[name]}"
 
 
-class AnswerBook:
-    """The last answer that is known of each key that one master accepts."""
+def minion_of(key: str) -> str:
+    """The name in a `key_id`."""
+    return key.rpartition(" ")[0]
+
+
+class LastAnswers:
+    """The last answer that is known of each key that one master accepts, by `key_id`."""
 
     def __init__(self, store: Store, cluster: str) -> None:
-        self._sheet, self._master = Sheet(store, f"answers/{cluster}"), cluster
-        self._stored: dict[str, Answer] | None = None
+        self._sheet = Sheet(store, f"answers/{cluster}")
+        self._master = cluster
+        self._stored: dict[str, Answer] = {}
 
     def read(self) -> dict[str, Answer]:
         self._stored = {key: Answer(*row) for key, row in self._sheet.read().items()}
         return self._stored
 
     def note(self, answers: Mapping[str, list[str]], listing: Listing, now: float) -> None:
+        """Stores what a ping has just brought: the addresses of each minion that answered."""
         if not answers:
             return
         # Read afresh: another master's wake-up writes here too, and a save loses to any entry that has changed.
-        book = dict(self.read())
+        updated = dict(self.read())
         for name, addresses in answers.items():
-            earlier = book.get(key := label(name, listing))
+            key = key_id(name, listing)
+            earlier = updated.get(key)
             # An answer with no address, as in a blackout, does not undo what an earlier one showed.
             best = earlier.addresses if earlier and set(addresses) <= {LOOPBACK} else addresses
-            book[key] = Answer(now, best, master=self._master)
-        self._save(book)
+            updated[key] = Answer(at=now, addresses=best, master=self._master)
+        self._save(updated)
 
-    def update(self, last: Mapping[str, Answer], listing: Listing, now: float) -> None:
-        """Call it after `read`. A key whose file is bad is not forgotten, because the file may be restored."""
-        bad = listing.unusable()
-        spared = {
+    def update(self, by_name: Mapping[str, Answer], listing: Listing, now: float) -> None:
+        """Stores these, and forgets the old answers of other keys. Call it after `read`.
+
+        A key whose file is bad is not forgotten, because the file may be restored.
+        """
+        unusable = listing.unusable()
+        kept = {
             key: answer
-            for key, answer in (self._stored or {}).items()
-            if now - answer.at < KEPT_FOR or key.rpartition(" ")[0] in bad
+            for key, answer in self._stored.items()
+            if now - answer.at < KEPT_FOR or minion_of(key) in unusable
         }
-        self._save(spared | {label(name, listing): answer for name, answer in last.items()})
+        self._save(kept | {key_id(name, listing): answer for name, answer in by_name.items()})
 
     def _save(self, answers: dict[str, Answer]) -> None:
-        before = {key: list(answer) for key, answer in (self._stored or {}).items()}
+        before = {key: list(answer) for key, answer in self._stored.items()}
         self._sheet.save(before, {key: list(answer) for key, answer in answers.items()})
         self._stored = answers
 
 
 def newest(own: Mapping[str, Answer], others: Iterable[Mapping[str, Answer]]) -> dict[str, Answer]:
-    """Of two copies of one answer, the placed one wins. What is contested, each master finds out for itself."""
-    last = dict(own)
-    for book in others:
-        for key, answer in book.items():
-            if key not in last or (answer.at, bool(answer.instance)) > (last[key].at, bool(last[key].instance)):
-                last[key] = answer._replace(contested=False)
-    return last
+    """Each key's last answer to any master. What is contested, each master finds out for itself."""
+    merged = dict(own)
+    for answers in others:
+        for key, answer in answers.items():
+            if key not in merged or _supersedes(answer, merged[key]):
+                merged[key] = answer._replace(contested=False)
+    return merged
 
 
-def placed(last: Mapping[str, Answer], bindings: Mapping[str, Binding], ec2: Provider) -> dict[str, Answer]:
-    """The same answers by name, each with its instance if EC2 shows that now."""
-    unplaced = {name: answer for name, answer in last.items() if not answer.instance}
+def _supersedes(answer: Answer, other: Answer) -> bool:
+    """Of two copies of one answer, the one that has its instance wins."""
+    if answer.at == other.at:
+        return bool(answer.instance) and not other.instance
+    return answer.at > other.at
+
+
+def with_instances(
+    answers: Mapping[str, Answer], bindings: Mapping[str, Binding], provider: Provider
+) -> dict[str, Answer]:
+    """The same answers by name. One that lacks its instance gets it, if EC2 shows that now."""
+    lacking = {name: answer for name, answer in answers.items() if not answer.instance}
+
     # A host of containers reports many addresses, so the likely one is tried first, and alone.
-    likely = {name: [answer.address(bindings.get(name))] for name, answer in unplaced.items()}
-    hosts = _by_address(likely, unplaced, ec2)
-    others = {name: set(answer.addresses) - {LOOPBACK} for name, answer in unplaced.items() if name not in hosts}
-    hosts |= _by_address({name: found for name, found in others.items() if found != {*likely[name]}}, unplaced, ec2)
-    hosts |= _by_name([name for name, addresses in others.items() if not addresses], ec2)
-    return dict(last) | {
-        name: last[name]._replace(addresses=[host.address], instance=host.id, exempt=host.ignored, contested=False)
-        for name, host in hosts.items()
-    }
+    likely = {name: {answer.likely_address(bindings.get(name))} for name, answer in lacking.items()}
+    instances = _by_address(likely, lacking, provider)
+
+    reported = {name: set(answer.addresses) - {LOOPBACK} for name, answer in lacking.items() if name not in instances}
+    untried = {name: addresses for name, addresses in reported.items() if addresses != likely[name]}
+    instances |= _by_address(untried, lacking, provider)
+
+    instances |= _by_name([name for name, addresses in reported.items() if not addresses], provider)
+
+    completed = dict(answers)
+    for name, instance in instances.items():
+        completed[name] = answers[name]._replace(
+            addresses=[instance.address], instance=instance.id, exempt=instance.ignored, contested=False
+        )
+    return completed
 
 
 def _by_address(
-    addresses: Mapping[str, Collection[str]], answers: Mapping[str, Answer], ec2: Provider
+    to_try: Mapping[str, Collection[str]], answers: Mapping[str, Answer], provider: Provider
 ) -> dict[str, Instance]:
+    """For each minion, the one instance that held any of its addresses `to_try` when it answered."""
     holders = defaultdict(list)
-    for instance in ec2.by_address({address for found in addresses.values() for address in found} - {""}):
+    for instance in provider.by_address({address for addresses in to_try.values() for address in addresses} - {""}):
         holders[instance.address].append(instance)
-    hosts = {}
-    for name, found in addresses.items():
-        held_then = [host for address in found for host in holders[address] if host.since <= answers[name].at]
+    instances = {}
+    for name, addresses in to_try.items():
+        held_now = [holder for address in addresses for holder in holders[address]]
+        held_then = [holder for holder in held_now if holder.since <= answers[name].at]
         # Overlapping networks can give one address two holders, and then only the name can tell them apart.
-        candidates = [host for host in held_then if host.id == instance_in(name)] or held_then
+        candidates = [holder for holder in held_then if holder.id == instance_in(name)] or held_then
         if len(candidates) == 1:
-            hosts[name] = candidates[0]
-    return hosts
+            instances[name] = candidates[0]
+    return instances
 
 
-def _by_name(names: Collection[str], ec2: Provider) -> dict[str, Instance]:
+def _by_name(names: Collection[str], provider: Provider) -> dict[str, Instance]:
     """For minions that report no address: the instance in the name, if that still runs after the answer."""
-    named = ec2.by_id({instance_in(name) for name in names} - {""})
+    named = provider.by_id({instance_in(name) for name in names} - {""})
     running = {instance.id: instance for instance in named if instance.state == "running"}
     return {name: running[instance_in(name)] for name in names if instance_in(name) in running}

@@ -15,7 +15,7 @@ def examine(doctor: Examiner, needs: Collection[str]) -> None:
 
 
 def _master(fix: SaltWake) -> Finding:
-    if not fix.config.local and (finding := offline_hosts(fix.ssm, [fix.located()])):
+    if finding := offline_hosts(fix.connection.transport, [fix.connection.instance()]):
         return finding
     listing = fix.master.keys()
     if not listing.running:

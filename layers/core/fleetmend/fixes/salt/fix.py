@@ -1,32 +1,32 @@
 """salt-wake: pings the accepted minions until they have re-authenticated after a key rotation."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 
 from fleetmend.core.config import SaltMaster
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.machine import Machine, Triggers, Turn
-from fleetmend.core.model import DONE, Outcome, Request
+from fleetmend.core.model import Outcome, Request
 from fleetmend.core.state import Cell
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import EARLIER_RELEASE
 from fleetmend.fixes.salt import outcomes
-from fleetmend.fixes.salt.look import Lookout
+from fleetmend.fixes.salt.deletions import delete_keys
+from fleetmend.fixes.salt.look import Observer
 from fleetmend.fixes.salt.masters import Location, find_masters
 from fleetmend.fixes.salt.plan import plan
-from fleetmend.fixes.salt.restarts import restart
-from fleetmend.fixes.salt.seen import Approval, RollCall
+from fleetmend.fixes.salt.restarts import restart_minions
+from fleetmend.fixes.salt.seen import ApprovedRun, SaltSeen
 from fleetmend.fixes.salt.state import State
 from fleetmend.fixes.salt.steps import DeleteKey, ListKeys, Ping, RestartMinion
-from fleetmend.systems.salt import UNUSABLE
 
 __all__ = ["SaltWake", "State", "build"]
 
 
-class SaltWake(Machine[State, RollCall]):
-    """One master's wake-up. It asks the other masters, its siblings, about the minions that do not answer this one."""
+class SaltWake(Machine[State, SaltSeen]):
+    """One master's wake-up. It asks the other masters about the minions that do not answer this one."""
 
     name = "salt-wake"
     state_type = State
@@ -44,19 +44,20 @@ class SaltWake(Machine[State, RollCall]):
     ) -> None:
         """`masters` are all the configured ones, if the caller has looked them up."""
         super().__init__("salt", cluster, store=context.store, clock=context.clock, run=context.run_id, request=request)
-        self.config, self.instance, self.context = config, instance, context
-        self._lookout = Lookout(Location(config, cluster, instance), masters, context)
-        self._own = self._lookout.own
-        self.ssm, self.master = self._own.connection.ssm, self._own.connection.master
-        self._window, self._pass_began = context.config.limits_for(self.name).window, context.clock()
-        self._failed_siblings: set[str] = set()
+        self.config = config
+        self.instance = instance
+        self.context = context
+        self._observer = Observer(Location(config, cluster=cluster, instance=instance), masters, context)
+        self._own = self._observer.own
+        self.connection = self._own.connection
+        self.master = self.connection.master
+        self._window = context.config.limits_for(self.name).window
+        self._pass_began = context.clock()
+        self._failed_masters: set[str] = set()
+        """The other masters that have failed in this pass. Each further step through one would wait in vain."""
 
     def batch_size(self, action: str) -> int:
         return {ListKeys.name: 1, Ping.name: 1, RestartMinion.name: 8, DeleteKey.name: 1000}[action]
-
-    def located(self) -> str:
-        """The master's instance. If `build` could not find it, this says why."""
-        return self._own.connection.instance()
 
     def is_trigger(self) -> bool:
         return not self._taken_up_by_the_first_release()
@@ -64,13 +65,13 @@ class SaltWake(Machine[State, RollCall]):
     def is_answered_by(self, ended: State, triggers: Triggers) -> bool:
         return ended.triggers >= triggers.count
 
-    def look(self, turn: Turn[State]) -> RollCall:
+    def look(self, turn: Turn[State]) -> SaltSeen:
         asked = self.what_is_asked(turn)
-        return asked if turn.cancelled else self._lookout.look(turn.state, asked)
+        return asked if turn.cancelled else self._observer.look(turn.state, asked)
 
-    def what_is_asked(self, turn: Turn[State]) -> RollCall:
-        """The part of a roll call that comes from the request, the config and the store."""
-        return RollCall(
+    def what_is_asked(self, turn: Turn[State]) -> SaltSeen:
+        """The part of `SaltSeen` that comes from the request, the config and the store."""
+        return SaltSeen(
             now=turn.now,
             pass_began=self._pass_began,
             config=self.config,
@@ -84,7 +85,7 @@ class SaltWake(Machine[State, RollCall]):
             previous=turn.previous,
         )
 
-    def decide(self, turn: Turn[State], seen: RollCall) -> Decision[State]:
+    def decide(self, turn: Turn[State], seen: SaltSeen) -> Decision[State]:
         return plan(turn.state, seen)
 
     def after(self, state: State, step: Step, outcome: Outcome) -> State:
@@ -94,13 +95,14 @@ class SaltWake(Machine[State, RollCall]):
         match steps[0]:
             case RestartMinion():
                 restarts = [step for step in steps if isinstance(step, RestartMinion)]
-                return restart(restarts, self.cluster, self.context, window=self._window)
+                return restart_minions(restarts, self.cluster, self.context, window=self._window)
             case DeleteKey():
-                return self._delete([step for step in steps if isinstance(step, DeleteKey)])
+                deletions = [step for step in steps if isinstance(step, DeleteKey)]
+                return delete_keys(deletions, self.master, instance=self.instance, provider=self.context.provider)
             case Ping(master="") as ping:
                 return [self._ping(ping)]
             case Ping() | ListKeys() as question:
-                return [self._ask_sibling(question)]
+                return [self._ask_other_master(question)]
         raise TypeError(f"{steps[0].name} is no step of {self.name}")
 
     def _ping(self, step: Ping) -> Outcome:
@@ -109,46 +111,41 @@ class SaltWake(Machine[State, RollCall]):
         except RemoteError as error:
             return Outcome("waiting", str(error))
 
-    def _ask_sibling(self, step: Ping | ListKeys) -> Outcome:
-        if step.master in self._failed_siblings:
+    def _ask_other_master(self, step: Ping | ListKeys) -> Outcome:
+        if step.master in self._failed_masters:
             return Outcome("unknown", f"the master {step.master} could not be asked")
-        sibling = self._lookout.siblings[step.master]
+        other = self._observer.others[step.master]
         try:
             if isinstance(step, Ping):
-                return sibling.ping(step, self._own.listing)
-            return Outcome("done", f"{len(sibling.list_keys().keys)} accepted keys")
+                return other.ping(step, self._own.listing)
+            return Outcome("done", f"{len(other.list_keys().keys)} accepted keys")
         except RemoteError as error:
-            self._failed_siblings.add(step.master)
+            self._failed_masters.add(step.master)
             return Outcome("unknown", str(error))
 
-    def _delete(self, steps: Sequence[DeleteKey]) -> list[Outcome]:
-        try:
-            if self.instance and any(master.ignored for master in self.context.provider.by_id([self.instance])):
-                return [Outcome("refused", "the master is exempt by fleetmend=ignore")] * len(steps)
-            left = self.master.delete({step.target: step.fingerprint for step in steps})
-        except RemoteError as error:
-            return [Outcome("unknown", f"{error}; the next wake-up lists the keys again")] * len(steps)
-        return [_after_deletion(step, fingerprint=left.get(step.target)) for step in steps]
-
-    def _approval(self) -> Approval | None:
+    def _approval(self) -> ApprovedRun | None:
         """A run may go on with work that others ask for after a cancel, but its approval does not."""
         if not self.request.approve:
             return None
         targets = Journal(self.context.store).reviewed(self.request.approve, self.name, self.cluster)
         cancel = self._cancel.read()
-        return Approval(self.request.approve, targets, cancelled=bool(cancel) and cancel["work"] == self._joined_work())
+        return ApprovedRun(
+            self.request.approve, targets, cancelled=bool(cancel) and cancel["work"] == self._joined_work()
+        )
 
     def _taken_up_by_the_first_release(self) -> bool:
         """Whether this run asked before an upgrade, and the work from that time has taken its request up.
 
         That release counted no triggers. It kept the time of the last one, and the audit record has the run's passes.
         """
-        work, heads = self.stored(), []
+        work = self.stored()
         if not work or work.started_by != EARLIER_RELEASE:
             return False
-        with suppress(UsageError):  # A new run has no passes.
-            heads = Journal(self.context.store).passes(self.run)
-        if not any((head["fix"], head["cluster"]) == (self.name, self.cluster) for head in heads):
+        try:
+            passes = Journal(self.context.store).passes(self.run)
+        except UsageError:  # A new run has no passes.
+            return False
+        if not any(earlier["fix"] == self.name and earlier["cluster"] == self.cluster for earlier in passes):
             return False
         if work.ended:
             return work.state.phase == "cancelled"
@@ -156,21 +153,16 @@ class SaltWake(Machine[State, RollCall]):
         return last_asked <= work.state.asked_at
 
 
-def _after_deletion(step: DeleteKey, *, fingerprint: str | None) -> Outcome:
-    """`fingerprint` is that of the key which the master has under that name now."""
-    if fingerprint == step.fingerprint:
-        return Outcome("failed", "the master still has the key")
-    if fingerprint == UNUSABLE:
-        return Outcome("kept", "its key file has gone bad")
-    return Outcome("kept", "another key has taken its name") if fingerprint else DONE
-
-
 def build(context: Context, request: Request) -> list[SaltWake]:
     """One fix for each master. Masters that go by tags are looked up here; if that fails, their fix says why."""
+    fix_for = partial(SaltWake, context=context, request=request)
     if request.cancel and request.cluster:  # A cancel needs only the store, so the master may be long gone.
-        return [SaltWake(SaltMaster(), request.cluster, "", context, request, masters=())]
+        return [fix_for(SaltMaster(), cluster=request.cluster, instance="", masters=())]
     masters = find_masters(context)
-    fixes = [SaltWake(config, cluster, instance, context, request, masters) for config, cluster, instance in masters]
-    # A master that cannot say which it is, or that is not known by that id, wakes them all.
+    fixes = [fix_for(one.config, cluster=one.cluster, instance=one.instance, masters=masters) for one in masters]
+    if not request.instance_ids:
+        return fixes
     named = [fix for fix in fixes if fix.instance in request.instance_ids]
-    return named or (fixes if request.trigger == "event" or not request.instance_ids else [])
+    if not named and request.trigger == "event":
+        return fixes  # The master that sent it is not known by that id, so it may be any of them.
+    return named

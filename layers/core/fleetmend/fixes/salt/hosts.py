@@ -10,7 +10,7 @@ from fleetmend.core.ledger import Binding, Ledger, Survey
 from fleetmend.core.testimony import Testimony, Verdict, alive, unheard, weigh
 from fleetmend.core.values import stamp
 from fleetmend.core.witness import EXEMPT, exempted, look_for_absence, testimony_about
-from fleetmend.fixes.salt.answers import Answer
+from fleetmend.fixes.salt.answers import Answer, minion_of
 
 
 class Host(NamedTuple):
@@ -28,102 +28,56 @@ class Host(NamedTuple):
     """Its instance is terminated, but another one that may have its key holds its address."""
 
 
-def addresses_of(answers: Mapping[str, Sequence[str]], context: Context) -> dict[str, str]:
-    """Of the addresses that each minion reports, the one that is an instance's own."""
-    valid = {name: [a for a in found if re.fullmatch(r"[\d.]{7,15}", str(a))] for name, found in answers.items()}
-    several = {address for found in valid.values() if len(found) > 1 for address in found}
-    held = {instance.address for instance in context.provider.by_address(several)}
-    own = {name: [a for a in found if len(found) == 1 or a in held] for name, found in valid.items()}
-    return {name: found[0] for name, found in own.items() if len(found) == 1}
-
-
-def bindings_of(keys: Mapping[str, str], ledger: Ledger) -> dict[str, Binding]:
-    return {name: was for name, finger in keys.items() if (was := ledger.known.get(f"{name} {finger}"))}
-
-
 def silent_hosts(
     keys: Mapping[str, str],
     answers: Mapping[str, Sequence[str]],
     ledger: Ledger,
     context: Context,
-    last: Mapping[str, Answer] | None = None,
+    *,
+    last_answers: Mapping[str, Answer] | None = None,
     deleting: bool = False,
 ) -> dict[str, Host]:
-    """Also brings the ledger up to date. A minion's identity is its key, since a replacement can take its name.
+    """The host of each minion that is not among this wake-up's `answers`. Also brings the ledger up to date.
 
-    Where a minion's `last` answer is on record, that says which host it has, whatever its name says. If the
+    Where a minion's last answer is on record, that says which host it has, whatever its name says. If the
     caller is about to be `deleting` keys, proof is also checked against the costly listing of network interfaces.
     """
-    last, known = last or {}, bindings_of(keys, ledger)
-    unrecorded = {name: found for name, found in answers.items() if name not in last}
-    usual = {name: was.address for name, was in known.items() if was.address in unrecorded.get(name, ())}
-    addresses = usual | addresses_of({name: found for name, found in unrecorded.items() if name not in usual}, context)
-    nodes, live = [], {address for found in answers.values() for address in found}
-    for name, finger in keys.items():
-        answering, was = name in answers, known.get(name)
-        node = Node(
-            f"{name} {finger}", name, address="", alive=answering, status="answering" if answering else "silent"
-        )
-        if name in last:
-            ledger.known[node.id] = _binding_after(last[name], was, live, answering=answering)
-            node.address = ledger.known[node.id].address
-        else:
-            node.address = addresses.get(name, "") if answering else (was and was.address) or _address_in(name)
-            node.instance = instance_in(name)
-        nodes.append(node)
+    last_answers = last_answers or {}
+    grace = context.config.grace
+    nodes = _as_nodes(keys, answers=answers, last_answers=last_answers, ledger=ledger, context=context)
     survey = ledger.survey(nodes, (), context.provider, context.clock())
-    look_for_absence(survey, context.provider, context.config.grace)
+    look_for_absence(survey, context.provider, grace)
     silent = [node for node in nodes if not node.alive]
-    proven = any(survey.bindings[node.id].terminated for node in silent if node.name in last)
+    proven = any(survey.bindings[node.id].terminated for node in silent if node.name in last_answers)
     if deleting and proven and not survey.interfaces:
         survey.interfaces = context.provider.interfaces()
-    return {node.name: _host(survey, node, last.get(node.name), context.config.grace) for node in silent}
-
-
-def displaced(hosts: Mapping[str, Host], last: Mapping[str, Answer], everyone: Mapping[str, Answer]) -> dict[str, str]:
-    """The silent minions whose host has since answered with another key, each with the name that it answered to."""
-    by_time = sorted(everyone.items(), key=lambda item: item[1].at)
-    latest = {address: (answer.at, key) for key, answer in by_time for address in answer.addresses}
-    found = {}
-    for name, host in hosts.items():
-        if host.instance and host.instance.address in latest:
-            at, key = latest[host.instance.address]
-            if at >= host.instance.since and (name not in last or at > last[name].at):
-                found[name] = key.rpartition(" ")[0]
-    return found
-
-
-def _binding_after(answer: Answer, was: Binding | None, live: Collection[str], *, answering: bool) -> Binding:
-    """What the ledger has learnt about a silence stands only if no answer has come since."""
-    address = answer.address(was)
-    instance = "" if answer.contested and address not in live else answer.instance
-    same_host = was and (was.address, was.instance) == (address, instance)
-    if was and same_host and not answering and (was.dead_since or 0) >= answer.at:
-        return was
-    exempt = answer.exempt if instance else answer.exempt or bool(was and was.tagged)
-    return Binding(address, instance, tagged=exempt)
+    return {node.name: _host(survey, node, last_answers.get(node.name), grace) for node in silent}
 
 
 def _host(survey: Survey, node: Node, answer: Answer | None, grace: float) -> Host:
-    bound, holders = survey.bindings[node.id].instance, survey.holders.get(node.address, [])
-    instance = survey.instances.get(bound)
-    if not bound and not answer and len(holders) == 1:
-        instance = holders[0]
-    testimony = (EXEMPT,) if exempted(survey, node) else tuple(testimony_about(survey, node, grace))
-    if answer and survey.bindings[node.id].terminated and node.address not in survey.live:
-        testimony += tuple(_from_new_holders(survey, node, answer))
-    verdict, doubt = weigh(testimony), None
+    binding = survey.bindings[node.id]
+    testimony = [EXEMPT] if exempted(survey, node) else testimony_about(survey, node, grace)
+    if answer and binding.terminated and node.address not in survey.live:
+        testimony += _from_new_holders(survey, node, answer)
+
+    verdict = weigh(testimony)
+    doubt = None
     if verdict.removes and answer and not answer.instance:
         doubt = unheard(f"{verdict.why}, but it answered at {stamp(answer.at)} from a host that EC2 did not show")
         verdict = weigh([*testimony, doubt])
-    objections = [said for said in testimony if said.word == "alive" and said is not EXEMPT]
+
+    instance = survey.instances.get(binding.instance)
+    holders = survey.holders.get(node.address, [])
+    if not binding.instance and not answer and len(holders) == 1:
+        instance = holders[0]
+    may_be_alive = any(said.word == "alive" and said is not EXEMPT for said in testimony)
     return Host(
-        verdict,
-        instance,
-        id=instance.id if instance else bound,
-        testimony=testimony,
+        verdict=verdict,
+        instance=instance,
+        id=instance.id if instance else binding.instance,
+        testimony=tuple(testimony),
         doubt=doubt,
-        contested=bool(survey.bindings[node.id].terminated and objections),
+        contested=bool(binding.terminated) and may_be_alive,
     )
 
 
@@ -135,6 +89,110 @@ def _from_new_holders(survey: Survey, node: Node, answer: Answer) -> Iterator[Te
     for interface in survey.interfaces.get(node.address, ()):
         if answer.at < interface.since:
             yield unheard(f"silent, but {interface.id} has taken {node.address} since its last answer")
+
+
+def replacements(
+    hosts: Mapping[str, Host], *, last_answers: Mapping[str, Answer], all_answers: Mapping[str, Answer]
+) -> dict[str, str]:
+    """The silent minions whose host has since answered with another key, each with the name that it answered to."""
+    oldest_first = sorted(all_answers, key=lambda key: all_answers[key].at)
+    last_key_at = {address: key for key in oldest_first for address in all_answers[key].addresses}
+    replaced_by = {}
+    for name, host in hosts.items():
+        if host.instance and host.instance.address in last_key_at:
+            key = last_key_at[host.instance.address]
+            answered_at = all_answers[key].at
+            from_this_instance = answered_at >= host.instance.since
+            after_its_own = name not in last_answers or answered_at > last_answers[name].at
+            if from_this_instance and after_its_own:
+                replaced_by[name] = minion_of(key)
+    return replaced_by
+
+
+def bindings_of(keys: Mapping[str, str], ledger: Ledger) -> dict[str, Binding]:
+    """What the ledger has for these keys, by the minion's name."""
+    node_ids = {name: _node_id(name, fingerprint) for name, fingerprint in keys.items()}
+    return {name: ledger.known[node_id] for name, node_id in node_ids.items() if node_id in ledger.known}
+
+
+def _node_id(name: str, fingerprint: str) -> str:
+    """A minion's identity is its key, since a replacement can take its name."""
+    return f"{name} {fingerprint}"
+
+
+def _as_nodes(
+    keys: Mapping[str, str],
+    *,
+    answers: Mapping[str, Sequence[str]],
+    last_answers: Mapping[str, Answer],
+    ledger: Ledger,
+    context: Context,
+) -> list[Node]:
+    """The minions as the ledger takes them. Also sets the ledger's host for each one that has a last answer."""
+    bindings = bindings_of(keys, ledger)
+    not_on_record = {name: reported for name, reported in answers.items() if name not in last_answers}
+    own_addresses = _own_addresses(not_on_record, bindings, context)
+    live_addresses = {address for reported in answers.values() for address in reported}
+    nodes = []
+    for name, fingerprint in keys.items():
+        answering = name in answers
+        binding = bindings.get(name)
+        status = "answering" if answering else "silent"
+        node = Node(id=_node_id(name, fingerprint), name=name, address="", alive=answering, status=status)
+        if name in last_answers:
+            ledger.known[node.id] = _binding_after(last_answers[name], binding, live_addresses, answering=answering)
+            node.address = ledger.known[node.id].address
+        else:
+            node.instance = instance_in(name)
+            if answering:
+                node.address = own_addresses.get(name, "")
+            elif binding and binding.address:
+                node.address = binding.address
+            else:
+                node.address = _address_in(name)
+        nodes.append(node)
+    return nodes
+
+
+def _binding_after(
+    answer: Answer, before: Binding | None, live_addresses: Collection[str], *, answering: bool
+) -> Binding:
+    """What the ledger has learnt about a silence stands only if no answer has come since."""
+    address = answer.likely_address(before)
+    instance = "" if answer.contested and address not in live_addresses else answer.instance
+    if before is None:
+        return Binding(address, instance, tagged=answer.exempt)
+    same_host = before.address == address and before.instance == instance
+    silent_ever_since = not answering and (before.dead_since or 0) >= answer.at
+    if same_host and silent_ever_since:
+        return before
+    # An exemption stands until EC2 shows that the key is on an instance which has none.
+    return Binding(address, instance, tagged=answer.exempt or (before.tagged and not instance))
+
+
+def _own_addresses(
+    answers: Mapping[str, Sequence[str]], bindings: Mapping[str, Binding], context: Context
+) -> dict[str, str]:
+    """Like `addresses_of`, but EC2 is not asked about a minion that still reports the ledger's address."""
+    same = {name: binding.address for name, binding in bindings.items() if binding.address in answers.get(name, ())}
+    return same | addresses_of({name: reported for name, reported in answers.items() if name not in same}, context)
+
+
+def addresses_of(answers: Mapping[str, Sequence[str]], context: Context) -> dict[str, str]:
+    """Of the addresses that each minion reports, the one that is an instance's own."""
+    valid = {name: list(filter(_looks_like_ipv4, reported)) for name, reported in answers.items()}
+    ambiguous = {address for addresses in valid.values() if len(addresses) > 1 for address in addresses}
+    held = {instance.address for instance in context.provider.by_address(ambiguous)}
+    own = {}
+    for name, addresses in valid.items():
+        candidates = addresses if len(addresses) == 1 else [address for address in addresses if address in held]
+        if len(candidates) == 1:
+            own[name] = candidates[0]
+    return own
+
+
+def _looks_like_ipv4(reported: object) -> bool:
+    return bool(re.fullmatch(r"[\d.]{7,15}", str(reported)))
 
 
 def _address_in(name: str) -> str:

@@ -1,37 +1,51 @@
-"""Reads what salt-wake plans from: the master's keys, the marks of the pings, the other masters, and EC2."""
+"""Reads what salt-wake plans from: the master's keys, the records of the pings, the other masters, and EC2."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.state import Sheet
-from fleetmend.fixes.salt.answers import Answer, AnswerBook, label, newest, placed
-from fleetmend.fixes.salt.hosts import bindings_of, displaced, silent_hosts
+from fleetmend.fixes.salt.answers import Answer, LastAnswers, key_id, newest, with_instances
+from fleetmend.fixes.salt.hosts import bindings_of, replacements, silent_hosts
 from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters
-from fleetmend.fixes.salt.pings import NOT_PINGED, Pinger
-from fleetmend.fixes.salt.restarts import restarts_of
-from fleetmend.fixes.salt.seen import RollCall
+from fleetmend.fixes.salt.pings import NOT_PINGED, Pinger, PingRecord
+from fleetmend.fixes.salt.restarts import LastRestart, restarts_of
+from fleetmend.fixes.salt.seen import SaltSeen
 from fleetmend.fixes.salt.state import State, WakeUp
 from fleetmend.fixes.salt.verdicts import deadline_of
 
 
-class Lookout:
+class _OtherMaster(NamedTuple):
+    """What the store has about another master."""
+
+    cluster: str
+    pings: Mapping[str, PingRecord]
+    """Those that this wake-up has sent through it."""
+    answers: Mapping[str, Answer]
+    """By `key_id`. They include those to its own wake-ups."""
+    restarts: Mapping[str, LastRestart]
+
+
+class Observer:
     """Looks for one master. It keeps the answers and the ledger up to date, and never touches the workflow's state."""
 
     def __init__(self, location: Location, masters: Sequence[Location] | None, context: Context) -> None:
         self.own = Pinger(location, Sheet(context.store, f"pings/{location.cluster}"), context)
-        self.siblings: dict[str, Pinger] = {}
+        self.others: dict[str, Pinger] = {}
         """The other masters that the last look found, if any minion was silent."""
-        self._config, self._cluster = location.config, location.cluster
-        self._masters, self._context = masters, context
+        self._config = location.config
+        self._cluster = location.cluster
+        self._masters = masters
+        self._context = context
 
-    def look(self, state: State | None, seen: RollCall) -> RollCall:
+    def look(self, state: State | None, seen: SaltSeen) -> SaltSeen:
         """Adds to `seen` as much as the next step can depend on."""
-        goes_on = state and not seen.preview and not state.starts_again(seen.triggers.count)
-        wake_up = state.wake_up if state and goes_on else None
-        if not seen.preview and not seen.has_come(wake_up.due if wake_up else seen.settled_at):
+        wake_up = _wake_up_that_goes_on(state, seen)
+        next_round = wake_up.due if wake_up else seen.settled_at
+        if not seen.preview and not seen.is_due(next_round):
             return seen
         try:
             listing = self.own.list_keys()
@@ -40,19 +54,23 @@ class Lookout:
         seen = replace(seen, keys=listing.keys, rotating=listing.rotating, bad_keys=listing.bad_keys)
         if wake_up is None:
             return seen
-        seen = replace(seen, marks=self.own.marks(wake_up.began, seen.keys))
-        all_were_pinged = seen.marks and all(name in seen.marks for name in seen.keys)
+        seen = replace(seen, pings=self.own.records(wake_up.began, seen.keys))
+        all_were_pinged = seen.pings and all(name in seen.pings for name in seen.keys)
         return self._after_a_round(wake_up, seen) if all_were_pinged else seen
 
-    def _after_a_round(self, wake_up: WakeUp, seen: RollCall) -> RollCall:
-        others = self._other_masters()
-        seen, books = self._with_siblings(wake_up, seen, others)
+    def _after_a_round(self, wake_up: WakeUp, seen: SaltSeen) -> SaltSeen:
+        store = self._context.store
+        locations = self._other_masters()
+        seen = replace(seen, restarted=restarts_of(store, self._cluster), unheard=wake_up.unheard)
+        others = [self._read_other_master(location, wake_up, seen) for location in locations] if seen.silent() else []
+        seen = self._with_other_masters(wake_up, seen, others)
+        their_answers = [other.answers for other in others]
         try:
-            absent = absent_masters(self._cluster, others, self._context)
+            absent = absent_masters(self._cluster, locations, self._context)
             missing = dict.fromkeys(absent.missing, "EC2 no longer lists it, and has not shown that it is retired")
             seen = replace(seen, unheard={**missing, **seen.unheard})
-            books += [AnswerBook(self._context.store, master).read() for master in absent.missing + absent.retired]
-            return self._with_hosts(wake_up, seen, books)
+            their_answers += [LastAnswers(store, master).read() for master in absent.missing + absent.retired]
+            return self._with_hosts(wake_up, seen, their_answers)
         except FleetmendError as error:  # The pings do not need EC2.
             return replace(seen, problem=f"the silent minions' hosts are unknown: {error}")
 
@@ -63,57 +81,96 @@ class Lookout:
         others = [master for master in masters if master.cluster != self._cluster]
         return [master for master in others if at_stake or master.config.name == self._config.name]
 
-    def _with_siblings(
-        self, wake_up: WakeUp, seen: RollCall, others: Sequence[Location]
-    ) -> tuple[RollCall, list[dict[str, Answer]]]:
-        """Reads only the store. Also returns the answers that each sibling has on record."""
-        store, siblings, elsewhere, books = self._context.store, {}, {}, []
-        restarted = restarts_of(store, self._cluster)
-        restarts = list(restarted.values())
-        labels = {name: label(name, self.own.listing) for name in seen.keys if not seen.answered(name)}
-        for other in others if labels else ():
-            sibling = Pinger(other, Sheet(store, f"pings/{self._cluster}/{other.cluster}"), self._context)
-            self.siblings[other.cluster] = sibling
-            marks, book = sibling.marks(wake_up.began, seen.keys), sibling.answers.read()
-            if other.cluster not in wake_up.unheard:
-                siblings[other.cluster] = marks
-            for name, key in labels.items():
-                if marks.get(name, NOT_PINGED).answered or (key in book and book[key].at > wake_up.began):
-                    elsewhere[name] = other.cluster
-            books.append(book)
-            restarts += restarts_of(store, other.cluster).values()
-        hosts = {restart.host for restart in restarts if seen.now - restart.at < seen.window}
-        seen = replace(seen, siblings=siblings, unheard=wake_up.unheard, elsewhere=elsewhere)
-        return replace(seen, restarted=restarted, restarted_hosts=hosts), books
+    def _read_other_master(self, location: Location, wake_up: WakeUp, seen: SaltSeen) -> _OtherMaster:
+        """Reads only the store. Asking that master is a step, for which this keeps its pinger."""
+        store = self._context.store
+        pinger = Pinger(location, Sheet(store, f"pings/{self._cluster}/{location.cluster}"), self._context)
+        self.others[location.cluster] = pinger
+        return _OtherMaster(
+            cluster=location.cluster,
+            pings=pinger.records(wake_up.began, seen.keys),
+            answers=pinger.answers.read(),
+            restarts=restarts_of(store, location.cluster),
+        )
 
-    def _with_hosts(self, wake_up: WakeUp, seen: RollCall, books: Sequence[Mapping[str, Answer]]) -> RollCall:
-        listing, ledger = self.own.listing, Ledger(self._context.store, f"salt-wake/{self._cluster}")
-        pooled = newest(self.own.answers.read(), books)
-        last = {name: pooled[key] for name in seen.keys if (key := label(name, listing)) in pooled}
-        last = placed(last, bindings_of(seen.keys, ledger), self._context.provider)
-        self.own.answers.update(last, listing, seen.now)
-        answers = {name: last[name].addresses if name in last else [] for name in seen.elsewhere}
-        answers |= {name: mark.addresses for name, mark in seen.marks.items() if mark.addresses is not None}
-        deleting = self._config.delete_keys and seen.now >= deadline_of(wake_up, seen)
-        hosts = silent_hosts(seen.keys, answers, ledger, self._context, last=last, deleting=deleting)
-        if contested := [name for name, host in hosts.items() if host.contested and name in last]:
-            last |= {name: last[name]._replace(contested=True) for name in contested}
-            self.own.answers.update(last, listing, seen.now)
-        seen = replace(seen, hosts=hosts, displaced=displaced(hosts, last, pooled))
-        return replace(seen, deaf=self._behind_deaf_masters(wake_up, seen, last, pooled))
+    def _with_other_masters(self, wake_up: WakeUp, seen: SaltSeen, others: Sequence[_OtherMaster]) -> SaltSeen:
+        silent = {name: key_id(name, self.own.listing) for name in seen.silent()}
+        answered_elsewhere = {}
+        restarts = list(seen.restarted.values())
+        for other in others:
+            restarts += other.restarts.values()
+            for name, key in silent.items():
+                answered_our_ping = other.pings.get(name, NOT_PINGED).answered
+                answered_any_since = key in other.answers and other.answers[key].at > wake_up.began
+                if answered_our_ping or answered_any_since:
+                    answered_elsewhere[name] = other.cluster
+        return replace(
+            seen,
+            pings_elsewhere={other.cluster: other.pings for other in others if other.cluster not in wake_up.unheard},
+            answered_elsewhere=answered_elsewhere,
+            restarted_hosts={restart.host for restart in restarts if seen.now - restart.at < seen.window},
+        )
 
-    def _behind_deaf_masters(
-        self, wake_up: WakeUp, seen: RollCall, last: Mapping[str, Answer], pooled: Mapping[str, Answer]
-    ) -> dict[str, str]:
+    def _with_hosts(self, wake_up: WakeUp, seen: SaltSeen, their_answers: Sequence[Mapping[str, Answer]]) -> SaltSeen:
+        """`all_answers` has every key of every master, by `key_id`. `last_answers` has this master's, by name."""
+        listing = self.own.listing
+        ledger = Ledger(self._context.store, f"salt-wake/{self._cluster}")
+        all_answers = newest(self.own.answers.read(), their_answers)
+        last_answers = {name: all_answers[key] for name in seen.keys if (key := key_id(name, listing)) in all_answers}
+        last_answers = with_instances(last_answers, bindings_of(seen.keys, ledger), self._context.provider)
+        self.own.answers.update(last_answers, listing, seen.now)
+
+        hosts = silent_hosts(
+            keys=seen.keys,
+            answers=_answers_in_this_wake_up(seen, last_answers),
+            ledger=ledger,
+            context=self._context,
+            last_answers=last_answers,
+            deleting=self._config.delete_keys and seen.now >= deadline_of(wake_up, seen),
+        )
+        if contested := [name for name, host in hosts.items() if host.contested and name in last_answers]:
+            last_answers |= {name: last_answers[name]._replace(contested=True) for name in contested}
+            self.own.answers.update(last_answers, listing, seen.now)
+
+        hearing = self._masters_that_hear(wake_up, seen, all_answers)
+        return replace(
+            seen,
+            hosts=hosts,
+            replaced_by=replacements(hosts, last_answers=last_answers, all_answers=all_answers),
+            deaf_master_of=self._deaf_masters(silent=list(hosts), last_answers=last_answers, hearing=hearing),
+        )
+
+    def _masters_that_hear(self, wake_up: WakeUp, seen: SaltSeen, all_answers: Mapping[str, Answer]) -> set[str]:
         """A master whose publisher hangs takes every ping and hears nothing. One answer vouches for it."""
-        hearing = {answer.master for answer in pooled.values() if answer.at >= wake_up.vouched_from}
+        hearing = {answer.master for answer in all_answers.values() if answer.at >= wake_up.vouched_from}
         if any(map(seen.answered, seen.keys)):
             hearing.add(self._cluster)
-        masters, deaf = {self._cluster, *self.siblings}, {}
-        for name in seen.hosts:
-            its_master = last[name].master if name in last else ""
+        return hearing
+
+    def _deaf_masters(
+        self, *, silent: Sequence[str], last_answers: Mapping[str, Answer], hearing: set[str]
+    ) -> dict[str, str]:
+        """For each silent minion, the master that it last answered, if that is deaf. If all are, at least this one."""
+        masters = {self._cluster, *self.others}
+        deaf_master_of = {}
+        for name in silent:
+            its_master = last_answers[name].master if name in last_answers else ""
             if its_master in masters and its_master not in hearing:
-                deaf[name] = its_master
+                deaf_master_of[name] = its_master
             elif not hearing:
-                deaf[name] = self._cluster
-        return deaf
+                deaf_master_of[name] = self._cluster
+        return deaf_master_of
+
+
+def _wake_up_that_goes_on(state: State | None, seen: SaltSeen) -> WakeUp | None:
+    """None if this pass plans a new one, for which no ping so far counts."""
+    if state is None or seen.preview or state.starts_again(seen.triggers.count):
+        return None
+    return state.wake_up
+
+
+def _answers_in_this_wake_up(seen: SaltSeen, last_answers: Mapping[str, Answer]) -> dict[str, list[str]]:
+    """The addresses of each minion that has answered any master."""
+    elsewhere = {name: last_answers[name].addresses if name in last_answers else [] for name in seen.answered_elsewhere}
+    here = {name: record.addresses for name, record in seen.pings.items() if record.addresses is not None}
+    return elsewhere | here

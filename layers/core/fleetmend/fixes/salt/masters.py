@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from fleetmend.core.config import SaltMaster
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
+from fleetmend.core.hosts import Provider
 from fleetmend.core.model import Json
+from fleetmend.core.remote import Transport
 from fleetmend.core.state import Cell
-from fleetmend.systems.salt import MASTER_SCRIPT, Listing, Master, run_here
+from fleetmend.systems.remote.local import Local
+from fleetmend.systems.salt import MASTER_SCRIPT, Listing, Master
 
 MISSED_FOR = 3600
 """Seconds for which a master counts after EC2 stopped showing it. By then, a terminated one looks the same."""
@@ -25,26 +28,29 @@ class Location(NamedTuple):
     instance: str
     """Empty if it is local, or if its entry's masters could not be looked up."""
 
+    @property
+    def lookup_failed(self) -> bool:
+        return not self.instance and not self.config.local
+
 
 class Connection:
-    """The way to one master."""
+    """One master, and the transport that reaches it."""
 
     def __init__(self, location: Location, context: Context) -> None:
-        self._location, self._context = location, context
-        self.ssm = context.transport(MASTER_SCRIPT)
-        run = run_here if location.config.local else partial(self.ssm.run, location.instance)
-        self.master = Master(run, location.config.config_dir)
+        self._location = location
+        self._provider = context.provider
+        self.transport: Transport = Local(MASTER_SCRIPT) if location.config.local else context.transport(MASTER_SCRIPT)
+        self.master = Master(partial(self.transport.run, location.instance), location.config.config_dir)
 
     def instance(self) -> str:
-        """If `find_masters` could not find it, this says why."""
-        if not self._location.instance:
-            self._context.provider.select((), _tags(self._location.config))
-            raise RemoteError("the master could not be looked up a moment ago")
+        """What the transport calls the master. If `find_masters` could not find it, this raises and says why."""
+        if self._location.lookup_failed:
+            raise_lookup_error(self._location.config, self._provider)
         return self._location.instance
 
     def listing(self) -> Listing:
         """Raises unless the master is running."""
-        if not self._location.config.local and self.ssm.offline([self.instance()]):
+        if self.transport.offline([self.instance()]):
             raise RemoteError(f"the SSM agent of the master {self._location.instance} is not online")
         listing = self.master.keys()
         if not listing.running:
@@ -60,13 +66,21 @@ def find_masters(context: Context) -> list[Location]:
         if _by_tags(config):
             with suppress(RemoteError):
                 instances = [instance.id for instance in context.provider.select((), _tags(config))]
-        for instance in instances or [""]:
-            cluster = f"{config.name}.{instance}" if instance and len(config.instances) != 1 else config.name
-            found.append(Location(config, cluster, instance))
+        if not instances:
+            found.append(Location(config, cluster=config.name, instance=""))
+        for instance in instances:
+            cluster = config.name if len(config.instances) == 1 else f"{config.name}.{instance}"
+            found.append(Location(config, cluster=cluster, instance=instance))
     return found
 
 
-class Absent(NamedTuple):
+def raise_lookup_error(config: SaltMaster, provider: Provider) -> NoReturn:
+    """Looks the entry's masters up again, in order to raise the error that `find_masters` passed over."""
+    provider.select((), _tags(config))
+    raise RemoteError("the master could not be looked up a moment ago")
+
+
+class AbsentMasters(NamedTuple):
     """The masters that were found by tags before, and are not now."""
 
     missing: list[str]
@@ -75,30 +89,48 @@ class Absent(NamedTuple):
     """They are terminated or have lost their tags. Each is given once."""
 
 
-def absent_masters(cluster: str, others: Sequence[Location], context: Context) -> Absent:
+class _KnownMaster(NamedTuple):
+    """A master that was once found by tags."""
+
+    entry: str
+    """The name of its entry in the config."""
+    instance: str
+    missed_since: float | None = None
+    """When it was first not found. None while it is found."""
+
+    def stored(self) -> Json:
+        return {field: value for field, value in self._asdict().items() if value is not None}
+
+
+def absent_masters(cluster: str, others: Sequence[Location], context: Context) -> AbsentMasters:
     """Also remembers the `others` for the next wake-up of the master `cluster`."""
-    memory, now = Cell(context.store, "masters", f"salt-wake/{cluster}"), context.clock()
-    tags = {config.name: _tags(config) for config in context.config.salt if _by_tags(config)}
-    found: Json = {
-        other.cluster: {"entry": other.config.name, "instance": other.instance}
+    now = context.clock()
+    tags_of_entry = {config.name: _tags(config) for config in context.config.salt if _by_tags(config)}
+    found = {
+        other.cluster: _KnownMaster(entry=other.config.name, instance=other.instance)
         for other in others
-        if other.instance and other.config.name in tags
+        if other.instance and other.config.name in tags_of_entry
     }
-    known: Json = memory.read() or {}
-    lost = {name: was for name, was in known.items() if name not in found and was["entry"] in tags}
-    shown = {instance.id: instance for instance in context.provider.own([was["instance"] for was in lost.values()])}
+    memory = Cell(context.store, "masters", f"salt-wake/{cluster}")
+    known = {name: _KnownMaster(**row) for name, row in (memory.read() or {}).items()}
+    absent = {name: master for name, master in known.items() if name not in found and master.entry in tags_of_entry}
+    instances = {shown.id: shown for shown in context.provider.own([master.instance for master in absent.values()])}
+
     missing = {}
-    for name, was in lost.items():
-        instance, since = shown.get(was["instance"]), was.get("missed_since", now)
-        if instance:
-            retired = instance.state == "terminated" or not tags[was["entry"]].items() <= instance.tags.items()
+    for name, master in absent.items():
+        since = now if master.missed_since is None else master.missed_since
+        if instance := instances.get(master.instance):
+            still_tagged = tags_of_entry[master.entry].items() <= instance.tags.items()
+            retired = instance.state == "terminated" or not still_tagged
         else:
             retired = now - since > MISSED_FOR
         if not retired:
-            missing[name] = was | {"missed_since": since}
-    if found | missing != known:
-        memory.write(found | missing)
-    return Absent(missing=sorted(missing), retired=sorted(lost.keys() - missing.keys()))
+            missing[name] = master._replace(missed_since=since)
+
+    remembered = found | missing
+    if remembered != known:
+        memory.write({name: master.stored() for name, master in remembered.items()})
+    return AbsentMasters(missing=sorted(missing), retired=sorted(absent.keys() - missing.keys()))
 
 
 def _by_tags(config: SaltMaster) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleetmend.core.context import Context
 from fleetmend.core.model import Json, Outcome
 from fleetmend.core.state import Sheet
-from fleetmend.fixes.salt.answers import AnswerBook
+from fleetmend.fixes.salt.answers import LastAnswers
 from fleetmend.fixes.salt.masters import Connection, Location
 from fleetmend.fixes.salt.steps import Ping
 from fleetmend.systems.salt import Listing
@@ -15,7 +15,7 @@ from fleetmend.systems.salt import Listing
 NO_KEYS = Listing(keys={}, rotating=False, running=False, version="")
 
 
-class Mark(NamedTuple):
+class PingRecord(NamedTuple):
     """What one master's pings have shown of one minion, in one wake-up."""
 
     began: float = 0
@@ -40,62 +40,73 @@ class Mark(NamedTuple):
         return self.addresses is not None
 
     def stored(self) -> Json:
+        """Without the fields that have their default, since there is a record for every minion."""
         return {name: value for name, value in self._asdict().items() if value != self._field_defaults[name]}
 
 
-NOT_PINGED = Mark()
+NOT_PINGED = PingRecord()
 
 
 class Pinger:
-    """Pings through one master, and keeps a mark for each minion that it was asked about."""
+    """Pings through one master, and keeps a record of each minion that it was asked about."""
 
-    def __init__(self, location: Location, marks: Sheet, context: Context) -> None:
+    def __init__(self, location: Location, records: Sheet, context: Context) -> None:
         self.connection = Connection(location, context)
-        self.answers = AnswerBook(context.store, location.cluster)
+        self.answers = LastAnswers(context.store, location.cluster)
         self.listing = NO_KEYS
-        self._config, self._sheet, self._clock = location.config, marks, context.clock
+        self._config = location.config
+        self._sheet = records
+        self._clock = context.clock
         self._stored: Json | None = None
 
     def list_keys(self) -> Listing:
         self.listing = self.connection.listing()
         return self.listing
 
-    def marks(self, began: float, keys: Mapping[str, str]) -> dict[str, Mark]:
-        """Those of this wake-up. A new key under an old name has none."""
+    def records(self, began: float, keys: Mapping[str, str]) -> dict[str, PingRecord]:
+        """Those of the wake-up that `began` then. A new key under an old name has none."""
         self._stored = self._sheet.read()
-        current = {name: Mark(**row) for name, row in self._stored.items() if row["began"] == began and name in keys}
-        return {name: mark for name, mark in current.items() if mark.key in ("", keys[name])}
+        records = {name: PingRecord(**row) for name, row in _of_wake_up(began, self._stored).items() if name in keys}
+        return {name: record for name, record in records.items() if record.key in ("", keys[name])}
 
     def ping(self, step: Ping, asking: Listing) -> Outcome:
         """Call it after `list_keys`. `asking` has the keys of the master whose wake-up this is."""
         started = time.monotonic()
         accepted = [name for name in step.ids if name in self.listing.keys]
         answers = self.connection.master.ping(accepted, self._config.timeout) if accepted else {}
-        now, unusable = self._clock(), self.listing.unusable()
+        now = self._clock()
         self.answers.note(answers, self.listing, now)
-
-        stored = self._sheet.read() if self._stored is None else self._stored
-        rows = {name: row for name, row in stored.items() if row["began"] == step.began}
-        for name in step.ids:
-            mark = Mark(began=step.began, key=asking.keys[name], round=step.round, at=now)
-            if name in answers and _same_key(name, asking, self.listing):
-                mark = mark._replace(addresses=answers[name])
-            else:
-                why = unusable[name].why if name in unusable else ""
-                mark = _missed(
-                    mark._replace(pinged=name in self.listing.keys, unusable=why), Mark(**rows.get(name, {}))
-                )
-            rows[name] = mark.stored()
-        self._sheet.save(stored, rows)
-        self._stored = rows
-        time.sleep(max(0, len(accepted) / self._config.rate - (time.monotonic() - started)))
+        self._save_records(step, asking, answers, now)
+        time_at_the_rate = len(accepted) / self._config.rate
+        time.sleep(max(0, time_at_the_rate - (time.monotonic() - started)))
         return Outcome("done", f"{len(answers)} of {len(accepted)} answered")
 
+    def _save_records(self, step: Ping, asking: Listing, answers: Mapping[str, list[str]], now: float) -> None:
+        """Also drops those of earlier wake-ups."""
+        unusable = self.listing.unusable()
+        stored = self._sheet.read() if self._stored is None else self._stored
+        rows = _of_wake_up(step.began, stored)
+        for name in step.ids:
+            record = PingRecord(began=step.began, key=asking.keys[name], round=step.round, at=now)
+            if name in answers and _same_key(name, asking, self.listing):
+                record = record._replace(addresses=answers[name])
+            else:
+                why_unusable = unusable[name].why if name in unusable else ""
+                record = record._replace(pinged=name in self.listing.keys, unusable=why_unusable)
+                record = _count_the_miss(record, before=PingRecord(**rows.get(name, {})))
+            rows[name] = record.stored()
+        self._sheet.save(stored, rows)
+        self._stored = rows
 
-def _missed(mark: Mark, before: Mark) -> Mark:
+
+def _of_wake_up(began: float, rows: Json) -> Json:
+    return {name: row for name, row in rows.items() if row["began"] == began}
+
+
+def _count_the_miss(record: PingRecord, *, before: PingRecord) -> PingRecord:
     """The count starts again with a new key, and when the master begins or ceases to accept the name."""
-    goes_on = before.key == mark.key and before.pinged == mark.pinged
-    return mark._replace(missed=before.missed + 1 if goes_on else 1)
+    goes_on = before.key == record.key and before.pinged == record.pinged
+    return record._replace(missed=before.missed + 1 if goes_on else 1)
 
 
 def _same_key(name: str, one: Listing, other: Listing) -> bool:

@@ -8,8 +8,8 @@ from fleetmend.core.steps import Decision, Step
 from fleetmend.core.values import chunks
 from fleetmend.core.work import Wait
 from fleetmend.fixes.salt.conclusion import Conclusion, name_bad_keys
-from fleetmend.fixes.salt.pings import NOT_PINGED, Mark
-from fleetmend.fixes.salt.seen import RollCall
+from fleetmend.fixes.salt.pings import NOT_PINGED, PingRecord
+from fleetmend.fixes.salt.seen import SaltSeen
 from fleetmend.fixes.salt.state import Changes, State, WakeUp
 from fleetmend.fixes.salt.steps import ListKeys, Ping
 from fleetmend.fixes.salt.verdicts import deadline_of
@@ -18,12 +18,14 @@ ROTATION_TIME = 180
 """A master rotates in its next maintenance loop, which comes every 60 s by default."""
 OUTAGE_TIME = 120
 """Seconds for which a master that cannot list its keys is waited for."""
+LONGEST_DELAY = 60
+"""Seconds between two rounds. The delay doubles until it gets there."""
 MOST_FAILED_PINGS = 10
 MOST_LAPS = 5
 """How many wake-ups one request gets. The last of them restarts and deletes nothing."""
 
 
-def plan(state: State | None, seen: RollCall) -> Decision[State]:
+def plan(state: State | None, seen: SaltSeen) -> Decision[State]:
     if state and seen.cancelled:
         return _cancel(state, seen)
     if seen.preview:
@@ -33,7 +35,7 @@ def plan(state: State | None, seen: RollCall) -> Decision[State]:
     if state is None:
         return _first_pass(seen)
     if seen.triggers.count > state.triggers:
-        return _settling(_asked(seen).changed(changes=state.changes), seen)
+        return _settling(_new_request(seen).changed(changes=state.changes), seen)
     if state.phase == "acting":
         return _acting(state, seen)
     if state.starts_again(seen.triggers.count):
@@ -41,52 +43,53 @@ def plan(state: State | None, seen: RollCall) -> Decision[State]:
     return _settling(state, seen) if state.phase == "settling" else _pinging(state, seen)
 
 
-def _asked(seen: RollCall) -> State:
+def _new_request(seen: SaltSeen) -> State:
     """A ping from before a rotation proves nothing, so each request gets a wake-up that begins after it."""
     return State(phase="settling", triggers=seen.triggers.count, asked_at=seen.pass_began, wake_up=_new_wake_up(seen))
 
 
-def _new_wake_up(seen: RollCall) -> WakeUp:
+def _new_wake_up(seen: SaltSeen) -> WakeUp:
     start = seen.settled_at
     return WakeUp(began=start, due=start, deadline_from=start, vouched_from=seen.pass_began)
 
 
-def _preview(seen: RollCall) -> Decision[State]:
+def _preview(seen: SaltSeen) -> Decision[State]:
     """An apply is a new request, so it begins with the first round, also while work is under way."""
     if seen.outage:
         return Decision[State]().end("failed", seen.outage)
     return name_bad_keys(Decision(remaining=_pings(list(seen.keys), _new_wake_up(seen), seen)), seen)
 
 
-def _first_pass(seen: RollCall) -> Decision[State]:
+def _first_pass(seen: SaltSeen) -> Decision[State]:
     previous = seen.previous
     if previous and previous.ended and previous.state.triggers >= seen.triggers.count:
         # Other runs took this request up and ended it, before this one had a pass at the work.
         status = "refused" if previous.state.phase == "cancelled" else previous.ended.status
         return Decision[State](warnings=list(previous.ended.warnings)).end(status, previous.ended.message)
     if seen.outage and not seen.by_event:  # After an event, the master may have just started and not listen yet.
-        return _fail(_asked(seen), seen.outage)
-    return _settling(_asked(seen), seen)
+        return _fail(_new_request(seen), seen.outage)
+    return _settling(_new_request(seen), seen)
 
 
-def _settling(state: State, seen: RollCall) -> Decision[State]:
+def _settling(state: State, seen: SaltSeen) -> Decision[State]:
     """Rotations come in bursts, and one wake-up after the last does for all."""
-    due, step = state.wake_up.due, 2 * state.lap
-    if seen.has_come(due):
+    due = state.wake_up.due
+    step = 2 * state.lap  # Each wake-up is two steps: what comes before its pings, and the pings.
+    if seen.is_due(due):
         return _pinging(state.changed(step=step, steps=step), seen)
     wait = Wait(what="the key rotations to settle", since=seen.now, until=due)
     settling = state.changed(phase="settling", step=step - 1, steps=step, wait=wait)
     return Decision(settling).wait(math.ceil(due - seen.now), "the first pings wait for further key rotations")
 
 
-def _unreachable(state: State, seen: RollCall) -> Decision[State]:
+def _unreachable(state: State, seen: SaltSeen) -> Decision[State]:
     state = state.changed(phase="unreachable").waiting("the master to answer", seen.now, OUTAGE_TIME)
     if state.overdue(seen.now):
         return _fail(state, f"{seen.outage}. It was tried for {OUTAGE_TIME} s; the next event or sweep tries again")
     return Decision(state).wait(10, seen.outage)
 
 
-def _rotating(state: State, seen: RollCall) -> Decision[State]:
+def _rotating(state: State, seen: SaltSeen) -> Decision[State]:
     """A ping before the rotation is wasted, so the minions' time starts after it."""
     began = state.wake_up.began
     wait = Wait(what="the master to rotate its key", since=began, until=began + ROTATION_TIME)
@@ -94,9 +97,10 @@ def _rotating(state: State, seen: RollCall) -> Decision[State]:
     return Decision(rotating).wait(2, "the master is about to rotate its key")
 
 
-def _pinging(state: State, seen: RollCall) -> Decision[State]:
-    wake_up, deadline = state.wake_up, deadline_of(state.wake_up, seen)
-    if not seen.has_come(wake_up.due):
+def _pinging(state: State, seen: SaltSeen) -> Decision[State]:
+    wake_up = state.wake_up
+    deadline = deadline_of(wake_up, seen)
+    if not seen.is_due(wake_up.due):
         return Decision(state).wait(math.ceil(wake_up.due - seen.now), f"round {wake_up.round} of pings is not due yet")
     if seen.outage:
         return _unreachable(state, seen)
@@ -107,35 +111,37 @@ def _pinging(state: State, seen: RollCall) -> Decision[State]:
 
     wait = Wait(what="the minions to answer", since=wake_up.deadline_from, until=deadline)
     state = state.changed(phase="pinging", wait=wait)
-    silent = [name for name in seen.keys if not seen.answered(name) and _worth_waiting(name, seen)]
+    silent = [name for name in seen.silent() if _worth_waiting(name, seen)]
     # Past the deadline too: a minion may have returned during the last wait.
-    if due := [name for name in silent if _round_of(name, seen.marks) < wake_up.round]:
+    if due := [name for name in silent if _round_of(name, seen.pings) < wake_up.round]:
         return Decision(state, _pings(due, wake_up, seen)).wait(1, f"round {wake_up.round} pings {len(due)} minions")
-    if questions := _questions_for_siblings(wake_up, seen):
+    if questions := _ask_other_masters(wake_up, seen):
         return Decision(state, questions).wait(1, "the other masters are asked about the silent minions")
     if silent and seen.now < deadline:
-        return _next_round(state, seen, silent, delay=min(2**wake_up.round, 60, math.ceil(deadline - seen.now)))
+        delay = min(2**wake_up.round, LONGEST_DELAY, math.ceil(deadline - seen.now))
+        return _next_round(state, seen, silent, delay=delay)
     return _conclude(state, seen)
 
 
-def _conclude(state: State, seen: RollCall) -> Decision[State]:
-    found = Conclusion(state, seen)
-    if found.undecided:
-        return _next_round(state, seen, found.undecided, delay=2)
-    report, steps = found.report, [*found.restarts, *found.deletions]
-    possible = len(steps) - sum(deletion.needs_approval for deletion in found.deletions)
-    if possible and state.lap >= MOST_LAPS:
-        left = f"{possible} restarts or deletions are still due after {state.lap} wake-ups"
+def _conclude(state: State, seen: SaltSeen) -> Decision[State]:
+    conclusion = Conclusion(state, seen)
+    if conclusion.undecided:
+        return _next_round(state, seen, conclusion.undecided, delay=2)
+    report = conclusion.report
+    steps = [*conclusion.restarts, *conclusion.deletions]
+    ready = [*conclusion.restarts, *(deletion for deletion in conclusion.deletions if not deletion.needs_approval)]
+    if ready and state.lap >= MOST_LAPS:
+        left = f"{len(ready)} restarts or deletions are still due after {state.lap} wake-ups"
         report.end("failed", f"{left}. `fleetmend history {seen.run}` shows why; the next sweep tries again")
     elif steps:
         changes = state.changes.changed(unconfirmed=state.changes.unconfirmed + len(steps))
         acting = state.changed(phase="acting", wait=None, steps_to_clear=len(steps), changes=changes)
         decision = replace(report, state=acting.changed(step=state.step + 1, steps=state.step + 2), steps=steps)
-        return decision.wait(1, "a wake-up follows any restart or deletion") if possible else decision
+        return decision.wait(1, "a wake-up follows any restart or deletion") if ready else decision
     return replace(report, state=state.changed(phase="failed" if report.status == "failed" else "done"))
 
 
-def _acting(state: State, seen: RollCall) -> Decision[State]:
+def _acting(state: State, seen: SaltSeen) -> Decision[State]:
     """The steps were taken, or a crash or a pause cut them short. Either way, only new pings show what is left."""
     if state.key_survived:
         return _fail(state, "the master did not delete every key")
@@ -146,7 +152,7 @@ def _fail(state: State, why: str) -> Decision[State]:
     return Decision(state.changed(phase="failed")).end("failed", why)
 
 
-def _cancel(state: State, seen: RollCall) -> Decision[State]:
+def _cancel(state: State, seen: SaltSeen) -> Decision[State]:
     """It needs nothing of the master. It ends every request so far, so that none of them starts the work again."""
     cancelled = state.changed(phase="cancelled", triggers=seen.triggers.count)
     return Decision(cancelled, message=f"{_account_of(state.changes)} The next event or sweep wakes the minions.")
@@ -166,42 +172,44 @@ def _account_of(changes: Changes) -> str:
     return " ".join(sentences) or "No minion was restarted, and no key was deleted."
 
 
-def _worth_waiting(name: str, seen: RollCall) -> bool:
+def _worth_waiting(name: str, seen: SaltSeen) -> bool:
     """A host that is known to be stopped or gone is not, unless its key is at stake: that may have moved."""
     host = seen.hosts.get(name)
-    if host and host.verdict.kind == "proven":
+    if host is None:
+        return True
+    if host.verdict.kind == "proven":
         return seen.config.delete_keys
-    return not (host and host.instance and host.instance.state == "stopped")
+    return host.instance is None or host.instance.state != "stopped"
 
 
-def _next_round(state: State, seen: RollCall, silent: Sequence[str], *, delay: int) -> Decision[State]:
+def _next_round(state: State, seen: SaltSeen, silent: Sequence[str], *, delay: int) -> Decision[State]:
     following = state.with_wake_up(round=state.wake_up.round + 1, due=seen.now + delay)
     return Decision(following).wait(delay, f"{len(silent)} of {len(seen.keys)} minions are silent")
 
 
-def _pings(names: Sequence[str], wake_up: WakeUp, seen: RollCall, *, sibling: str = "") -> list[Step]:
+def _pings(names: Sequence[str], wake_up: WakeUp, seen: SaltSeen, *, through: str = "") -> list[Step]:
     why = "their keys are accepted" if wake_up.round == 1 else f"silent so far; round {wake_up.round}"
-    if sibling:
-        why = f"silent here, so asked through the master {sibling}"
+    if through:
+        why = f"silent here, so asked through the master {through}"
     return [
-        Ping(target=_span(batch), why=why, ids=tuple(batch), began=wake_up.began, round=wake_up.round, master=sibling)
+        Ping(target=_span(batch), why=why, ids=tuple(batch), began=wake_up.began, round=wake_up.round, master=through)
         for batch in chunks(sorted(names), seen.config.batch)
     ]
 
 
-def _questions_for_siblings(wake_up: WakeUp, seen: RollCall) -> list[Step]:
+def _ask_other_masters(wake_up: WakeUp, seen: SaltSeen) -> list[Step]:
     """Each call is a step of its own, so that the engine checks the lease's time between any two."""
     steps: list[Step] = []
-    silent = [name for name in seen.keys if not seen.answered(name) and name not in seen.elsewhere]
-    for sibling, marks in seen.siblings.items():
-        if due := [name for name in silent if _round_of(name, marks) < _round_of(name, seen.marks)]:
-            steps.append(ListKeys(target=sibling, why="it may accept the keys of silent minions", master=sibling))
-            steps += _pings(due, wake_up, seen, sibling=sibling)
+    silent = [name for name in seen.silent() if name not in seen.answered_elsewhere]
+    for master, pings in seen.pings_elsewhere.items():
+        if due := [name for name in silent if _round_of(name, pings) < _round_of(name, seen.pings)]:
+            steps.append(ListKeys(target=master, why="it may accept the keys of silent minions", master=master))
+            steps += _pings(due, wake_up, seen, through=master)
     return steps
 
 
-def _round_of(name: str, marks: Mapping[str, Mark]) -> int:
-    return marks.get(name, NOT_PINGED).round
+def _round_of(name: str, pings: Mapping[str, PingRecord]) -> int:
+    return pings.get(name, NOT_PINGED).round
 
 
 def _span(names: Sequence[str]) -> str:

@@ -15,7 +15,7 @@ from fleetmend.systems.salt import MINION_SCRIPT
 BECAME_EXEMPT = Outcome("kept", "its host has become exempt by fleetmend=ignore")
 
 
-class Restart(NamedTuple):
+class LastRestart(NamedTuple):
     """The last try to restart a minion."""
 
     at: float
@@ -24,30 +24,32 @@ class Restart(NamedTuple):
     host: str = ""
 
 
-def restarts_of(store: Store, cluster: str) -> dict[str, Restart]:
-    return {name: Restart(**row) for name, row in _sheet(store, cluster).read().items()}
+def restarts_of(store: Store, cluster: str) -> dict[str, LastRestart]:
+    return {name: LastRestart(**row) for name, row in _sheet(store, cluster).read().items()}
 
 
-def restart(steps: Sequence[RestartMinion], cluster: str, context: Context, *, window: float) -> list[Outcome]:
-    """Through SSM, because Salt is what does not work."""
-    ssm = context.transport(MINION_SCRIPT)
+def restart_minions(steps: Sequence[RestartMinion], cluster: str, context: Context, *, window: float) -> list[Outcome]:
+    """Through the transport, because Salt is what does not work. Exemptions are read once more first."""
+    transport = context.transport(MINION_SCRIPT)
     exempt = {instance.id for instance in context.provider.by_id({step.host for step in steps}) if instance.ignored}
-    outcomes = each(lambda step: BECAME_EXEMPT if step.host in exempt else _restart_one(step, ssm), steps)
-    sheet, now = _sheet(context.store, cluster), context.clock()
+    outcomes = each(lambda step: BECAME_EXEMPT if step.host in exempt else _restart(step, transport), steps)
+
+    now = context.clock()
+    sheet = _sheet(context.store, cluster)
     before = sheet.read()
-    after = {name: row for name, row in before.items() if now - row["at"] < window}
+    after = {name: row for name, row in before.items() if now - LastRestart(**row).at < window}
     for step, outcome in zip(steps, outcomes, strict=True):
-        if outcome != BECAME_EXEMPT:
-            after[step.target] = Restart(at=now, run=context.run_id, error=outcome.detail, host=step.host)._asdict()
+        if step.host not in exempt:
+            after[step.target] = LastRestart(at=now, run=context.run_id, error=outcome.detail, host=step.host)._asdict()
     sheet.save(before, after)
     return outcomes
 
 
-def _restart_one(step: RestartMinion, ssm: Transport) -> Outcome:
+def _restart(step: RestartMinion, transport: Transport) -> Outcome:
     try:
-        if ssm.offline([step.host]):
+        if transport.offline([step.host]):
             return Outcome("failed", "its SSM agent is not online in this account and region")
-        ssm.run(step.host, {"Marker": step.marker})
+        transport.run(step.host, {"Marker": step.marker})
     except RemoteError as error:
         return Outcome("failed", str(error))
     return DONE

@@ -20,7 +20,8 @@ class Minions(Record):
         return Minions(count=self.count + 1, names=(*self.names, name)[:NAMES_KEPT])
 
     def __str__(self) -> str:
-        listed, others = ", ".join(map(repr, self.names)), self.count - len(self.names)
+        listed = ", ".join(map(repr, self.names))
+        others = self.count - len(self.names)
         return f"{listed} and {others} more" if others else listed
 
 
@@ -37,7 +38,7 @@ class WakeUp(Record):
     """One series of pings, from its first round to its deadline. Every time is the engine's own."""
 
     began: float
-    """When its first round was due. Each ping's mark carries this, so that no other wake-up counts it."""
+    """When its first round was due. Each `PingRecord` carries this, so that no other wake-up counts it."""
     round: int = 1
     due: float
     """When the round in hand may start."""
@@ -84,7 +85,8 @@ class State(work.State):
             over = WakeUp(began=asked, due=asked, deadline_from=asked, vouched_from=asked)
             phase: Phase = "failed" if stored["status"] == "failed" else "done"
             return cls(phase=phase, step=2, steps=2, triggers=0, asked_at=asked, wake_up=over)
-        began, due = stored["began"], stored["due"]
+        began = stored["began"]
+        due = stored["due"]
         wake_up = WakeUp(
             began=began,
             round=stored["round"],

@@ -57,8 +57,6 @@ class DeleteKey(Step):
 
     def action(self) -> Action:
         action = replace(super().action(), key=f"{self.target} {self.fingerprint}", weak=self.weak)
-        return (
-            replace(action, outcome=NEEDS_APPROVAL.state, detail=NEEDS_APPROVAL.detail)
-            if self.needs_approval
-            else action
-        )
+        if self.needs_approval:
+            return replace(action, outcome=NEEDS_APPROVAL.state, detail=NEEDS_APPROVAL.detail)
+        return action
