@@ -73,10 +73,12 @@ def test_after_a_rotation_every_minion_has_authenticated_and_the_next_command_re
         for _ in range(3):
             stack.emit(event)
     assert stack.finished() == ["SUCCEEDED"]
-    assert (woken(last(stack)["groups"]), salt.lab.ssm.restarts) == (set(salt.minions), [])
+    assert woken(last(stack)["groups"]) == set(salt.minions)
+    assert salt.lab.ssm.restarts == []
     assert cause == "restart" or set(salt.authentications()[since:]) == set(salt.minions)
     since = len(salt.authentications())
-    assert (salt.ping(), salt.authentications()[since:]) == (set(salt.minions), [])
+    assert salt.ping() == set(salt.minions)
+    assert salt.authentications()[since:] == []
 
 
 def test_a_rotation_during_a_wake_up_is_not_missed(salt, stack, monkeypatch):
@@ -112,7 +114,8 @@ def test_a_minion_that_returns_during_the_last_wait_is_pinged_and_not_restarted(
     monkeypatch.setattr(Master, "ping", missing_web_once)
     monkeypatch.setattr(SaltWake, "plan", waiting_out_the_deadline)
     ran = cli("apply", salt=[salt.settings(deadline=20, restart_minions=True)])
-    assert (ran.code, "web" in ran.report["results"][0]["groups"]["woke_after_retry"]) == (0, True)
+    assert ran.code == 0
+    assert "web" in ran.report["results"][0]["groups"]["woke_after_retry"]
     assert lab.ssm.restarts == []
 
 
@@ -126,9 +129,13 @@ def test_the_dead_are_named_and_do_not_block_the_rest_when_run_on_the_master(sal
     ran = cli("apply", "salt-wake", salt=[local])
 
     (result,) = ran.report["results"]
-    assert (ran.code, woken(result["groups"]), len(lab.ssm.sent)) == (0, LIVE - {"web"}, sent)
-    assert (result["groups"]["host_terminated"], result["groups"]["running_but_silent"]) == ([*DOOMED], ["web"])
-    assert (salt.accepted(), lab.ssm.restarts) == ({*LIVE, *DOOMED}, [])
+    assert ran.code == 0
+    assert woken(result["groups"]) == LIVE - {"web"}
+    assert len(lab.ssm.sent) == sent
+    assert result["groups"]["host_terminated"] == [*DOOMED]
+    assert result["groups"]["running_but_silent"] == ["web"]
+    assert salt.accepted() == {*LIVE, *DOOMED}
+    assert lab.ssm.restarts == []
 
 
 @pytest.mark.usefixtures("after_losses")
@@ -137,7 +144,9 @@ def test_the_opt_ins_restart_the_silent_and_delete_exactly_the_dead_keys_with_on
     settings = salt.settings(instances=[], delete_keys=True, restart_minions=True, deadline=0, timeout=2)
     salt.accept(["never-seen"], salt.minions["web"])
     capped = cli("apply", salt=[settings], limits={"count": 0, "share": "0%"})
-    assert (capped.code, capped.targets("refused"), lab.ssm.restarts) == (3, {"web"}, [])
+    assert capped.code == 3
+    assert capped.targets("refused") == {"web"}
+    assert lab.ssm.restarts == []
     assert {a["target"] for a in capped.actions() if a["action"] == "delete-key"} == set(DOOMED)
     assert salt.accepted() == LIVE | {"never-seen"}
     salt.announced("Salt Key Rotated")
@@ -150,7 +159,8 @@ def test_the_opt_ins_restart_the_silent_and_delete_exactly_the_dead_keys_with_on
     host, _, script = next(sent for sent in lab.ssm.sent if sent[0] is salt.minions["web"])
     lab.ssm.execute(host, script)
     assert lab.ssm.restarts == [(salt.minions["web"], "salt-minion")]
-    assert not list(lab.directory.rglob("pwned")) and not os.path.exists("/pwned")
+    assert not list(lab.directory.rglob("pwned"))
+    assert not os.path.exists("/pwned")
 
 
 def test_a_key_that_moved_stays_through_a_missed_ping_and_through_a_later_silence(salt, lab, cli, monkeypatch):
@@ -290,4 +300,5 @@ def test_a_master_that_is_down_fails_clearly_and_the_others_are_still_handled(sa
     assert "Salt 30" in cli.text("doctor", salt=[salt.settings()]).out
     salt.host.kill(signal.SIGTERM)
     ran = cli("apply", salt=[salt.settings()])
-    assert (ran.code, "the Salt master is not answering" in ran.message) == (1, True)
+    assert ran.code == 1
+    assert "the Salt master is not answering" in ran.message

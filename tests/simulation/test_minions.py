@@ -26,15 +26,16 @@ def test_the_callers_clocks_change_nothing():
 
 
 def test_a_failing_witness_never_adds_a_deletion_or_a_restart():
-    added, spared = {}, set()
+    added = {}
+    prevented = set()
     for seed in range(8):
         harms = harm_by_fault(seed, runs=3)
         usual = harms.pop(None)
         added |= {(seed, fault): harm - usual for fault, harm in harms.items() if harm - usual}
-        spared |= {(fault[0] == "EC2", kind) for fault, harm in harms.items() for kind, *_ in usual - harm}
+        prevented |= {(fault[0] == "EC2", kind) for fault, harm in harms.items() for kind, *_ in usual - harm}
     assert added == {}
-    # Faults of EC2 and of masters have each spared both kinds, so there was something to add to.
-    assert spared == {(of_ec2, kind) for of_ec2 in (True, False) for kind in ("delete", "restart")}
+    # Faults of EC2 and of masters have each prevented both kinds, so there was something to add to.
+    assert prevented == {(of_ec2, kind) for of_ec2 in (True, False) for kind in ("delete", "restart")}
 
 
 def test_no_stored_item_outgrows_its_limit_with_ten_thousand_minions():

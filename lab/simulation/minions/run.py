@@ -34,7 +34,10 @@ class Simulation(World):
     def __init__(self, seed, skews=SKEWS):
         self.layout = LAYOUTS[seed % len(LAYOUTS)]
         super().__init__(masters=1 if self.layout == "one master" else 2)
-        self.random, self.tally, self.runs = random.Random(seed), Counter(), []
+        self.random = random.Random(seed)
+        self.tally = Counter()
+        self.runs = []
+        """The runs that have not ended: the id, the request and the start of each."""
         self.store_faults = 0.002
         self.asked_at = 0
         """When the run began that is taking a pass. A minion that connected since may have had no ping yet."""
@@ -42,8 +45,10 @@ class Simulation(World):
         """Each minion and machine whose answer reached a pass that the store did not fail."""
         self.skews = list(skews)
         """How far the callers' clocks are off, in turn."""
-        self.asked, self.cancelled = set(), set()
-        """Each run and master of which it has asked a wake-up, and the masters that nobody has asked since a cancel."""
+        self.asked = set()
+        """Each run and master of which it has asked a wake-up."""
+        self.cancelled = set()
+        """The masters that nobody has asked since a cancel."""
         self.cancels_in_a_pass = 0
         """The chance of a cancel while a master lists its keys."""
         self.config = self.configured()
@@ -96,7 +101,8 @@ class Simulation(World):
         super().restart(instance)
 
     def ping(self, master, names, timeout):
-        self.tally["a missed ping"] += any(m.misses and m.master is master and m.name in names for m in self.living())
+        if any(minion.misses and minion.master is master and minion.name in names for minion in self.living()):
+            self.tally["a missed ping"] += 1
         return super().ping(master, names, timeout)
 
     # ---- What happens to minions
@@ -220,7 +226,8 @@ class Simulation(World):
             self.cancel(self.config, row)
             self.cancelled.add(row["cluster"])
             self.tally[f"a cancel while {row['phase']}"] += 1
-            self.tally["a cancel in the middle of a pass"] += master is not None
+            if master is not None:
+                self.tally["a cancel in the middle of a pass"] += 1
 
     def while_listing(self):
         if self.cancels_in_a_pass and self.random.random() < self.cancels_in_a_pass:
@@ -244,7 +251,9 @@ class Simulation(World):
         self.caller_skew = self.skews[self.tally["a run"] % len(self.skews)]
         self.tally["a run"] += 1
         self.runs = [*self.runs[-1:], (self.new_run(), request, self.now)]
-        for minion in self.living() if len(self.runs) == 1 else ():  # Else it could miss all of one wake-up's pings.
+        if len(self.runs) > 1:
+            return  # With more misses, a minion could miss all the pings of the wake-up that is under way.
+        for minion in self.living():
             if self.random.random() < 0.2:
                 minion.misses = self.random.randint(1, MOST_MISSES)
 
@@ -252,7 +261,9 @@ class Simulation(World):
         if not self.runs:
             return
         run, request, self.asked_at = entry = self.random.choice(self.runs)
-        failures, self.answered, self.cancels_in_a_pass = [], [], 0.005
+        failures = []
+        self.answered = []
+        self.cancels_in_a_pass = 0.005
         try:
             report = self.one_pass(self.config, request, run, self._faulty_store(failures))
         except Crash:
@@ -279,9 +290,12 @@ class Simulation(World):
 
     def count(self, report):
         for result in report.results:
-            self.tally.update(f"{a.action}{' (weak)' * a.weak}: {a.outcome}" for a in result.actions)
+            for action in result.actions:
+                kind = f"{action.action} (weak)" if action.weak else action.action
+                self.tally[f"{kind}: {action.outcome}"] += 1
             self.tally.update(group for group, names in result.groups.items() if names)
-            self.tally["kept for a master's sake"] += any("may be connected" in s.reason for s in result.skipped)
+            if any("may be connected" in skip.reason for skip in result.skipped):
+                self.tally["kept for a master's sake"] += 1
 
     def play(self, runs):
         for _ in range(runs):
@@ -324,7 +338,8 @@ class Simulation(World):
             raise Violation(f"a run does not end: {self.under_way()}")
 
     def sweep(self, between=lambda report: None, **request):
-        self.asked_at, self.cancelled = self.now, set()
+        self.asked_at = self.now
+        self.cancelled = set()
         reports = self.wake(self.config, between, **request)
         for report in reports:
             self.count(report)
@@ -395,11 +410,14 @@ def harm_by_fault(seed, runs):
     for _ in range(4):
         start.change()
     start.now += start.random.choice((5, 2 * LAG))
-    start.config, start.deleted, start.restarted, start.pings = start.configured(limits={"count": 1000}), [], [], []
+    start.config = start.configured(limits={"count": 1000})
+    for record in (start.deleted, start.restarted, start.pings):
+        record.clear()
     harm = {}
     for fault in (None, *start.witness_faults()):
         world = copy.deepcopy(start)
-        first_pass, passes = start.random.choice((0, 0, 1, 4, 8)), start.random.choice((1, 4, 1000, 1000))
+        first_pass = start.random.choice((0, 0, 1, 4, 8))
+        passes = start.random.choice((1, 4, 1000, 1000))
         try:
             world.sweep_with_fault(fault, first_pass, passes)
             if not fault:  # A fault can change which master restarts a minion, and so which has a second wake-up.

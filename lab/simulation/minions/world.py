@@ -92,7 +92,8 @@ class Ec2:
     FAULTS = ("fails", "lags", "wrong account", "part by id", "part by address", "part of interfaces", "part by tag")
 
     def __init__(self, world):
-        self.world, self.fault = world, ""
+        self.world = world
+        self.fault = ""
 
     def _instances(self, cut_short_by=None):
         """A terminated instance has no address and no tags, and vanishes after an hour."""
@@ -100,7 +101,9 @@ class Ec2:
             raise RemoteError("EC2 is failing")
         then = self.world.now - (LAG if self.fault == "lags" else 0)
         machines = [] if self.fault == "wrong account" else self.world.machines
-        for machine in machines[::2] if self.fault == cut_short_by else machines:
+        if self.fault == cut_short_by:
+            machines = machines[::2]
+        for machine in machines:
             if not machine.on_ec2 or machine.since > then:
                 continue
             if machine.state != "terminated" or machine.ended > then:
@@ -135,7 +138,8 @@ class Ssm:
     """Stands in for the AWS client, and answers as the template's two Salt documents do."""
 
     def __init__(self, world):
-        self.world, self._output = world, {}
+        self.world = world
+        self._output = {}
 
     def pages(self, service, operation, key, Filters):
         offline = {master.machine.id for master in self.world.masters if master.fault == "offline"}
@@ -145,7 +149,8 @@ class Ssm:
     def call(self, service, operation, **arguments):
         if operation == "get_command_invocation":
             return {"Status": "Success", "StandardOutputContent": self._output.pop(arguments["InstanceId"])}
-        (instance,), given = arguments["InstanceIds"], arguments["Parameters"]
+        (instance,) = arguments["InstanceIds"]
+        given = arguments["Parameters"]
         if arguments["DocumentName"].endswith("-minion"):
             self.world.restart(instance)
             self._output[instance] = ""
@@ -184,13 +189,18 @@ class World:
     """The truth, the store and the clock, and a record of what was done to the minions."""
 
     def __init__(self, masters=1):
-        self.now, self.store = 1.8e9, MemoryStore()
-        self.machines, self.minions = [], []
-        self.ec2, self.ssm = Ec2(self), Ssm(self)
+        self.now = 1.8e9
+        self.store = MemoryStore()
+        self.machines = []
+        self.minions = []
+        self.ec2 = Ec2(self)
+        self.ssm = Ssm(self)
         self.masters = [Master(self.launch(tags=dict(MASTER_TAGS))) for _ in range(masters)]
         self.now += 2 * LAG
-        self.deleted, self.restarted = [], []
-        """Each deletion's master and name, and each restart's instance."""
+        self.deleted = []
+        """Each deletion's master and name."""
+        self.restarted = []
+        """Each restart's instance."""
         self.pings = []
         """Each ping's master, names and end."""
         self.answered = []
@@ -213,7 +223,13 @@ class World:
         """`{id}` and `{ip}` in the name stand for its machine's. By default, every master accepts its key."""
         machine = machine or self.launch()
         name = name.format(id=machine.id, ip=f"ip-{machine.address.replace('.', '-')}")
-        minion = Minion(name, f"key-{len(self.minions)}", machine, master or self.masters[0], self.now)
+        minion = Minion(
+            name=name,
+            key=f"key-{len(self.minions)}",
+            machine=machine,
+            master=master or self.masters[0],
+            connected_at=self.now,
+        )
         for accepting in accepted_by or self.masters:
             accepting.keys[name] = minion.key
         self.minions.append(minion)
@@ -227,7 +243,8 @@ class World:
         minion.machine, minion.connected_at = self.launch(address), self.now
 
     def ping(self, master, names, timeout):
-        answers, wanted = {}, set() if master.fault == "deaf" else set(names)
+        answers = {}
+        wanted = set() if master.fault == "deaf" else set(names)
         for minion in self.minions:
             if minion.name in wanted and minion.master is master and minion.connected:
                 if minion.misses:
@@ -235,7 +252,8 @@ class World:
                     continue
                 answers[minion.name] = ["127.0.0.1", minion.machine.address] if minion.grain is None else minion.grain
                 self.answered.append((minion, minion.machine))
-        self.now += timeout if len(answers) < len(names) else 0
+        if len(answers) < len(names):
+            self.now += timeout
         self.pings.append((master, names, self.now))
         return answers
 
@@ -261,7 +279,8 @@ class World:
 
     def cancel(self, config, row):
         """One pass of `fleetmend cancel`, for a row of `under_way`."""
-        at_work, request = self.at_work, Request(mode="apply", cancel=row["run"], cluster=row["cluster"])
+        at_work = self.at_work
+        request = Request(mode="apply", cancel=row["run"], cluster=row["cluster"])
         report = self.one_pass(config, request, self.new_run())
         self.at_work = at_work
         return report
@@ -296,7 +315,8 @@ class World:
 
     def go_on(self, config, asked, run, between=lambda report: None):
         """The rest of a run."""
-        reports, failures = [], 0
+        reports = []
+        failures = 0
         while len(reports) < 500:
             reports.append(report := self.one_pass(config, asked, run))
             failures = failures + 1 if all(r.status == "failed" for r in report.results if r.retry_after) else 0

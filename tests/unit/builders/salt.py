@@ -18,6 +18,8 @@ FINGERPRINT = "0a1b2c3d"
 
 
 class Minion(NamedTuple):
+    """An accepted key, with what is known of its pings and its host."""
+
     name: str
     pings: PingRecord | None = None
     host: Host | None = None
@@ -34,8 +36,9 @@ def answered(name, round=1):
 def silent(name, state=None, exempt=False, round=1, missed=9):
     """`state` is what EC2 says of its host, if that is known."""
     instance = Instance(f"i-{name}", state, tags={"fleetmend": "ignore"} if exempt else {})
-    testimony = ((gone if state == "terminated" else alive)(f"its host is {state}"),)
-    host = Host(weigh(testimony), instance, instance.id, testimony)
+    why = f"its host is {state}"
+    testimony = (gone(why) if state == "terminated" else alive(why),)
+    host = Host(verdict=weigh(testimony), instance=instance, id=instance.id, testimony=testimony)
     return Minion(name, PingRecord(round=round, missed=missed), host if state else None)
 
 

@@ -21,6 +21,8 @@ OUTAGE = Wait(what="the master to answer", since=NOW, until=NOW + 120)
 
 
 class Scenario(NamedTuple):
+    """A state and what a pass sees, and then what the plan must make of them."""
+
     state: State | None
     seen: SaltSeen
     phase: str | None

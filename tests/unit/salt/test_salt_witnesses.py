@@ -123,16 +123,21 @@ def test_a_new_key_does_not_inherit_the_missed_pings_of_its_name():
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("ec2", ["", "fails", "lags", "wrong account"])
 @pytest.mark.parametrize("noticed", ["before the answer", "only later"])
-@pytest.mark.parametrize("home", ["new address", "same address", "on premises", "unheld", "stale grain", "no grain"])
-def test_a_key_that_has_answered_since_the_termination_stays(name, ec2, noticed, home):
+@pytest.mark.parametrize(
+    "new_host", ["new address", "same address", "on premises", "unheld", "stale grain", "no grain"]
+)
+def test_a_key_that_has_answered_since_the_termination_stays(name, ec2, noticed, new_host):
     world, minion = known(name)
     old = minion.machine
     world.terminate(old)
     if noticed == "before the answer":
         world.wake(config(delete_keys=False))
-    world.move(minion, {"same address": old.address, "on premises": ON_PREMISES}.get(home))
-    minion.grain = {"unheld": [HELD_BY_NOTHING], "stale grain": [old.address], "no grain": []}.get(home)
-    if home in ("stale grain", "no grain"):  # Nothing tells these from the old host while EC2 shows that as running.
+    world.move(minion, {"same address": old.address, "on premises": ON_PREMISES}.get(new_host))
+    minion.grain = {"unheld": [HELD_BY_NOTHING], "stale grain": [old.address], "no grain": []}.get(new_host)
+    if new_host in (
+        "stale grain",
+        "no grain",
+    ):  # Nothing tells these from the old host while EC2 shows that as running.
         world.now += LAG
     world.ec2.fault = ec2
     world.wake(config({"instances": world.masters[0].machine.id, "name": f"default.{world.masters[0].machine.id}"}))
@@ -412,14 +417,14 @@ def wake_the_first(world, settings, between=lambda report: None):
 @pytest.mark.parametrize("fault", ["offline", "down", "hangs", "refuses pings"])
 def test_a_master_that_cannot_be_asked_keeps_every_silent_minion_and_is_named(layout, fault):
     world, settings = with_a_dead_and_a_crashed_minion(layout)
-    sibling = world.masters[1]
-    sibling.fault = fault
+    other = world.masters[1]
+    other.fault = fault
     result = ending(wake_the_first(world, settings))
     assert world.deleted == []
     assert world.restarted == []
-    assert sibling.machine.id in reasons(result)["dead"]
-    assert sibling.machine.id in reasons(result)["crashed"]
-    assert sibling.machine.id in result.warnings[0]
+    assert other.machine.id in reasons(result)["dead"]
+    assert other.machine.id in reasons(result)["crashed"]
+    assert other.machine.id in result.warnings[0]
 
 
 def test_a_master_that_hears_nobody_keeps_its_minions_while_another_hears_some():
@@ -487,7 +492,10 @@ def test_a_master_that_ec2_leaves_out_keeps_every_silent_minion_for_an_hour():
 def test_a_master_that_is_retired_keeps_nothing(how):
     world, settings = with_a_dead_and_a_crashed_minion()
     retired = world.masters[1].machine
-    world.terminate(retired) if how == "terminated" else retired.tags.clear()
+    if how == "terminated":
+        world.terminate(retired)
+    else:
+        retired.tags.clear()
     wake_the_first(world, settings)
     assert [name for _, name in world.deleted] == ["dead"]
 
@@ -541,5 +549,5 @@ def test_the_answers_of_deleted_keys_are_forgotten():
     world.delete(world.masters[0], minion.name)
     world.now += 2 * 86400
     world.wake(config())
-    book = LastAnswers(world.store, f"default.{world.masters[0].machine.id}").read()
-    assert [key.split()[0] for key in book] == ["steady"]
+    answers = LastAnswers(world.store, f"default.{world.masters[0].machine.id}").read()
+    assert [key.split()[0] for key in answers] == ["steady"]

@@ -289,8 +289,9 @@ def test_a_minion_whose_host_becomes_exempt_after_the_plan_is_not_restarted(worl
     take = SaltWake.take
 
     def tag_first(fix, steps):
-        for minion in world.minions if steps[0].name == "restart-minion" else ():
-            minion.machine.tags["fleetmend"] = "ignore"
+        if steps[0].name == "restart-minion":
+            for minion in world.minions:
+                minion.machine.tags["fleetmend"] = "ignore"
         return take(fix, steps)
 
     monkeypatch.setattr(SaltWake, "take", tag_first)

@@ -14,6 +14,8 @@ from fleetmend.systems.references import References
 
 
 class Scripted(BaseHTTPRequestHandler):
+    """Answers with the server's `statuses` in turn, and repeats the last. None stands for no answer."""
+
     def answer(self):
         self.server.seen.append(self.command)
         status = self.server.statuses[min(len(self.server.seen), len(self.server.statuses)) - 1]

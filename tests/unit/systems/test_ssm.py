@@ -16,6 +16,8 @@ AWS_TIME = 1_800_000_000
 
 
 class Aws:
+    """An SSM whose clock stands at AWS_TIME, and whose every command has this `ending`."""
+
     def __init__(self, ending=None):
         self.ending, self.deadlines = ending or {"Status": "Success", "StandardOutputContent": ""}, []
 

@@ -32,6 +32,8 @@ TRICKLES = {
 
 
 class Trickle(socketserver.BaseRequestHandler):
+    """Sends the server's `pieces`, with a pause after each."""
+
     def handle(self):
         with suppress(OSError):
             peer = self.server.tls.wrap_socket(self.request, server_side=True) if self.server.tls else self.request
