@@ -15,6 +15,7 @@ MOVED = {
     "aws.notify": ["app.news", "app.notifications", "deprecated.functions"],
     "aws.queue": ["deprecated.functions"],
     "aws.telemetry": ["deprecated.functions"],
+    "core.config_source": ["core.yaml_text"],
     "core.pods": ["core.listing", "deprecated.pods"],
     "fixes": ["deprecated.kinds"],
     "fixes.consul_hosts": ["fixes.consul.hosts.fix"],

@@ -1,5 +1,6 @@
 """The Lambda handler that every fix shares."""
 
+import gc
 import json
 import os
 import time
@@ -11,7 +12,6 @@ from fleetmend.app.context import context_without_config, load_context
 from fleetmend.app.notifications import Notifier
 from fleetmend.app.runner import run_pass
 from fleetmend.aws import events, hooks, queue
-from fleetmend.aws.cold_start import spare_the_collector
 from fleetmend.aws.driver import MAX_STEPS, Driver, Step, ended
 from fleetmend.aws.pacing import may_read_parameters
 from fleetmend.aws.telemetry import Telemetry, logger
@@ -42,7 +42,8 @@ def handler_for(fix: str | Spec, *, settings: Settings | None = None) -> Callabl
     spec = spec_of(fix) if isinstance(fix, str) else fix
     register(spec)
     spec.load()  # While the function starts, and not inside its first invocation.
-    spare_the_collector()
+    # A sweep makes many objects and few cycles. By default, the collector would walk them all again and again.
+    gc.set_threshold(50_000)
 
     def handler(event: Any, lambda_context: "LambdaContext") -> Json:
         try:

@@ -151,10 +151,10 @@ def _invoke(args: Namespace, place: Place) -> int:
     # The event may be any that a function takes, so only here must an answer's keys tell what it is.
     if "checks" in answer:
         return _show_checks(args, place, cast(DoctorAnswer, answer))
-    if "status" in answer:
+    if "results" in answer:
         return _show_run(args, place, RunAnswer(cast(PublicReport, answer)))
     render.as_json(answer)
-    return 1 if answer.get("batchItemFailures") else 0
+    return 1 if answer.get("batchItemFailures") else EXIT[answer.get("status", "done")]
 
 
 def _doctor(args: Namespace, place: Place) -> int:

@@ -1,24 +1,17 @@
 """Turns YAML and the tools' own environment variables into a `Config`."""
 
-import re
 from collections.abc import Mapping
-from typing import Any
-
-import yaml
+from typing import TYPE_CHECKING
 
 from fleetmend.core.config import Config
-from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Json
 from fleetmend.core.settings import Settings
 from fleetmend.core.values import validated
+from fleetmend.moved import superseded_in
 
-MAX_VALUES = 50_000
+if not TYPE_CHECKING:
+    __getattr__ = superseded_in(__name__)
 
-_STRAY_TEXT_HINTS = {
-    "\t": "a tab; indent with spaces",
-    "\xa0": "a no-break space on it or just before it; retype the spaces",
-    "```": "a Markdown fence; remove it",
-}
 _VARIABLES = {
     "consul": {
         "address": "CONSUL_HTTP_ADDR",
@@ -50,7 +43,11 @@ def read_config(text: str, environ: Mapping[str, str], what: str = "config") -> 
 
 def config_from(text: str, settings: Settings, what: str) -> Config:
     """A system that the text does not mention comes from the environment. The two are never mixed for one cluster."""
-    data = read_yaml(text, what)
+    data = None
+    if text:
+        from fleetmend.core.yaml_text import read_yaml  # A stack with no config file never loads the library.
+
+        data = read_yaml(text, what)
     if data is None:
         data = {}
     if isinstance(data, dict):
@@ -61,49 +58,6 @@ def config_from(text: str, settings: Settings, what: str) -> Config:
         if settings.stack:
             data["stack"] = settings.stack
     return validated(Config, data, what)
-
-
-def read_yaml(text: str, what: str) -> Any:
-    try:
-        loader = yaml.SafeLoader(text)
-        root = loader.get_single_node()
-        if root is None:
-            return None
-        _check(root, what)
-        return loader.construct_document(root)
-    except yaml.MarkedYAMLError as error:  # Its own text quotes the line, which may hold a secret.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        near = "\n".join(text.splitlines()[max(line - 2, 0) : line])
-        problem = next(
-            (hint for mark, hint in _STRAY_TEXT_HINTS.items() if mark in near), str(error.problem).split(" '")[0]
-        )
-        raise UsageError(f"{what}: line {line} is not valid YAML: {problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise UsageError(f"{what}: not valid YAML: a control character, an impossible date or deep nesting") from None
-
-
-def _check(root: yaml.Node, what: str) -> None:
-    """Refuse what YAML would misread in silence, and aliases that expand without end."""
-    todo = [root]
-    count = 0
-    while todo:
-        node = todo.pop()
-        if isinstance(node, yaml.MappingNode):
-            names = set()
-            for key, value in node.value:
-                name = key.value if isinstance(key, yaml.ScalarNode) else None
-                if name in names:
-                    raise UsageError(f"{what}: line {key.start_mark.line + 1} repeats the key {str(name)[:40]!r}")
-                names.add(name)
-                todo += (key, value)
-        elif isinstance(node, yaml.SequenceNode):
-            todo += node.value
-        elif node.tag.endswith((":int", ":float")) and re.search(r"^[-+]?0\d|:", node.value):
-            line = node.start_mark.line + 1
-            raise UsageError(f"{what}: line {line}: YAML reads that number as octal or base 60; write it plainly")
-        count += 1
-        if count + len(todo) > MAX_VALUES:
-            raise UsageError(f"{what}: more than {MAX_VALUES} values, with aliases expanded")
 
 
 def _from_environment(system: str, environ: Mapping[str, str]) -> list[Json]:

@@ -6,10 +6,10 @@ import os
 import subprocess
 from typing import Any, NamedTuple
 
-from fleetmend.core.config_source import read_yaml
 from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.model import Json
+from fleetmend.core.yaml_text import read_yaml
 from fleetmend.systems.references import local_path
 
 
