@@ -16,9 +16,9 @@ class Zone:
         created = self._route53.create_hosted_zone(Name="hosts.example.com", CallerReference=uuid.uuid4().hex)
         self.id = created["HostedZone"]["Id"].rpartition("/")[2]
 
-    def add(self, host):
-        name = f"{host.id}.hosts.example.com."
-        record = {"Name": name, "Type": "A", "TTL": 60, "ResourceRecords": [{"Value": host.address}]}
+    def add(self, host, *, name="{id}", address=None):
+        name = f"{name.format(id=host.id)}.hosts.example.com."
+        record = {"Name": name, "Type": "A", "TTL": 60, "ResourceRecords": [{"Value": address or host.address}]}
         changes = [{"Action": "CREATE", "ResourceRecordSet": record}]
         self._route53.change_resource_record_sets(HostedZoneId=self.id, ChangeBatch={"Changes": changes})
         return host

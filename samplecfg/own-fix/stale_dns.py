@@ -1,21 +1,22 @@
-"""stale-dns: deletes the Route 53 record of a host that is gone, such as i-0123456789abcdef0.hosts.example.com."""
+"""stale-dns: deletes the A record of a terminated host, such as i-0123456789abcdef0.hosts.example.com."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import fleetmend as fm
 
-Record = dict[str, Any]
+Seen = tuple[dict[str, Any], str, fm.Testimony]  # A record, the instance that it is named after, and EC2's word.
+PLAIN = {"Name", "Type", "TTL", "ResourceRecords"}  # An alias or a weighted record has other keys.
 
 
 class Section(fm.Strict):
     """`plugins.stale-dns` in the config."""
 
-    zones: tuple[fm.Name, ...]
+    zone: fm.Name
 
 
-class StaleDns(fm.Fix[list[tuple[Record, fm.Testimony]]]):
-    """The fix for one hosted zone."""
+class StaleDns(fm.Fix[list[Seen]]):
+    """The fix for one hosted zone, whose id is the name of its cluster."""
 
     name = "stale-dns"
 
@@ -23,29 +24,27 @@ class StaleDns(fm.Fix[list[tuple[Record, fm.Testimony]]]):
         super().__init__("route53", zone)
         self.aws, self.ec2, self.named = context.aws, context.provider, request.instance_ids
 
-    def observe(self) -> list[tuple[Record, fm.Testimony]]:
+    def observe(self) -> list[Seen]:
         zone = self.aws.pages("route53", "list_resource_record_sets", "ResourceRecordSets", HostedZoneId=self.cluster)
-        records = [r for r in zone if r["Type"] == "A" and "ResourceRecords" in r and fm.instance_in(r["Name"])]
-        instances = {found.id: found for found in self.ec2.by_id({fm.instance_in(r["Name"]) for r in records})}
+        records = {r["Name"].split(".")[0]: r for r in zone if r["Type"] == "A" and r.keys() == PLAIN}
         subnets, held = self.ec2.subnets(), self.ec2.interfaces()
 
-        def ask_ec2(record: Record) -> fm.Testimony:
-            if instance := instances.get(fm.instance_in(record["Name"])):
-                said = f"EC2 says that {instance.id} is {instance.state}" + (", and exempt" if instance.ignored else "")
-                return fm.gone(said) if instance.state == "terminated" and not instance.ignored else fm.alive(said)
-            for address in (entry["Value"] for entry in record["ResourceRecords"]):
-                if not instances or address in held or not any(subnet.holds(address) for subnet in subnets):
-                    return fm.unknown(f"EC2 does not know the host, but cannot say that {address} is vacant")
-            return fm.gone("EC2 does not know the host, and nothing holds its address", weak=True)
+        def ask_ec2(instance: fm.Instance) -> fm.Testimony:
+            if instance.state != "terminated" or instance.ignored:
+                return fm.alive(f"{instance.id} is {'exempt' if instance.ignored else instance.state}")
+            for address in (entry["Value"] for entry in records[instance.id]["ResourceRecords"]):
+                if address in held or not any(subnet.holds(address) for subnet in subnets):
+                    return fm.unknown(f"{instance.id} is terminated, but another host may have {address}")
+            # No proof, because a network that EC2 does not show may use the same addresses.
+            return fm.gone(f"{instance.id} is terminated, and nothing holds its address", weak=True)
 
-        return [(record, ask_ec2(record)) for record in records]
+        hosts = [name for name in records if name == fm.instance_in(name) and (name in self.named or not self.named)]
+        return [(records[instance.id], instance.id, ask_ec2(instance)) for instance in self.ec2.by_id(hosts)]
 
-    def plan(self, seen: list[tuple[Record, fm.Testimony]]) -> fm.Plan:
+    def plan(self, seen: list[Seen]) -> fm.Plan:
         plan = fm.Plan(population=len(seen))
-        for record, testimony in seen:
-            name, host, verdict = record["Name"], fm.instance_in(record["Name"]), fm.weigh([testimony])
-            if self.named and host not in self.named:
-                continue
+        for record, host, testimony in seen:
+            name, verdict = record["Name"], fm.weigh([testimony])
             if verdict.removes:
                 weak = verdict.kind == "weak"
                 plan.actions.append(fm.Action("delete-record", name, verdict.why, weak=weak, host=host, data=record))
@@ -61,7 +60,7 @@ class StaleDns(fm.Fix[list[tuple[Record, fm.Testimony]]]):
 
 
 def build(context: fm.Context, request: fm.Request) -> list[StaleDns]:
-    return [StaleDns(zone, context, request) for zone in context.config.section(SPEC.name, Section).zones]
+    return [StaleDns(context.config.section(SPEC.name, Section).zone, context, request)]
 
 
 SPEC = fm.Spec(name="stale-dns", module=__name__, config=Section, options=(fm.INSTANCE_OPTION,), events=fm.HOST_EVENTS)

@@ -16,7 +16,7 @@ Parameters:
     Description: That stack's `Config`, with a section `stale-dns` under `plugins`.
   Zone:
     Type: String
-    Description: The id of the hosted zone that the function may change.
+    Description: The id of the hosted zone that the function may change, as in the config.
   Mode:
     Type: String
     Default: plan

@@ -10,7 +10,7 @@ from fleetmend.core.hosts import Instance
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.etcd import (
     Admission,
-    Change,
+    ChangeCommand,
     Etcd,
     Handshake,
     Install,
@@ -45,7 +45,7 @@ class Roll:
     def planned(self, number, install, restart=None):
         member = self.inspect()[number]
         self.steps += 1
-        return Change(
+        return ChangeCommand(
             marker=str(self.steps),
             epoch=0,
             digest=member.digest,

@@ -43,7 +43,7 @@ def zone(lab):
 
 @pytest.fixture
 def variables(zone, tmp_path):
-    config = f"plugins:\n  stale-dns: {{zones: [{zone.id}]}}\nfixes:\n  stale-dns: {{limits: {{count: 1}}}}\n"
+    config = f"plugins:\n  stale-dns: {{zone: {zone.id}}}\nfixes:\n  stale-dns: {{limits: {{count: 1}}}}\n"
     (tmp_path / "config.yaml").write_text(config)
     return {"FLEETMEND_CONFIG": str(tmp_path / "config.yaml"), "FLEETMEND_STATE": str(tmp_path / "state.db")}
 
@@ -81,13 +81,13 @@ def test_it_plans_waits_out_a_pause_applies_and_is_on_record(lab, zone, fleetmen
     rows = fleetmend("history", "--fix", "stale-dns", "--host", dead.id).report["history"]
     assert [row["outcome"] for row in rows] == ["planned", "refused", "done"]
     assert rows[-1]["run"] == applied.report["run"]
-    assert rows[-1]["why"] == f"EC2 says that {dead.id} is terminated"
+    assert rows[-1]["why"] == f"{dead.id} is terminated, and nothing holds its address"
 
 
 def test_its_weak_evidence_is_under_its_own_cap(lab, zone, fleetmend):
-    alive, *forgotten = (zone.add(lab.launch()) for _ in range(3))
-    for host in forgotten:
-        host.terminate(forget=True)
+    alive, *dead = (zone.add(lab.launch()) for _ in range(3))
+    for host in dead:
+        host.terminate()
 
     refused = fleetmend("apply", "stale-dns")
     assert refused.code == 3

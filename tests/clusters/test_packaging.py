@@ -55,7 +55,7 @@ def test_the_sample_plugin_runs_on_the_layer(lab, source, built):
     host = zone.add(lab.launch())
     host.terminate()
     built.add_stack(source / FOLDER)
-    own = PluginStack(Stack(lab, {"plugins": {"stale-dns": {"zones": [zone.id]}}}), zone, Mode="apply")
+    own = PluginStack(Stack(lab, {"plugins": {"stale-dns": {"zone": zone.id}}}), zone, Mode="apply")
     assert built.invoke(own, "stale-dns", about(host))["reply"]["status"] == "done"
     assert zone.hosts() == set()
 

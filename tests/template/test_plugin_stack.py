@@ -16,15 +16,15 @@ def zone(lab):
 
 @pytest.fixture
 def main(lab, zone):
-    config = {"salt": [{}], "plugins": {"stale-dns": {"zones": [zone.id]}}, "fixes": {"stale-dns": {"limits": {}}}}
-    return Stack(lab, config | {"limits": {"count": 0, "share": "0%"}})
+    config = {"salt": [{}], "plugins": {"stale-dns": {"zone": zone.id}}}
+    return Stack(lab, config | {"fixes": {"stale-dns": {"limits": {"count": 1}}}})
 
 
 @pytest.fixture
 def own(main, zone, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / FOLDER)
-    monkeypatch.setattr(registry, "_registered", registry.Plugins())
-    return PluginStack(main, zone, Mode="apply")
+    yield PluginStack(main, zone, Mode="apply")
+    registry.installed.cache_clear()
 
 
 def test_the_other_functions_accept_the_section_of_a_plugin_that_they_lack(main):
@@ -41,13 +41,15 @@ def test_a_termination_removes_that_hosts_record_alone_and_is_told(lab, zone, ma
     assert f"delete-record {dead.id}" in main.notifications()[0]
 
 
-def test_the_approval_that_a_notification_prints_works_without_the_plugin(lab, zone, main, own):
-    alive, forgotten = zone.add(lab.launch()), zone.add(lab.launch())
-    forgotten.terminate(forget=True)
+@pytest.mark.parametrize("stack", ["main", "own"])
+def test_a_printed_approval_works_without_the_plugin_through_either_stack(lab, zone, main, own, stack):
+    alive, *dead = (zone.add(lab.launch()) for _ in range(3))
+    for host in dead:
+        host.terminate()
     report = own.invoke("stale-dns", sample("schedule"))
     assert report["status"] == "refused"
     assert f"fleetmend apply --approve {report['run']} --stack {own.name}" in main.notifications()[0]
-    assert own.command("apply", "--approve", report["run"]).returncode == 0
+    assert {"main": main, "own": own}[stack].command("apply", "--approve", report["run"]).returncode == 0
     assert zone.hosts() == {alive.id}
 
 
@@ -59,14 +61,16 @@ def test_a_pause_of_the_fleetmend_stack_holds_the_plugin(lab, zone, main, own):
     assert zone.hosts() == {dead.id}
 
 
-def test_a_host_that_ec2_cannot_speak_for_keeps_its_record(lab, zone, own):
-    zone.add(lab.launch())
-    stopped, exempt = zone.add(lab.launch()), zone.add(lab.launch(tags={"fleetmend": "ignore"}))
+def test_a_record_that_may_serve_a_live_host_stays(lab, zone, own):
+    alive, stopped, forgotten = (zone.add(lab.launch()) for _ in range(3))
+    exempt = zone.add(lab.launch(tags={"fleetmend": "ignore"}))
+    repointed = zone.add(lab.launch(), address=alive.address)
+    moved_out = zone.add(lab.launch(), address=lab.on_premises().address)
+    only_mentioned = zone.add(lab.launch(), name="db-was-{id}")
     stopped.stop()
-    exempt.terminate()
-    elsewhere = lab.on_premises()
-    elsewhere.id = "i-0123456789abcdef0"
-    zone.add(elsewhere)
+    forgotten.terminate(forget=True)
+    for host in (exempt, repointed, moved_out, only_mentioned):
+        host.terminate()
     (result,) = own.invoke("stale-dns", sample("schedule"))["results"]
+    assert result["status"] == "done"
     assert result["actions"] == []
-    assert len(result["skipped"]) == 4

@@ -14,7 +14,7 @@ from fleetmend.core.model import Request, new_run
 from fleetmend.core.state import Cell, Pause
 from fleetmend.core.work import Key, read_work
 from fleetmend.fixes.etcd import fix
-from fleetmend.systems import certificates, http
+from fleetmend.systems import calls, certificates
 from lab.simulation.context import context_over
 from lab.simulation.etcd.invariants import Invariants
 from lab.simulation.etcd.pki import Leaf, files
@@ -53,7 +53,7 @@ class Rig:
         self._patches = ExitStack()
         for target, name, value in (
             (fix, "Etcd", lambda config, ssm: self.ssm),
-            (http, "ThreadPoolExecutor", lambda _: serial),
+            (calls, "ThreadPoolExecutor", lambda _: serial),
             (certificates, "_issued", _issued),
         ):
             self._patches.enter_context(mock.patch.object(target, name, value))

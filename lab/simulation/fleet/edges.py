@@ -18,7 +18,7 @@ from fleetmend.aws import runtime
 from fleetmend.aws.telemetry import logger
 from fleetmend.core.errors import RemoteError, StoreError
 from fleetmend.store import store_for
-from fleetmend.systems import http
+from fleetmend.systems import calls, http
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.consul import Consul
 from fleetmend.systems.nomad import Nomad
@@ -87,7 +87,7 @@ class Edges:
             (runtime, "run_pass", run),
             (context, "config_from", lambda *_: config),
             (http, "session", lambda *_, **__: None),
-            (http, "ThreadPoolExecutor", lambda _: serial),
+            (calls, "ThreadPoolExecutor", lambda _: serial),
         ]
         for module in [module for name, module in sys.modules.items() if name.startswith("fleetmend.")]:
             patches += [(module, "time", clock)] if vars(module).get("time") is time else []

@@ -11,7 +11,7 @@ from fleetmend.app.runner import run_pass
 from fleetmend.core.config import Config
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError
 from fleetmend.core.model import Request, new_run
-from fleetmend.systems import http
+from fleetmend.systems import calls
 from fleetmend.systems.consul import Consul
 from fleetmend.systems.nomad import Nomad
 from fleetmend.systems.references import References
@@ -71,8 +71,8 @@ class Simulation:
         for target, name, value in (
             (Consul, "call", consul),
             (Nomad, "call", nomad),
-            (http, "ThreadPoolExecutor", lambda _: serial),
-            (http, "time", SimpleNamespace(monotonic=lambda: self.world.now, sleep=self.elapse)),
+            (calls, "ThreadPoolExecutor", lambda _: serial),
+            (calls, "time", SimpleNamespace(monotonic=lambda: self.world.now, sleep=self.elapse)),
         ):
             self._patches.enter_context(mock.patch.object(target, name, value))
         return self

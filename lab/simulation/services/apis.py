@@ -135,6 +135,8 @@ class ConsulApi:
             case ["internal", "acl", "authorize"]:
                 limited = any(kind == "the Consul token hides a service" for kind, _ in self._witnesses.faults)
                 return [{"Allow": not (limited and body[0]["Resource"] == "service")}]
+            case ["catalog", "nodes"] if query.get("filter") == '"fleetmend" in Meta':
+                return [node.json() for node in nodes.values() if "fleetmend" in node.meta]
             case ["catalog", "nodes"]:
                 key, _, value = query.get("node-meta", "").partition(":")
                 return [node.json() for node in nodes.values() if node.meta.get(key, "") == value]

@@ -15,7 +15,7 @@ from fleetmend.core.journal import Journal
 from fleetmend.core.model import Request, new_run
 from fleetmend.fixes.consul.pods.witness import SECOND_LOOK
 from fleetmend.fixes.consul.zombies import agent_witness, through_agent
-from fleetmend.systems import http, kubernetes
+from fleetmend.systems import calls, http, kubernetes
 from fleetmend.systems.consul import Consul
 from fleetmend.systems.kubernetes.kubeconfig import Access
 from fleetmend.systems.nomad import Nomad
@@ -104,7 +104,7 @@ class Simulation:
                 (kubernetes, "_access", lambda cluster, _: Access(cluster.kubeconfig, None, "")),
                 (http, "tls", lambda *_, **__: None),
                 (http, "session", lambda *_: nullcontext()),
-                (http, "ThreadPoolExecutor", lambda _: SimpleNamespace(map=_in_turn, shutdown=lambda **_: None)),
+                (calls, "ThreadPoolExecutor", lambda _: SimpleNamespace(map=_in_turn, shutdown=lambda **_: None)),
                 (agent_witness, "time", clock),
                 (through_agent, "time", clock),
             ):

@@ -40,6 +40,7 @@ MOVED = {
     "systems.catalog": ["systems.consul.catalog", "fixes.consul.zombies.entries"],
     "systems.deregister": ["fixes.consul.zombies.deregister"],
     "systems.gossip": ["fixes.shared.dead_members"],
+    "systems.http": ["systems.calls"],
     "systems.kubernetes": ["deprecated.pods"],
     "systems.ssm": ["core.remote", "systems.remote.ssm"],
 }

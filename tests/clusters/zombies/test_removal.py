@@ -133,9 +133,10 @@ def test_what_changes_after_the_plan_is_kept(consul, sweep, monkeypatch, owned, 
     assert consul.services() == {"new", "changes"}
 
 
-def test_an_entry_whose_node_is_exempted_after_the_plan_is_kept(consul, sweep, monkeypatch):
+@pytest.mark.parametrize("word", ["ignore", "Ignore "])
+def test_an_entry_whose_node_is_exempted_after_the_plan_is_kept(consul, sweep, monkeypatch, word):
     superseded(consul, "old", node="plain")
-    node = {"Node": "plain", "Address": "10.0.0.9", "NodeMeta": {"fleetmend": "ignore"}}
+    node = {"Node": "plain", "Address": "10.0.0.9", "NodeMeta": {"fleetmend": word}}
     meanwhile(monkeypatch, lambda: consul.api("PUT", "catalog/register", node))
     assert ids(sweep(), "kept") == {"old"}
 

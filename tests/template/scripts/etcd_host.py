@@ -10,7 +10,7 @@ import trustme
 
 from fleetmend.core.config import EtcdCluster
 from fleetmend.core.hosts import Instance
-from fleetmend.systems.etcd import Change, Etcd, Install, Restart
+from fleetmend.systems.etcd import ChangeCommand, Etcd, Install, Restart
 from fleetmend.systems.remote.ssm import ScriptExited, script_failed
 from lab.aws.ssm import FULL_DISK
 from lab.aws.template import Template
@@ -126,7 +126,7 @@ class Host:
     def planned(self, install=Install.ALL, *, restart=False, marker="1", epoch=0, voters=()):
         """A change for the host as it is now."""
         member = self.inspect()
-        return Change(
+        return ChangeCommand(
             marker=marker,
             epoch=epoch,
             digest=member.digest,

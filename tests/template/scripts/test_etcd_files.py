@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
+from fleetmend.core.remote import inflated
 from fleetmend.systems.etcd import FailedPartWay, Install, Left, Refusal, Refused
-from fleetmend.systems.remote.ssm import inflated
 from lab.programs import program
 from tests.template.scripts.etcd_host import NEW, OLD, PARTS, ROLL, issued
 

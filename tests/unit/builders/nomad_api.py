@@ -10,7 +10,7 @@ from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Request, new_run
-from fleetmend.systems import http
+from fleetmend.systems import calls
 from fleetmend.systems.nomad import Nomad
 from lab.simulation.context import context_over
 from lab.simulation.hosts.run import MemoryStore
@@ -68,7 +68,7 @@ class Cluster:
         """What a gateway answers to every write, which it does not pass on."""
         self.after_the_plan = lambda: None
         monkeypatch.setattr(Nomad, "call", lambda *arguments, **query: self._call(*arguments, **query))
-        monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=self.elapse))
+        monkeypatch.setattr(calls, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=self.elapse))
         self.server("leader")
 
     def elapse(self, seconds):

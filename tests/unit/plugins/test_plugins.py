@@ -8,7 +8,23 @@ from types import ModuleType
 import pytest
 
 import fleetmend
-from fleetmend import DONE, HOST_EVENTS, Action, Check, Duration, Event, Finding, Fix, Option, Plan, Spec, Strict
+from fleetmend import (
+    DONE,
+    HOST_EVENTS,
+    Action,
+    Check,
+    Duration,
+    Event,
+    Finding,
+    Fix,
+    Option,
+    Outcome,
+    Plan,
+    Skip,
+    Spec,
+    Strict,
+    gone,
+)
 from fleetmend.aws.events import request_for
 from fleetmend.core.errors import UsageError
 from fleetmend.fixes import registry
@@ -77,6 +93,7 @@ def install(monkeypatch):
     add("stale-locks", SPEC)
     yield add
     registry.installed.cache_clear()
+    registry._entry_point_names.cache_clear()
 
 
 pytestmark = pytest.mark.usefixtures("install")
@@ -166,15 +183,29 @@ def test_installing_it_does_not_turn_it_on(cli):
 
 
 @pytest.mark.parametrize(
-    ("config", "error"),
+    ("section", "error"),
     [
-        ({"plugins": {"stale-locks": {"lock": []}}}, "plugins: stale-locks: unknown key 'lock'; did you mean 'locks'?"),
-        ({"plugins": {"stale-locks": None}}, "plugins: stale-locks: locks: Field required"),
-        ({"plugins": {"consul-hosts": {}}}, "consul-hosts is no plugin"),
-        (CONFIG | {"fixes": {"stale-lock": {}}}, "did you mean 'stale-locks'?"),
+        ({"lock": []}, "plugins: stale-locks: unknown key 'lock'; did you mean 'locks'?"),
+        (None, "plugins: stale-locks: locks: Field required"),
+        ({"token:s3cret": None}, "plugins: stale-locks: unknown key 'token:'; put a space after the colon"),
     ],
 )
-def test_a_bad_section_names_its_cause(cli, config, error):
+def test_a_bad_section_fails_its_own_plugin_with_the_cause(cli, section, error):
+    cli.config = {"plugins": {"stale-locks": section}}
+    assert cli("apply").message == error
+    assert cli("doctor").report["checks"][-1]["detail"] == error
+    assert cli("status").report["problems"] == [f"stale-locks cannot run: {error}"]
+
+
+@pytest.mark.parametrize(
+    ("config", "error"),
+    [
+        ({"plugins": {"consul-hosts": {}}}, "consul-hosts is no plugin"),
+        (CONFIG | {"fixes": {"stale-lock": {}}}, "did you mean 'stale-locks'?"),
+        ({"fixes": {"stale-locks": {}}}, "a plugin needs its section"),
+    ],
+)
+def test_a_config_that_other_installations_would_refuse_is_refused_here_too(cli, config, error):
     ran = cli("apply", **config)
     assert ran.code == 2
     assert error in ran.report["error"]
@@ -201,6 +232,9 @@ BROKEN = {
     "its options are no options": (replace(OTHER, options=("owner",)), "options"),
     "it would ignore an event's instance": (replace(OTHER, events=HOST_EVENTS), "instance_ids"),
     "it needs an unknown system": (replace(OTHER, systems=("redis",)), "redis"),
+    "its checks are no checks": (replace(OTHER, checks=(examine,)), "fleetmend.Check"),
+    "its option has two metavars": (replace(OTHER, options=(replace(OWNER, name="x", metavar=("A", "B")),)), "texts"),
+    "it is a workflow": (replace(OTHER, workflow=True), "not for plugins"),
     "its module is missing": (replace(OTHER, module="no_such_module"), "No module named 'no_such_module'"),
     "it builds another's fix": (OTHER, "must have the name 'other'"),
 }
@@ -229,3 +263,80 @@ def test_two_plugins_with_one_name_both_stay_off(cli, install):
     ran = cli("apply", **CONFIG)
     assert ran.actions() == []
     assert "the name stale-locks is taken" in ran.message
+
+
+def test_a_pause_imports_no_plugin(cli, monkeypatch):
+    monkeypatch.setattr(EntryPoint, "load", lambda entry: pytest.fail("it was imported"))
+    assert cli.text("--config", "apply", "pause", "plan").code == 0
+    assert cli("resume").code == 0
+
+
+def test_a_bad_variable_stops_no_pause(cli):
+    cli.env = {"FLEETMEND_PARAMETER_CACHE": "30s", "FLEETMEND_MODE": "aply"}
+    assert cli("pause", "a network change").code == 0
+
+
+BAD_PLANS = {
+    "no plan": None,
+    "a testimony as the evidence": Plan([Action("unlock", "a", gone("it is old"))]),
+    "a number as the target": Plan([Action("unlock", 7, "it is old")]),
+    "data that is no JSON": Plan([Action("unlock", "a", "it is old", data={"owners": {"x"}})]),
+    "an error as a reason": Plan(skipped=[Skip("a", ValueError())]),
+    "an error as a warning": Plan(warnings=[ValueError()]),
+}
+
+
+@pytest.mark.parametrize("plan", BAD_PLANS.values(), ids=BAD_PLANS)
+def test_a_bad_plan_fails_and_leaves_a_readable_record(cli, monkeypatch, plan):
+    monkeypatch.setattr(StaleLocks, "plan", lambda fix, seen: plan)
+    assert cli("plan", **CONFIG).code == 1
+    assert [row["outcome"] for row in cli("history").report["history"]] == ["failed"]
+
+
+@pytest.mark.parametrize("returned", [None, DONE, [], [Outcome("ok")], [Outcome("unknown")], [Outcome("failed", 7)]])
+def test_an_action_with_a_bad_outcome_is_on_record_as_perhaps_taken(cli, monkeypatch, returned):
+    monkeypatch.setattr(StaleLocks, "apply", lambda fix, actions: returned)
+    ran = cli("apply", **CONFIG)
+    assert ran.code == 1
+    assert ran.targets("unknown") == {"a"}
+
+
+@pytest.mark.parametrize("method", ["__init__", "observe", "plan", "apply"])
+def test_a_plugin_that_prints_and_exits_fails_with_a_report(cli, monkeypatch, method):
+    monkeypatch.setattr(StaleLocks, method, lambda *_: print("bye") or sys.exit(0))
+    ran = cli("apply", **CONFIG)
+    assert ran.code == 1
+    assert ran.message == "the plugin called sys.exit"
+
+
+def test_a_plugin_cannot_act_despite_a_pause(cli, monkeypatch):
+    monkeypatch.setattr(StaleLocks, "plan", lambda *_: Plan([Action("unlock", "a", "old")], despite_pause=True))
+    cli("pause", "a network change")
+    assert cli("apply", **CONFIG).targets("refused") == {"a"}
+
+
+def test_an_approval_is_for_the_reviewed_targets_alone(cli, monkeypatch):
+    monkeypatch.setattr(StaleLocks, "approves_by_target", False)
+    run = cli("apply", **CONFIG, limits={"count": 0}).report["run"]
+    more = {"stale-locks": {"locks": ["a", "b", "c"]}}
+    assert cli("apply", "--approve", run, plugins=more).targets() == {"a", "b"}
+
+
+@pytest.mark.parametrize(("answer", "status"), [("s3cret", "ok"), (False, "failed"), (Finding("error"), "failed")])
+def test_a_probe_shows_only_a_finding(cli, monkeypatch, answer, status):
+    monkeypatch.setitem(globals(), "examine", lambda doctor, _: doctor.check("locks", "token", lambda: answer))
+    ran = cli("doctor", **CONFIG)
+    assert ran.report["checks"][-1]["status"] == status
+    assert "s3cret" not in ran.out
+
+
+def test_an_event_sets_its_declared_options_and_nothing_else(install):
+    def arriving(detail):
+        event = {"source": "locks", "detail-type": "Held", "time": "2026-01-31T12:00:00Z", "detail": detail}
+        return request_for("other", event, "plan")
+
+    held = Event(source="locks", detail_type="Held", read=lambda event: event.detail, fields=("older_than",))
+    install("other", replace(OTHER, options=(OLDER_THAN,), events=(held,)))
+    assert OLDER_THAN.value(arriving({"older_than": "1h"})) == 3600
+    with pytest.raises(UsageError, match="'mode', which is not among its `fields`"):
+        arriving({"mode": "apply"})

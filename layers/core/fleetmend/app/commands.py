@@ -5,7 +5,7 @@ import shlex
 
 from fleetmend.core.public import WorkProgress
 from fleetmend.core.settings import Settings
-from fleetmend.fixes.registry import all_specs
+from fleetmend.fixes.registry import all_names
 
 _RUN = r"\d{8}T\d{6}Z-[0-9a-f]{8}"
 _VALUE = r"""(?:'[^']*'|"'")+|[\w@%+=:,./-]*[\w/]"""
@@ -44,6 +44,6 @@ def flags_in_function(settings: Settings) -> str:
 
 def _command() -> re.Pattern[str]:
     """Finds a command in a sentence. Every release stores its messages as text, so nothing else marks it."""
-    fixes = "|".join(sorted((spec.name for spec in all_specs()), key=len, reverse=True))
+    fixes = "|".join(map(re.escape, sorted(all_names(), key=len, reverse=True)))
     argument = rf"(?:{_RUN}|RUN|{fixes})\b|--[a-z-]+ (?:{_VALUE})"
     return re.compile(rf"\bfleetmend (?:plan|apply|cancel|undo|resume|status|doctor|history)\b(?: (?:{argument}))*")

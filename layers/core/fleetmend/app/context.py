@@ -9,7 +9,7 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import UsageError
 from fleetmend.core.settings import Settings
 from fleetmend.core.values import nearest
-from fleetmend.fixes.registry import all_specs, find
+from fleetmend.fixes.registry import BUILT_IN
 from fleetmend.store import store_for
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.ec2 import Ec2
@@ -33,15 +33,13 @@ def _read_config(settings: Settings, aws: Aws) -> Config:
     if source and not text.strip():
         raise UsageError(f"{source}: the config is empty")
     config = config_from(text, settings, source or "environment")
-    for name in sorted(config.fixes.keys() - config.plugins.keys()):
-        if find(name) is None:
-            known = [*(spec.name for spec in all_specs()), *config.plugins]
-            raise UsageError(f"{source}: fixes: unknown fix {name!r}; {nearest(name, known)}")
-    for name in config.plugins:
-        if spec := find(name):
-            if spec.config is None:
-                raise UsageError(f"{source}: plugins: {name} is no plugin; its limits go under `fixes`")
-            config.section(name, spec.config)
+    # This asks no plugin, so that a config is as valid where one is installed as where it is not.
+    built_in = [spec.name for spec in BUILT_IN]
+    if misplaced := sorted(config.plugins.keys() & built_in):
+        raise UsageError(f"{source}: plugins: {misplaced[0]} is no plugin; its limits go under `fixes`")
+    if unknown := sorted(config.fixes.keys() - {*built_in, *config.plugins}):
+        hint = nearest(unknown[0], [*built_in, *config.plugins])
+        raise UsageError(f"{source}: fixes: unknown fix {unknown[0]!r}; {hint} (a plugin needs its section)")
     return config
 
 

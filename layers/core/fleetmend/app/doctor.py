@@ -7,10 +7,12 @@ from pkgutil import resolve_name
 from typing import Literal, TypedDict
 
 from fleetmend.app.commands import cancel_command, with_flags
+from fleetmend.app.plugins import PluginExaminer, objection_to_section, plugin_code
 from fleetmend.app.unfinished import described, running
 from fleetmend.core.checks import Finding
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError, explain
+from fleetmend.core.spec import Spec
 from fleetmend.core.state import Cell, Pause
 from fleetmend.fixes.registry import all_specs, find, installed, spec_of
 from fleetmend.systems.aws import Trouble, trouble_behind
@@ -99,14 +101,26 @@ class Doctor:
         for name, finding in self._missing_plugins.items():
             self._report(f"plugin {name}", "installed", finding)
         needs: dict[str, set[str]] = defaultdict(set)
-        for spec in self._specs:
+        for spec in (spec for spec in self._specs if not spec.is_plugin):
             for check in spec.checks:
                 needs[check.examine].update(check.needs)
         for examine, needed in needs.items():
+            resolve_name(examine)(self, needed)
+        for spec in (spec for spec in self._specs if spec.is_plugin):
+            self._plugin(spec)
+
+    def _plugin(self, spec: Spec) -> None:
+        subject = f"plugin {spec.name}"
+        if objection := objection_to_section(spec, self.context.config):
+            self._report(subject, "config", Finding("failed", objection, "correct its section under `plugins`"))
+            return
+        self._report(subject, "config", Finding("ok"))
+        for check in spec.checks:
             try:
-                resolve_name(examine)(self, needed)
-            except Exception as error:  # One broken check must not hide the others.
-                self._report(examine, "runs", Finding("failed", explain(error)))
+                with plugin_code():
+                    resolve_name(check.examine)(PluginExaminer(self), set(check.needs))
+            except Exception as error:
+                self._report(subject, check.examine, Finding("failed", explain(error), "correct that package"))
 
     def _report(self, subject: str, name: str, finding: Finding) -> None:
         self.checks.append(row(subject, name, finding._replace(remedy=with_flags(finding.remedy, self.context.flags))))

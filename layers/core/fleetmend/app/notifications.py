@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 
-import requests
 from pydantic import SecretStr
 
 from fleetmend.app.commands import cancel_command, how_to_cancel, with_flags
@@ -17,7 +16,6 @@ from fleetmend.core.model import Json
 from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.settings import Settings
 from fleetmend.store import store_for
-from fleetmend.systems import http
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.references import References
 
@@ -124,6 +122,10 @@ def _lines(fix: str, result: PublicResult) -> list[str]:
 
 def _post(url: str, text: str) -> None:
     """The URL is the secret, so no error may quote it. Slack reads `<!channel>` and links unless they are escaped."""
+    import requests  # The functions for etcd and Salt have no other use for it.
+
+    from fleetmend.systems import http
+
     try:
         with http.session(http.tls(None, None, verify=True, what="webhook")) as session:
             status = session.post(

@@ -6,6 +6,7 @@ from typing import TypedDict, TypeVar, cast
 
 from fleetmend.app.commands import approve_command, cancel_command, with_flags
 from fleetmend.app.context import load_context
+from fleetmend.app.plugins import objection_to_section
 from fleetmend.app.recorder import APPROVALS, SWEEPS, Approval, Sweep
 from fleetmend.app.unfinished import RunningWork, running, tolerating
 from fleetmend.core.errors import FleetmendError
@@ -79,7 +80,9 @@ def configured_fixes(settings: Settings) -> tuple[list[str], list[str]]:
     except FleetmendError as error:
         return [], [f"No fix can run: {error}"]
     problems = [f"{name} cannot run: {why}" for name, why in installed().broken.items() if name in config.plugins]
-    return [spec.name for spec in all_specs() if spec.is_configured(config)], problems
+    specs = [spec for spec in all_specs() if spec.is_configured(config)]
+    problems += [f"{spec.name} cannot run: {why}" for spec in specs if (why := objection_to_section(spec, config))]
+    return [spec.name for spec in specs], problems
 
 
 def this_command(settings: Settings) -> Installation:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, create_model
 
 from fleetmend.core.errors import UsageError
-from fleetmend.core.events import Envelope
+from fleetmend.core.events import Envelope, Event
 from fleetmend.core.model import Json, Mode, Request
 from fleetmend.core.options import Option, request_fields
 from fleetmend.core.spec import Spec
@@ -88,7 +88,17 @@ def _from_eventbridge(spec: Spec, raw: Json) -> Json:
         return {"trigger": "schedule"}
     for event in spec.events:
         if (event.source, event.detail_type) == (arrived.source, arrived.detail_type):
-            return {**event.read(arrived), "trigger": "event", "by": f"an event ({event.summary or event.detail_type})"}
+            return _read(event, arrived)
     raise UsageError(
         f"event: detail-type: {spec.name} does not handle {arrived.detail_type[:80]!r} from {arrived.source[:80]!r}"
     )
+
+
+def _read(event: Event, arrived: Envelope) -> Json:
+    """Only what the spec has declared comes from an event: never the mode, or an approval."""
+    values = event.read(arrived)
+    if undeclared := sorted(values.keys() - set(event.fields)):
+        raise UsageError(f"event: its reader returned {undeclared[0][:40]!r}, which is not among its `fields`")
+    own_fields = {key: value for key, value in values.items() if key in Request.model_fields}
+    extra = {key: value for key, value in values.items() if key not in own_fields}
+    return {**own_fields, "extra": extra, "trigger": "event", "by": f"an event ({event.summary or event.detail_type})"}

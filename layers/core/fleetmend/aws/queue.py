@@ -98,8 +98,8 @@ def _message(record: Json, what: str) -> Message:
         id=record["messageId"],
         receipt=record["receiptHandle"],
         body=record["body"],
-        deliveries=int(attributes.get("ApproximateReceiveCount", 0)),
-        sent=int(attributes.get("SentTimestamp", 0)) / 1000,
+        deliveries=int(attributes.get("ApproximateReceiveCount") or 0),
+        sent=int(attributes.get("SentTimestamp") or 0) / 1000,
     )
 
 

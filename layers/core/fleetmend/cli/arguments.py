@@ -8,7 +8,7 @@ from fleetmend.cli.history import moment
 from fleetmend.core.options import Option
 from fleetmend.core.values import seconds
 from fleetmend.core.version import VERSION
-from fleetmend.fixes.registry import all_specs, options_of
+from fleetmend.fixes.registry import BUILT_IN, all_specs, options_of
 
 _EPILOG = "Exit status: 0 done or nothing to do, 1 failed, 2 bad usage or config, 3 a guard refused."
 
@@ -53,8 +53,17 @@ def _add_option(command: argparse.ArgumentParser, option: Option, fixes: Sequenc
     )
 
 
-def parser() -> argparse.ArgumentParser:
-    specs = all_specs()
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Only `plan` and `apply` import the plugins, for their options. So no plugin can stand in the way of a pause."""
+    start = argparse.ArgumentParser(prog="fleetmend", add_help=False, allow_abbrev=False)
+    for flag in ("--config", "--stack", "command"):
+        start.add_argument(flag, nargs="?")
+    with_plugins = start.parse_known_args(argv)[0].command in ("plan", "apply")
+    return parser(with_plugins=with_plugins).parse_args(argv)
+
+
+def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
+    specs = all_specs() if with_plugins else BUILT_IN
     names = [spec.name for spec in specs]
 
     def shared(default: object) -> argparse.ArgumentParser:
@@ -117,7 +126,7 @@ def parser() -> argparse.ArgumentParser:
     history = command("history", "show what was done or kept, why, and who asked")
     history.add_argument("run", nargs="?", metavar="RUN", help="only this run")
     history.add_argument("--host", "--instance-id", metavar="HOST", help="an instance id, or part of a target's name")
-    history.add_argument("--fix", choices=[*names, "undo"], metavar="FIX")
+    history.add_argument("--fix", metavar="FIX")
     history.add_argument("--cluster", metavar="NAME")
     history.add_argument("--since", type=_moment, default="7d", metavar="TIME", help="a span or a time; default: 7d")
     history.add_argument("--until", type=_moment, metavar="TIME")

@@ -16,11 +16,12 @@ from fleetmend.app import pausing
 from fleetmend.app.commands import with_flags
 from fleetmend.app.context import load_context
 from fleetmend.app.doctor import CheckRow, Doctor, DoctorAnswer, failure, row, summary
+from fleetmend.app.plugins import function_of
 from fleetmend.app.schema import config_schema
 from fleetmend.app.status import status, this_command
 from fleetmend.aws.events import MAX_EVENT_BYTES, loads
 from fleetmend.cli import history, render, render_status
-from fleetmend.cli.arguments import parser
+from fleetmend.cli.arguments import parse
 from fleetmend.cli.passes import PASS_SECONDS
 from fleetmend.cli.place import Place, flags_of
 from fleetmend.cli.running import Run, RunAnswer
@@ -31,14 +32,14 @@ from fleetmend.core.public import PublicReport
 from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause
 from fleetmend.core.values import decoded
-from fleetmend.fixes.registry import find
-from fleetmend.systems.http import each
+from fleetmend.fixes.registry import find, spec_of
+from fleetmend.systems.calls import each
 
 EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
 
 
 def main(argv: list[str] | None = None) -> int:
-    args = parser().parse_args(argv)
+    args = parse(argv)
     flags = flags_of(stack=args.stack, config=args.config)
     try:
         place = Place(stack=args.stack, flags=flags, settings=_settings(args))
@@ -181,6 +182,8 @@ def _history(args: Namespace, place: Place) -> int:
         run=args.run, fix=args.fix, cluster=args.cluster, host=args.host, since=args.since, until=args.until
     )
     answer = history.newest(Journal(place.store), query, args.limit)
+    if not answer["history"] and args.fix not in (None, "undo") and not function_of(place.store, args.fix):
+        spec_of(args.fix)  # A misspelt name gets a suggestion.
     for entry in answer["history"]:  # The record has its commands without --stack or --config.
         entry["why"] = with_flags(entry["why"], place.flags)
     if args.json:

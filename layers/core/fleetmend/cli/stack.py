@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 
 from fleetmend.app.cancel import work_of
+from fleetmend.app.plugins import function_of
 from fleetmend.app.status import Installation
 from fleetmend.core.errors import FleetmendError, NothingToRun, RemoteError, UsageError
 from fleetmend.core.journal import Journal
@@ -14,7 +15,7 @@ from fleetmend.core.settings import Settings
 from fleetmend.fixes.registry import all_specs, spec_of
 from fleetmend.store import store_for
 from fleetmend.systems.aws import Aws
-from fleetmend.systems.http import each
+from fleetmend.systems.calls import each
 
 _FUNCTION_TIMEOUT = 200
 _EARLIER_STATUS = (
@@ -80,13 +81,17 @@ class Stack:
 
     def deployed(self, names: Sequence[str]) -> list[str]:
         for name in names:
-            if name not in self.fixes:
+            if self._function(name) is None:
                 spec_of(name)  # A misspelt name gets a suggestion.
                 raise UsageError(f"the stack {self.name} has no {name}; it has: {', '.join(self.fixes) or 'no fix'}")
         return list(dict.fromkeys(names))
 
+    def _function(self, fix: str) -> str | None:
+        """A plugin's function may be in a stack of its own, which shares this one's table."""
+        return f"{self.name}-{fix}" if fix in self.fixes else function_of(self.store, fix)
+
     def invoke(self, fix: str, event: object) -> Json:
-        answer = self._aws.call("lambda", "invoke", FunctionName=f"{self.name}-{fix}", Payload=json.dumps(event))
+        answer = self._aws.call("lambda", "invoke", FunctionName=self._function(fix), Payload=json.dumps(event))
         payload: Json = json.load(answer["Payload"])
         if answer.get("FunctionError"):
             raise _error_from(fix, payload)

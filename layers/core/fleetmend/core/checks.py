@@ -23,7 +23,7 @@ class Examiner(Protocol):
     def check(self, subject: str, name: str, probe: Callable[[], object]) -> bool:
         """Run the probe and report its `Finding`, or its error. False if it failed.
 
-        A probe that returns no finding has passed. If it returns a text, that is shown.
+        A probe that returns no finding, and raises no error, has passed.
         """
 
 

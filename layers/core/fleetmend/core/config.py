@@ -1,6 +1,6 @@
 """The configuration's shape. `config_source` reads it.
 
-Defaults are made with `model_construct`, which builds no validator while a function starts.
+A default that is a model comes from a factory, so that no validator is built while a function starts.
 """
 
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -51,7 +51,7 @@ class Limits(Strict):
 class FixSettings(Strict):
     """What one fix does otherwise than the rest."""
 
-    limits: Limits = Limits.model_construct()
+    limits: Limits = Field(default_factory=Limits)
     """A key that is left out comes from the general `limits`."""
 
 
@@ -132,7 +132,7 @@ class ConsulCluster(Endpoint):
 
     namespace: Annotated[str, Matching(r"\*|[\w-]{1,64}", "a namespace, or * for all")] | None = None
     partition: Name | None = None
-    zombies: Zombies = Zombies.model_construct()
+    zombies: Zombies = Field(default_factory=Zombies)
     kubernetes: Annotated[tuple[KubernetesCluster, ...], OneOrMore] = Field((), max_length=100)
 
 
@@ -154,7 +154,7 @@ class NomadCluster(Endpoint):
     management_token: SecretStr | None = None
     server_port: Port = 4646
     drain_deadline: Duration = Field(900, ge=1)
-    roll: RollSettings = RollSettings.model_construct()
+    roll: RollSettings = Field(default_factory=RollSettings)
 
 
 class Selector(Strict):
@@ -242,9 +242,9 @@ class SaltMaster(Selector):
 class Config(Strict):
     """The clusters to look after, where their hosts are, and the limits on what may be removed."""
 
-    accounts: tuple[Account, ...] = Field((Account.model_construct(),), max_length=100)
+    accounts: tuple[Account, ...] = Field(default_factory=lambda: (Account(),), max_length=100)
     grace: Duration = 600
-    limits: Limits = Limits.model_construct()
+    limits: Limits = Field(default_factory=Limits)
     retention: Duration = Field(90 * 86400, ge=86400)
     consul: tuple[ConsulCluster, ...] = Field((), max_length=100)
     nomad: tuple[NomadCluster, ...] = Field((), max_length=100)

@@ -12,7 +12,7 @@ from fleetmend.core.config import Config
 from fleetmend.core.errors import FleetmendError, Stopped, StoreError, explain
 from fleetmend.core.guards import Cap, quorum_objection
 from fleetmend.core.journal import Entry, Journal
-from fleetmend.core.model import PAST_THE_CAP, Action, Fix, Outcome, Plan, Report, Request, Result, Skip, State
+from fleetmend.core.model import PAST_THE_CAP, Action, Fix, Plan, Report, Request, Result, Skip, State
 from fleetmend.core.state import Clock, Lease, Pause, Store
 from fleetmend.core.values import chunks
 from fleetmend.core.workflow import Workflow
@@ -234,13 +234,12 @@ class _Pass:
         self.entry.intend(batch)
         if not self.request.approve:
             cap.spend([action for action in batch if action.weak])
-        outcomes: Sequence[Outcome]
         try:
-            outcomes = self.fix.apply(batch)
+            outcomes = list(zip(batch, self.fix.apply(batch), strict=True))
         except (Exception, Stopped):
             _mark(batch, "unknown", "interrupted; the next pass reads the state back")
             raise
-        for action, outcome in zip(batch, outcomes, strict=True):
+        for action, outcome in outcomes:
             action.outcome, action.detail = outcome
             if outcome.state in ("failed", "refused"):
                 self.result.end(outcome.state, f"{action.action} {action.target}: {outcome.detail}")

@@ -39,9 +39,9 @@ class Event:
     source: str
     detail_type: str
     read: Callable[[Envelope], Json] = _nothing
-    """Returns the fields of the request."""
+    """Returns the value of each option that the event sets, by its `Option.key`."""
     fields: tuple[str, ...] = ()
-    """Those that it may return."""
+    """The keys that it may return."""
     summary: str = ""
     """What the audit record calls it; by default its detail type. Only events that are called alike share a pass."""
     has_rule: bool = True

@@ -259,6 +259,10 @@ class Machine(Workflow[Observed[S, Seen]]):
         warnings = tuple(ending.warnings[:KEPT_WARNINGS])
         return Ended(at=now, run=self.run, status=ending.status, message=ending.message, warnings=warnings)
 
+    def took_part_in_cancelled_work(self) -> bool:
+        cancel = self._cancel.read()
+        return bool(cancel) and cancel["work"] == self._joined_work()
+
     def _join(self, work: str | None) -> None:
         self._joined.write({"work": work}, self._clock() + RUNS_KEPT)
 

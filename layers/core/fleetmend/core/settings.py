@@ -11,7 +11,10 @@ from fleetmend.core.model import Mode
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Where fleetmend runs. What it works on is in the `Config`. An empty text means that a variable is not set."""
+    """Where fleetmend runs. What it works on is in the `Config`. An empty text means that a variable is not set.
+
+    A value that can be wrong is checked where it is used, so that it does not stand in the way of a pause.
+    """
 
     config: str = ""
     """The config's path, or a reference to it."""
@@ -31,8 +34,7 @@ class Settings:
     queue: str = ""
     hook_name: str = "fleetmend-drain"
     hook_groups: str = "*"
-    parameter_cache: int = 0
-    """Seconds for which a function keeps what it has read from Parameter Store."""
+    parameter_cache_text: str = ""
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For the tools' own variables, such as CONSUL_HTTP_ADDR."""
 
@@ -53,19 +55,27 @@ class Settings:
             queue=environ.get("FLEETMEND_QUEUE", ""),
             hook_name=environ.get("FLEETMEND_HOOK") or cls.hook_name,
             hook_groups=environ.get("FLEETMEND_GROUPS") or cls.hook_groups,
-            parameter_cache=_seconds(environ.get("FLEETMEND_PARAMETER_CACHE") or "0"),
+            parameter_cache_text=environ.get("FLEETMEND_PARAMETER_CACHE", ""),
             environ=dict(environ),
         )
 
     @property
     def mode(self) -> Mode:
-        """The stack's mode. It is checked only here, so that a misspelt one does not stand in the way of a pause."""
+        """The stack's mode."""
         match self.mode_text.strip().lower():
             case "" | "plan":
                 return "plan"
             case "apply":
                 return "apply"
         raise UsageError("FLEETMEND_MODE: expected plan or apply")
+
+    @property
+    def parameter_cache(self) -> int:
+        """Seconds for which a function keeps what it has read from Parameter Store."""
+        text = self.parameter_cache_text.strip() or "0"
+        if not text.isdecimal():
+            raise UsageError("FLEETMEND_PARAMETER_CACHE: expected a number of seconds")
+        return int(text)
 
     def with_salt_here(self) -> Self:
         """Takes this host for the Salt master, unless the variable says where that is."""
@@ -80,9 +90,3 @@ def _salt(text: str) -> Literal["off", "local", "tagged"]:
 
 def _path(text: str | None) -> Path | None:
     return Path(text) if text else None
-
-
-def _seconds(text: str) -> int:
-    if not text.strip().isdecimal():
-        raise UsageError("FLEETMEND_PARAMETER_CACHE: expected a number of seconds")
-    return int(text)

@@ -40,12 +40,17 @@ class Spec:
     when_named: Callable[[Settings], Settings] | None = None
     """Adjusts the settings of a command that names this fix."""
 
+    @property
+    def is_plugin(self) -> bool:
+        """The package's own fixes have their settings in the config's general keys."""
+        return self.config is not None
+
     def load(self) -> Any:
         """The fix's module. It is imported on demand, so that a function loads only its own."""
         return import_module(self.module)
 
     def is_configured(self, config: Config) -> bool:
-        has_its_section = self.config is None or self.name in config.plugins
+        has_its_section = not self.is_plugin or self.name in config.plugins
         has_a_cluster = not self.systems or any(getattr(config, system) for system in self.systems)
         return has_its_section and has_a_cluster
 

@@ -165,7 +165,9 @@ class Strict(BaseModel):
             return data
         for key in data:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {str(key)[:40]!r}; {nearest(str(key)[:40], list(cls.model_fields))}")
+                name, colon, _ = str(key)[:40].partition(":")  # To YAML, `{token:secret}` is one key.
+                hint = "put a space after the colon" if colon else nearest(name, list(cls.model_fields))
+                raise ValueError(f"unknown key {name + colon!r}; {hint}")
         return data
 
 

@@ -15,6 +15,8 @@ from fleetmend.systems.aws import Aws
 
 @dataclass
 class Hold:
+    """What the block learns about its hook, and what it decides."""
+
     objection: str = ""
     """Why there is nothing to do for this hook."""
     keep: bool = False

@@ -1,7 +1,9 @@
 """Finds the specs: those of this package's folders, and those that other packages add."""
 
 import re
+import sys
 from collections.abc import Collection
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -9,8 +11,10 @@ from importlib.metadata import entry_points
 
 from pydantic import BaseModel
 
+from fleetmend.core.checks import Check
 from fleetmend.core.config import Config
 from fleetmend.core.errors import UsageError, explain
+from fleetmend.core.events import Event
 from fleetmend.core.model import Request
 from fleetmend.core.options import Option
 from fleetmend.core.spec import Spec
@@ -52,13 +56,10 @@ class Plugins:
         self.specs[spec.name] = spec
 
 
-_registered = Plugins()
-
-
 def register(spec: Spec) -> None:
     """Add a fix that has no entry point, as in a function that is not built from a package."""
     if find(spec.name) != spec:
-        _registered.add(spec)
+        installed().add(spec)
 
 
 @cache
@@ -67,7 +68,8 @@ def installed() -> Plugins:
     found = Plugins()
     for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: (entry.name, entry.value)):
         try:
-            spec = entry.load()
+            with redirect_stdout(sys.stderr):
+                spec = entry.load()
             if not isinstance(spec, Spec) or spec.name != entry.name:
                 raise UsageError(f"expected a fleetmend.Spec with the name {entry.name!r}")
             found.add(spec)
@@ -79,11 +81,21 @@ def installed() -> Plugins:
 
 
 def all_specs() -> list[Spec]:
-    return [*BUILT_IN, *(installed().specs | _registered.specs).values()]
+    return [*BUILT_IN, *installed().specs.values()]
+
+
+def all_names() -> list[str]:
+    """It imports no plugin."""
+    return [*(spec.name for spec in BUILT_IN), *_entry_point_names()]
+
+
+@cache
+def _entry_point_names() -> list[str]:
+    return [entry.name for entry in entry_points(group=ENTRY_POINTS)]
 
 
 def find(name: str) -> Spec | None:
-    for spec in (*BUILT_IN, *_registered.specs.values()):
+    for spec in BUILT_IN:
         if spec.name == name:
             return spec
     return installed().specs.get(name)
@@ -114,6 +126,13 @@ def _objection(plugin: Spec, others: Collection[Spec]) -> str:
         return f"the name {plugin.name} is taken"
     if not (isinstance(plugin.config, type) and issubclass(plugin.config, BaseModel)):
         return "its spec needs `config`, the model of its section in the config"
+    plugin.config.model_json_schema()  # Raises for a model that cannot be built.
+    if plugin.workflow or plugin.undo or plugin.when_named:
+        return "`workflow`, `undo` and `when_named` are not for plugins"
+    for name, kind in (("options", Option), ("events", Event), ("checks", Check)):
+        given = getattr(plugin, name)
+        if not isinstance(given, tuple | list) or not all(isinstance(item, kind) for item in given):
+            return f"its `{name}` must be a tuple of fleetmend.{kind.__name__}"
     if unknown := [system for system in plugin.systems if system not in Config.model_fields]:
         return f"its system {unknown[0]!r} is no key of the config"
     return _objection_to_options(plugin, options_of(others))
@@ -121,8 +140,8 @@ def _objection(plugin: Spec, others: Collection[Spec]) -> str:
 
 def _objection_to_options(plugin: Spec, known: Collection[Option]) -> str:
     """All fixes share one command line. A plugin may take another fix's option, but not define its name anew."""
-    if not all(isinstance(option, Option) for option in plugin.options):
-        return "each of its options must be a fleetmend.Option"
+    if not all(isinstance(option.help, str) and isinstance(option.metavar, str | None) for option in plugin.options):
+        return "the `help` and `metavar` of an option are texts"
     taken = {*_TAKEN_OPTIONS, *Request.model_fields, *(option.name for option in known)}
     for option in (option for option in plugin.options if option not in known):
         if option.name in taken or option.field or not re.fullmatch(r"[a-z][a-z0-9_]*", option.name):

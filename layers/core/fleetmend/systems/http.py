@@ -4,10 +4,8 @@ import json
 import re
 import ssl
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -15,12 +13,12 @@ from requests.adapters import HTTPAdapter
 from fleetmend.core.config import Endpoint
 from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import RemoteError, UsageError
+from fleetmend.moved import superseded_in
+from fleetmend.systems.calls import THREADS
 from fleetmend.systems.time_limit import POOLS, RetryInTime, limited
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-THREADS = 8
+if not TYPE_CHECKING:
+    __getattr__ = superseded_in(__name__)
 
 
 class _Adapter(HTTPAdapter):
@@ -152,22 +150,3 @@ def rejected(what: str, status: int, body: str, token: str) -> RemoteError:
     text = " ".join(body.split())
     code = "tls" if "HTTP request to an HTTPS" in text else ""  # Go's answer to the wrong scheme.
     return RemoteError(f"{what}: HTTP {status} {text[:200]}".rstrip(), status=status, code=code)
-
-
-def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Like `map`, in threads. It raises the earliest error in the items' order, and drops what has not begun."""
-    pool = ThreadPoolExecutor(THREADS)
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def settle(read: Callable[[], T], settled: Callable[[T], bool], seconds: float = 4) -> T:
-    """Read until the answer is settled or a short time is up, and return the last answer."""
-    deadline = time.monotonic() + seconds
-    pause = 0.02
-    while not settled(answer := read()) and time.monotonic() < deadline:
-        time.sleep(pause)
-        pause = min(pause * 2, 0.5)
-    return answer

@@ -24,8 +24,8 @@ from fleetmend.fixes.etcd.steps import (
     RestartMember,
     RestoreFiles,
 )
-from fleetmend.systems.etcd import MEMBER_SCRIPT, Change, Etcd, FailedPartWay, OutcomeUnknown, Restart
-from fleetmend.systems.http import each
+from fleetmend.systems.calls import each
+from fleetmend.systems.etcd import MEMBER_SCRIPT, ChangeCommand, Etcd, FailedPartWay, OutcomeUnknown, Restart
 
 __all__ = ["EtcdRestart", "State", "build"]
 
@@ -125,7 +125,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
             return Outcome("kept", "another member is gone")
 
         def change(host: Instance) -> None:
-            wanted = Change(
+            wanted = ChangeCommand(
                 marker=step.marker,
                 epoch=step.number,
                 digest=inspected[host.id].digest,

@@ -8,8 +8,8 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, Provider
 from fleetmend.fixes.etcd.seen import Absence, AbsentHost, DependantUnit, SeenCluster
 from fleetmend.fixes.etcd.state import State
+from fleetmend.systems.calls import each
 from fleetmend.systems.etcd import Etcd, Member
-from fleetmend.systems.http import each
 
 
 class Hosts:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleetmend.core.model import Json
 from fleetmend.fixes.nomad.participant import Host
-from fleetmend.systems.http import each
+from fleetmend.systems.calls import each
 from fleetmend.systems.nomad import Nomad
 
 JobCounts = Mapping[str, tuple[int, int]]

@@ -7,8 +7,8 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import DONE, Action, Json, Outcome
 from fleetmend.core.steps import Step
 from fleetmend.fixes.nomad.participant import NomadParticipant
+from fleetmend.systems.calls import settle
 from fleetmend.systems.gossip import Peer
-from fleetmend.systems.http import settle
 from fleetmend.systems.nomad import Nomad
 from fleetmend.systems.nomad.drains import end_drain, make_ineligible, start_drain
 

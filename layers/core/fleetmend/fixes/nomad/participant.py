@@ -10,8 +10,8 @@ from fleetmend.core.hosts import Instance, exempt, instance_in
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.model import Json, Quorum
 from fleetmend.fixes.shared.raft import PROBE_TIMEOUT, Departure, Departures, Raft, Seat, probe, released_in, seats_of
+from fleetmend.systems.calls import each
 from fleetmend.systems.gossip import Member, Peer
-from fleetmend.systems.http import each
 from fleetmend.systems.nomad import INSTANCE_ID, PRUNES_SINCE, Nomad, oldest_build
 
 _NOT_ENDED = ("pending", "running", "unknown")

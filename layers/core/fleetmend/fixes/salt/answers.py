@@ -17,7 +17,7 @@ from typing import NamedTuple
 from fleetmend.core.hosts import Instance, Provider, instance_in
 from fleetmend.core.ledger import Binding
 from fleetmend.core.state import Sheet, Store
-from fleetmend.systems.salt import Listing
+from fleetmend.systems.salt import KeyListing
 
 LOOPBACK = "127.0.0.1"
 KEPT_FOR = 86400
@@ -48,7 +48,7 @@ class Answer(NamedTuple):
         return candidates.pop() if len(candidates) == 1 else ""
 
 
-def key_id(name: str, listing: Listing) -> str:
+def key_id(name: str, listing: KeyListing) -> str:
     """What an answer is stored under. It is the same on every master that accepts this key."""
     return f"{name} {listing.digests.get(name) or listing.keys[name]}"
 
@@ -70,7 +70,7 @@ class LastAnswers:
         self._stored = {key: Answer(*row) for key, row in self._sheet.read().items()}
         return self._stored
 
-    def note(self, answers: Mapping[str, list[str]], listing: Listing, now: float) -> None:
+    def note(self, answers: Mapping[str, list[str]], listing: KeyListing, now: float) -> None:
         """Stores what a ping has just brought: the addresses of each minion that answered."""
         if not answers:
             return
@@ -84,7 +84,7 @@ class LastAnswers:
             updated[key] = Answer(at=now, addresses=best, master=self._master)
         self._save(updated)
 
-    def update(self, by_name: Mapping[str, Answer], listing: Listing, now: float) -> None:
+    def update(self, by_name: Mapping[str, Answer], listing: KeyListing, now: float) -> None:
         """Stores these, and forgets the old answers of other keys. Call it after `read`.
 
         A key whose file is bad is not forgotten, because the file may be restored.

@@ -17,7 +17,7 @@ def examine(doctor: Examiner, needs: Collection[str]) -> None:
 def _master(fix: SaltWake) -> Finding:
     if finding := offline_hosts(fix.connection.transport, [fix.connection.instance()]):
         return finding
-    listing = fix.master.keys()
+    listing = fix.master.listing()
     if not listing.running:
         return Finding("failed", "the master is not running", "start salt-master")
     found = f"Salt {listing.version}, {len(listing.keys)} accepted keys"

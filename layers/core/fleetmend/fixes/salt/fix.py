@@ -128,10 +128,7 @@ class SaltWake(Machine[State, SaltSeen]):
         if not self.request.approve:
             return None
         targets = Journal(self.context.store).reviewed(self.request.approve, self.name, self.cluster)
-        cancel = self._cancel.read()
-        return ApprovedRun(
-            self.request.approve, targets, cancelled=bool(cancel) and cancel["work"] == self._joined_work()
-        )
+        return ApprovedRun(self.request.approve, targets, cancelled=self.took_part_in_cancelled_work())
 
     def _taken_up_by_the_first_release(self) -> bool:
         """Whether this run asked before an upgrade, and the work from that time has taken its request up.

@@ -13,7 +13,7 @@ from fleetmend.core.model import Json
 from fleetmend.core.remote import Transport
 from fleetmend.core.state import Cell
 from fleetmend.systems.remote.local import Local
-from fleetmend.systems.salt import MASTER_SCRIPT, Listing, Master
+from fleetmend.systems.salt import MASTER_SCRIPT, KeyListing, Master
 
 MISSED_FOR = 3600
 """Seconds for which a master counts after EC2 stopped showing it. By then, a terminated one looks the same."""
@@ -48,11 +48,11 @@ class Connection:
             raise_lookup_error(self._location.config, self._provider)
         return self._location.instance
 
-    def listing(self) -> Listing:
+    def listing(self) -> KeyListing:
         """Raises unless the master is running."""
         if self.transport.offline([self.instance()]):
             raise RemoteError(f"the SSM agent of the master {self._location.instance} is not online")
-        listing = self.master.keys()
+        listing = self.master.listing()
         if not listing.running:
             raise RemoteError("the Salt master is not answering: nothing listens on its port")
         return listing

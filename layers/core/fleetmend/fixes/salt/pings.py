@@ -10,9 +10,9 @@ from fleetmend.core.state import Sheet
 from fleetmend.fixes.salt.answers import LastAnswers
 from fleetmend.fixes.salt.masters import Connection, Location
 from fleetmend.fixes.salt.steps import Ping
-from fleetmend.systems.salt import Listing
+from fleetmend.systems.salt import KeyListing
 
-NO_KEYS = Listing(keys={}, rotating=False, running=False, version="")
+NO_KEYS = KeyListing(keys={}, rotating=False, running=False, version="")
 
 
 class PingRecord(NamedTuple):
@@ -59,7 +59,7 @@ class Pinger:
         self._clock = context.clock
         self._stored: Json | None = None
 
-    def list_keys(self) -> Listing:
+    def list_keys(self) -> KeyListing:
         self.listing = self.connection.listing()
         return self.listing
 
@@ -69,7 +69,7 @@ class Pinger:
         records = {name: PingRecord(**row) for name, row in _of_wake_up(began, self._stored).items() if name in keys}
         return {name: record for name, record in records.items() if record.key in ("", keys[name])}
 
-    def ping(self, step: Ping, asking: Listing) -> Outcome:
+    def ping(self, step: Ping, asking: KeyListing) -> Outcome:
         """Call it after `list_keys`. `asking` has the keys of the master whose wake-up this is."""
         started = time.monotonic()
         accepted = [name for name in step.ids if name in self.listing.keys]
@@ -81,7 +81,7 @@ class Pinger:
         time.sleep(max(0, time_at_the_rate - (time.monotonic() - started)))
         return Outcome("done", f"{len(answers)} of {len(accepted)} answered")
 
-    def _save_records(self, step: Ping, asking: Listing, answers: Mapping[str, list[str]], now: float) -> None:
+    def _save_records(self, step: Ping, asking: KeyListing, answers: Mapping[str, list[str]], now: float) -> None:
         """Also drops those of earlier wake-ups."""
         unusable = self.listing.unusable()
         stored = self._sheet.read() if self._stored is None else self._stored
@@ -109,6 +109,6 @@ def _count_the_miss(record: PingRecord, *, before: PingRecord) -> PingRecord:
     return record._replace(missed=before.missed + 1 if goes_on else 1)
 
 
-def _same_key(name: str, one: Listing, other: Listing) -> bool:
+def _same_key(name: str, one: KeyListing, other: KeyListing) -> bool:
     """Without digests nothing shows that they differ, so the name decides."""
     return name not in one.digests or name not in other.digests or one.digests[name] == other.digests[name]

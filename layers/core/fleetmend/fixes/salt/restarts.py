@@ -9,7 +9,7 @@ from fleetmend.core.model import DONE, Outcome
 from fleetmend.core.remote import Transport
 from fleetmend.core.state import Sheet, Store
 from fleetmend.fixes.salt.steps import RestartMinion
-from fleetmend.systems.http import each
+from fleetmend.systems.calls import each
 from fleetmend.systems.salt import MINION_SCRIPT
 
 BECAME_EXEMPT = Outcome("kept", "its host has become exempt by fleetmend=ignore")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Node, instance_in
 from fleetmend.core.model import DONE, Json, Outcome, Quorum
+from fleetmend.systems.calls import each, settle
 from fleetmend.systems.gossip import Gossip, Member, Peer
-from fleetmend.systems.http import each, settle
 
 RETURN_LASTS = 2
 """Seconds for which a member must stay `alive` to count as having come back."""

@@ -12,8 +12,8 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.guards import quorum_objection
 from fleetmend.core.model import Action, Quorum
 from fleetmend.core.state import Cell, Clock, Store
+from fleetmend.systems.calls import each
 from fleetmend.systems.gossip import Member, Peer, host_of
-from fleetmend.systems.http import each
 
 PROBE_TIMEOUT = 2
 NOTED_FOR = 600

@@ -18,6 +18,7 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import exempt
 from fleetmend.core.model import Json
 from fleetmend.systems import http
+from fleetmend.systems.calls import each
 from fleetmend.systems.gossip import Member, Peer, host_of, peers_from
 
 TXN_OPERATIONS = 64
@@ -250,7 +251,7 @@ class Consul:
                 refused.update({group_of_operation[operation]: why for operation, why in errors.items()})
                 pending = [index for index in pending if index not in refused]
 
-        http.each(send, transactions_for(groups))
+        each(send, transactions_for(groups))
         return refused
 
 

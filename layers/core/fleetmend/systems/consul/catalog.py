@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import Json
+from fleetmend.systems.calls import each
 from fleetmend.systems.consul import Consul, addressable
-from fleetmend.systems.http import each
 
 T = TypeVar("T")
 

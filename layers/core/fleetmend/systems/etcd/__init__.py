@@ -6,9 +6,10 @@ from fleetmend.core.config import EtcdCluster
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.remote import HostScript, ScriptExited, Transport
+from fleetmend.systems.calls import each
 from fleetmend.systems.etcd import report
 from fleetmend.systems.etcd.commands import (
-    Change,
+    ChangeCommand,
     FailedPartWay,
     Install,
     Left,
@@ -19,12 +20,11 @@ from fleetmend.systems.etcd.commands import (
     Restoration,
 )
 from fleetmend.systems.etcd.member import Admission, Handshake, Material, Member, Side, Source
-from fleetmend.systems.http import each
 
 __all__ = [
     "MEMBER_SCRIPT",
     "Admission",
-    "Change",
+    "ChangeCommand",
     "Etcd",
     "FailedPartWay",
     "Handshake",
@@ -74,7 +74,7 @@ class Etcd:
         members = each(inspect_one, instances)
         return [report.without_early_refusals(member, members) for member in members]
 
-    def change(self, instance: Instance, roll: str, change: Change) -> None:
+    def change(self, instance: Instance, roll: str, change: ChangeCommand) -> None:
         """Backs up, installs, and asks systemd for the restart. It does not wait for the member to come back."""
         voters = change.restart.if_healthy if change.restart else ()
         self._command(

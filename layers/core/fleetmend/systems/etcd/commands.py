@@ -30,7 +30,7 @@ class Restart:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class ChangeCommand:
     """One step on one member. Sending the same one again finishes it if it stopped part-way, and else does nothing."""
 
     marker: str

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.model import Json
-from fleetmend.core.yaml_text import read_yaml
 from fleetmend.systems.references import local_path
 
 
@@ -34,6 +33,8 @@ def read_kubeconfig(source: str, context: str | None, references: ReferenceReade
 
 
 def _access(source: str, context: str | None, references: ReferenceReader) -> Access:
+    from fleetmend.core.yaml_text import read_yaml  # Most stacks have no kubeconfig, and never load the library.
+
     document = read_yaml(references.file(source, "kubeconfig"), "kubeconfig")
     path = local_path(source)
 

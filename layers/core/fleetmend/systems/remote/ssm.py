@@ -9,7 +9,7 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import Json
 from fleetmend.core.remote import DELIVERY, PATIENCE, ScriptExited, script_failed
 from fleetmend.core.values import chunks
-from fleetmend.systems.http import settle
+from fleetmend.systems.calls import settle
 
 _UNFINISHED = ("Pending", "InProgress", "Delayed", "Cancelling")
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.remote import HostScript, inflated
-from fleetmend.systems.http import each
+from fleetmend.systems.calls import each
 from fleetmend.systems.remote.local import Local
 
 MASTER_SCRIPT = HostScript(name="salt", package=__name__, shell="on_master.sh", program="on_master.py")
@@ -35,7 +35,7 @@ class BadKey(NamedTuple):
         return f"the {self.state} key {self.name!r} cannot be used: {self.why}"
 
 
-class Listing(NamedTuple):
+class KeyListing(NamedTuple):
     """A master's keys and state."""
 
     keys: dict[str, str]
@@ -53,6 +53,15 @@ class Listing(NamedTuple):
         return {bad.name: bad for bad in self.bad_keys if bad.state == "accepted"}
 
 
+class Listing(NamedTuple):
+    """The first four fields of a `KeyListing`, which released programs unpack."""
+
+    keys: dict[str, str]
+    rotating: bool
+    running: bool
+    version: str
+
+
 class _Page(NamedTuple):
     """As much of a result as fits in one command's output."""
 
@@ -68,7 +77,7 @@ class Master:
         self._run = run
         self._directory = directory
 
-    def keys(self) -> Listing:
+    def listing(self) -> KeyListing:
         """The details are asked for, since an earlier client fails on them. An earlier document leaves them out."""
         found = self._call("keys", {"details": True})
         bad_keys = [BadKey(_printable(name), state, why) for name, state, why in found.get("bad_keys", ())]
@@ -78,7 +87,7 @@ class Master:
                 keys[name] = fingerprint
             else:  # Salt fails every ping that names it.
                 bad_keys.append(BadKey(_printable(name), "accepted", "its name is not UTF-8"))
-        return Listing(
+        return KeyListing(
             keys=keys,
             rotating=found["rotating"],
             running=found["running"],
@@ -86,6 +95,9 @@ class Master:
             bad_keys=tuple(bad_keys),
             digests=dict(zip(sorted(found["keys"]), found.get("digests", ()), strict=False)),
         )
+
+    def keys(self) -> Listing:
+        return Listing(*self.listing()[:4])
 
     def ping(self, ids: Sequence[str], timeout: float) -> dict[str, list[str]]:
         """The addresses of each minion that answered. A minion can report anything, so the rest is dropped."""

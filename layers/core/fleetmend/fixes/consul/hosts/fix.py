@@ -13,8 +13,8 @@ from fleetmend.fixes.consul.pods.memory import PodLedger
 from fleetmend.fixes.consul.pods.witness import PodWitness
 from fleetmend.fixes.shared.dead_members import erase
 from fleetmend.fixes.shared.host_fix import HostFix, HostsSeen, Roster
+from fleetmend.systems.calls import each
 from fleetmend.systems.consul import NO_EFFECT, Consul, NodeRecord, delete_check, delete_node, service_exempt
-from fleetmend.systems.http import each
 from fleetmend.systems.kubernetes import read_listings
 
 

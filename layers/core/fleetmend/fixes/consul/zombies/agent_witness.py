@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.fixes.consul.zombies.entries import Entry
+from fleetmend.systems.calls import each
 from fleetmend.systems.consul import Consul, addressable
 from fleetmend.systems.consul.agents import AGENT_BUDGET, Agents, is_agent_of, knows
 from fleetmend.systems.consul.catalog import namespace_query
-from fleetmend.systems.http import each
 
 
 @dataclass

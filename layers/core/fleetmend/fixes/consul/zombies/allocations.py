@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleetmend.core.config import NomadCluster
 from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import FleetmendError
-from fleetmend.systems.http import each
+from fleetmend.systems.calls import each
 
 RUNNING = ("pending", "running")
 ENDED = ("complete", "failed")

@@ -6,9 +6,9 @@ from functools import cache
 
 from fleetmend.core.model import Json, Outcome
 from fleetmend.fixes.consul.zombies.removal import CHANGED, NodeScope, RawGroup, Removal
+from fleetmend.systems.calls import each
 from fleetmend.systems.consul import NO_EFFECT, Consul, delete_check, delete_service, transactions_for
 from fleetmend.systems.consul.catalog import own_checks
-from fleetmend.systems.http import each
 
 
 def delete_from_catalog(consul: Consul, removals: Sequence[Removal], command_for: Callable[[Json], str]) -> None:

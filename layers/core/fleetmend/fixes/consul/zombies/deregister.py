@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from fleetmend.core.hosts import exempt
 from fleetmend.core.model import DONE, Json, Outcome
 from fleetmend.fixes.consul.zombies.by_transaction import delete_from_catalog
 from fleetmend.fixes.consul.zombies.removal import CHANGED, RawGroup, Removal
@@ -69,12 +70,13 @@ class Deregister:
         query = namespace_query(self._consul.config.namespace)
         checks = self._consul.get("health/state/critical", filter=wanted, **query) or ()
         critical = {(check["Node"], check["CheckID"]) for check in checks}
-        exempt = {node["Node"] for node in self._consul.get("catalog/nodes", **{"node-meta": "fleetmend:ignore"}) or ()}
+        labelled = self._consul.get("catalog/nodes", filter='"fleetmend" in Meta') or ()
+        exempt_nodes = {node["Node"] for node in labelled if exempt(node["Meta"])}
         for removal in removals:
             maintenance = [NODE_MAINTENANCE, *(SERVICE_MAINTENANCE + item["Service"]["ID"] for item in removal.group)]
             if any((removal.node, check) in critical for check in maintenance):
                 removal.outcome = Outcome("kept", "it went into maintenance")
-            elif removal.node in exempt:
+            elif removal.node in exempt_nodes:
                 removal.outcome = Outcome("kept", "its node has been made exempt by fleetmend=ignore")
             elif agent_status(removal.item) == "critical" and (removal.node, "serfHealth") not in critical:
                 removal.outcome = Outcome("kept", "its agent came back")

@@ -24,9 +24,9 @@ from fleetmend.fixes.consul.zombies.plan import ZombiePlanner
 from fleetmend.fixes.consul.zombies.seen import Catalog, clock_key
 from fleetmend.fixes.consul.zombies.witnesses import Witnesses, claims_of
 from fleetmend.fixes.shared.host_fix import NO_LEADER
+from fleetmend.systems.calls import each
 from fleetmend.systems.consul import Consul
 from fleetmend.systems.consul.catalog import parsed, synthetic_nodes
-from fleetmend.systems.http import each
 from fleetmend.systems.kubernetes import read_listings
 
 PATIENCE = 300

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import DONE, Json, Outcome
 from fleetmend.fixes.consul.zombies.removal import CHANGED, Removal
+from fleetmend.systems.calls import each
 from fleetmend.systems.consul import Consul, by_hand, service_exempt
 from fleetmend.systems.consul.agents import AGENT_BUDGET, Agents, knows, service_on
 from fleetmend.systems.consul.catalog import NODE_MAINTENANCE, SERVICE_MAINTENANCE, own_checks, owns
-from fleetmend.systems.http import each
 
 
 class ThroughAgents:

@@ -17,7 +17,7 @@ from fleetmend.fixes.nomad.leaving import drained_by_another
 from fleetmend.fixes.nomad.participant import Cluster, NomadParticipant, addresses_shared_by
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.systems.autoscaling import AutoScaling
-from fleetmend.systems.http import each
+from fleetmend.systems.calls import each
 from fleetmend.systems.nomad import INSTANCE_ID
 
 NEWEST_NODES = 200

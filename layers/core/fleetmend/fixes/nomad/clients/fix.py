@@ -14,7 +14,7 @@ from fleetmend.fixes.nomad.clients import registrations, rejoined
 from fleetmend.fixes.nomad.clients.claims import claims_at_risk
 from fleetmend.fixes.nomad.clients.registrations import Registrations
 from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, Roster
-from fleetmend.systems.http import each
+from fleetmend.systems.calls import each
 from fleetmend.systems.nomad import INSTANCE_ID, Nomad
 
 LOST = ("down", "disconnected")

@@ -13,8 +13,8 @@ from fleetmend.core.testimony import Testimony, alive, gone, unheard, unknown
 from fleetmend.core.values import stamp
 from fleetmend.core.witness import exempted
 from fleetmend.fixes.nomad.clients.claims import claims_on
+from fleetmend.systems.calls import each
 from fleetmend.systems.gossip import host_of
-from fleetmend.systems.http import each
 from fleetmend.systems.nomad import Nomad
 
 
