@@ -6,8 +6,10 @@ from statistics import median
 from benchmarks import figure, spread
 from lab.aws.stack import Stack
 
-LIBRARIES = "import boto3, requests; from pydantic import BaseModel; from aws_lambda_powertools import Logger, Metrics"
-RUNS = 15
+LIBRARIES = (
+    "import boto3, requests; from pydantic import BaseModel, Field; from aws_lambda_powertools import Logger, Metrics"
+)
+RUNS = 25
 
 
 def measure(lab, built):

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fleetmend.app.cancel import build_cancel
 from fleetmend.app.commands import with_flags
 from fleetmend.app.plugins import Unusable, build_plugin
 from fleetmend.app.recorder import Recorder
-from fleetmend.app.undo import build_undo
 from fleetmend.core.context import Context
 from fleetmend.core.engine import Engine
 from fleetmend.core.errors import NothingToRun, UsageError
@@ -20,9 +18,13 @@ from fleetmend.fixes.registry import all_specs, installed, spec_of
 def run_pass(context: Context, names: Sequence[str], request: Request, run: str, deadline: float) -> Report:
     """One pass of each named fix. With no name: those of the approved run, or else every sweep that fits."""
     context.run_id = run
-    if request.undo:
+    if request.undo:  # These two are rare, so a function does not load them when it starts.
+        from fleetmend.app.undo import build_undo
+
         fixes = build_undo(context, request)
     elif request.cancel:
+        from fleetmend.app.cancel import build_cancel
+
         fixes = build_cancel(context, request, names)
     elif request.approve:
         request, fixes = _as_reviewed(context, names, request)

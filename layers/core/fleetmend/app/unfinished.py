@@ -1,5 +1,7 @@
 """Reads the work that the workflows have stored, whichever release stored it."""
 
+from __future__ import annotations  # Otherwise `Work[State]` builds a model while a function starts.
+
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TypedDict

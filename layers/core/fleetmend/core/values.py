@@ -1,6 +1,5 @@
 """Values as people type them, and validation errors as people read them."""
 
-import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -147,6 +146,8 @@ RunId = Annotated[str, Matching(r"\d{8}T\d{6}Z-[0-9a-f]{8}", "a run id such as 2
 
 
 def nearest(word: str, known: Sequence[str]) -> str:
+    import difflib  # Only a mistake needs it.
+
     close = difflib.get_close_matches(word.lower(), known, n=1)
     return f"did you mean {close[0]!r}?" if close else f"expected one of: {', '.join(known)}"
 

@@ -1,28 +1,48 @@
-"""X.509 as etcd's TLS library judges it. Only public parts ever get here."""
+"""X.509 as etcd's TLS library judges it. Only public parts ever get here.
+
+The library is slow to load, so the first pass that reads a certificate loads it, and not the start of the function.
+"""
+
+from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
-
-from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-from cryptography.x509 import Certificate
-from cryptography.x509.oid import ExtendedKeyUsageOID
+from typing import TYPE_CHECKING
 
 from fleetmend.core.values import stamp
 
-Chain = Sequence[Certificate]
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
+
+Chain = Sequence["Certificate"]
 
 
 def read(text: str) -> list[Certificate]:
     """Base64 DER, separated by commas. A file with one damaged certificate counts as having none."""
+    from cryptography import x509
+
     try:
         return [x509.load_der_x509_certificate(base64.b64decode(part)) for part in text.split(",") if part]
     except ValueError:
         return []
 
 
+def as_text(chain: Chain) -> str:
+    """The reverse of `read`."""
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    return ",".join(base64.b64encode(certificate.public_bytes(Encoding.DER)).decode() for certificate in chain)
+
+
+def fingerprint(certificate: Certificate) -> str:
+    from cryptography.hazmat.primitives.hashes import SHA256
+
+    return certificate.fingerprint(SHA256()).hex()
+
+
 def public_key(certificate: Certificate) -> str:
+    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
     der = certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
     return base64.b64encode(der).decode()
 
@@ -39,6 +59,9 @@ def out_of_date(certificate: Certificate, now: float) -> str:
 
 def unusable(certificate: Certificate) -> str:
     """A member is both a server and a client, with one certificate."""
+    from cryptography import x509
+    from cryptography.x509.oid import ExtendedKeyUsageOID
+
     for value in (extension.value for extension in certificate.extensions):
         if isinstance(value, x509.KeyUsage) and not value.digital_signature:
             return "lacks the key usage digitalSignature"
@@ -51,6 +74,8 @@ def unusable(certificate: Certificate) -> str:
 
 def covers(certificate: Certificate, host: str) -> bool:
     """Whether it is valid for this host name or address."""
+    from cryptography import x509
+
     names: set[str] = set()
     for extension in certificate.extensions:
         if isinstance(extension.value, x509.SubjectAlternativeName):
@@ -73,6 +98,9 @@ def verifies(chain: Chain, trusted: Chain, now: float | None) -> bool:
 
 
 def _issued(certificate: Certificate, issuer: Certificate) -> bool:
+    from cryptography import x509
+    from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+
     try:
         certificate.verify_directly_issued_by(issuer)
         return issuer.extensions.get_extension_for_class(x509.BasicConstraints).value.ca

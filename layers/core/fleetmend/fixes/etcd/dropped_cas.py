@@ -1,9 +1,7 @@
 """A roll leaves the source's CAs alone in each CA file. This names any other that goes, such as a CA for clients."""
 
-from cryptography.hazmat.primitives.hashes import SHA256
-
 from fleetmend.fixes.etcd.seen import SeenCluster
-from fleetmend.fixes.etcd.state import State, as_text
+from fleetmend.fixes.etcd.state import State
 from fleetmend.systems import certificates
 
 
@@ -16,14 +14,14 @@ def noting(state: State, seen: SeenCluster) -> State:
     dropped = [ca for side in sides for ca in side.live.ca if ca not in side.wanted.ca]
     unused = [ca for ca in dropped if not any(certificates.verifies(chain, [ca], None) for chain in in_use)]
     without_repeats = list(dict.fromkeys([*certificates.read(state.other_cas), *unused]))
-    return state.changed(other_cas=as_text(without_repeats))
+    return state.changed(other_cas=certificates.as_text(without_repeats))
 
 
 def warnings(state: State, seen: SeenCluster) -> list[str]:
     wanted = [side.wanted.ca for member in seen.members for side in member.sides.values()]
     return [
-        f"this roll drops the CA {ca.subject.rfc4514_string()} (SHA-256 {ca.fingerprint(SHA256()).hex()[:16]}), which "
-        "issued no member's certificate, so its clients lose access. To keep it, add it to the source's CA file"
+        f"this roll drops the CA {ca.subject.rfc4514_string()} (SHA-256 {certificates.fingerprint(ca)[:16]}), "
+        "which issued no member's certificate, so its clients lose access. To keep it, add it to the source's CA file"
         for ca in certificates.read(state.other_cas)
         if not all(ca in cas for cas in wanted)
     ]

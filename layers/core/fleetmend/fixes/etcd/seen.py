@@ -1,5 +1,7 @@
 """What one look shows of an etcd cluster."""
 
+from __future__ import annotations  # Otherwise `Work[State]` builds a model while a function starts.
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -86,7 +88,7 @@ class SeenCluster:
     def with_newer_files(self) -> list[Member]:
         return [member for member in self.members if member.source and member.source.digest != member.staged_digest]
 
-    def restaged(self) -> "SeenCluster":
+    def restaged(self) -> SeenCluster:
         """As it will be once the newest files are staged."""
         return replace(self, members=list(map(_restaged, self.members))) if self.with_newer_files else self
 

@@ -1,9 +1,7 @@
 """What etcd-restart remembers: what it has sent, and what it can put back. What is due is read from the members."""
 
-import base64
 from typing import Literal, Self
 
-from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import Field
 
 from fleetmend.core import model, work
@@ -12,7 +10,7 @@ from fleetmend.core.remote import DELIVERY
 from fleetmend.core.work import Record
 from fleetmend.fixes.etcd.first_release import upgraded
 from fleetmend.fixes.etcd.steps import AnyCommand, MemberChange
-from fleetmend.systems.certificates import Chain
+from fleetmend.systems.certificates import as_text
 from fleetmend.systems.etcd import Install, Material, Member
 
 Phase = Literal[
@@ -257,7 +255,3 @@ class State(work.State):
             for backup in self.backups
         ]
         return self.changed(backups=backups)
-
-
-def as_text(chain: Chain) -> str:
-    return ",".join(base64.b64encode(certificate.public_bytes(Encoding.DER)).decode() for certificate in chain)

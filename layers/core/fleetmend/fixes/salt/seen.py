@@ -1,5 +1,7 @@
 """All that one pass of salt-wake knows when it plans."""
 
+from __future__ import annotations  # Otherwise `Work[State]` builds a model while a function starts.
+
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
