@@ -1,7 +1,6 @@
 """What a cold start imports, and how large the layer is."""
 
 import shutil
-from statistics import median
 
 from benchmarks import figure, spread
 from lab.aws.stack import Stack
@@ -9,7 +8,7 @@ from lab.aws.stack import Stack
 LIBRARIES = (
     "import boto3, requests; from pydantic import BaseModel, Field; from aws_lambda_powertools import Logger, Metrics"
 )
-RUNS = 25
+RUNS = 40
 
 
 def measure(lab, built):
@@ -21,7 +20,7 @@ def measure(lab, built):
     figure("The libraries alone", spread(libraries))
     for fix in imports:
         seconds = [times[fix] for times in rounds]
-        figure(f"Import of `{fix}`", f"{spread(seconds)}, {median(seconds) / median(libraries):.2f} times theirs")
+        figure(f"Import of `{fix}`", f"{spread(seconds)}, at best {min(seconds) / min(libraries):.2f} times their best")
     size = sum(path.stat().st_size for path in built.layer.rglob("*") if path.is_file())
     zipped = lab.directory / shutil.make_archive(lab.directory / "layer", "zip", built.layer)
     figure("The layer", f"{size / 1e6:.0f} MB, {zipped.stat().st_size / 1e6:.0f} MB zipped")

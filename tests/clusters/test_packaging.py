@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from fleetmend.fixes.registry import BUILT_IN
 from lab import ROOT
 from lab.aws.built import Built, copy_of_source, run
 from lab.aws.events import about
@@ -72,6 +73,7 @@ def test_the_output_of_sam_build_runs_with_only_its_layer(lab, consul, dead, bui
         assert modules & {"consul", "nomad"} <= {fix.partition("-")[0]} or fix == "ledger"
         assert "aws_lambda_powertools.utilities.data_classes" not in modules
         assert "fleetmend.deprecated" not in modules
+        assert len({spec.module for spec in BUILT_IN} & modules) == 1 or fix == "ledger"
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

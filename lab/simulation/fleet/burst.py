@@ -16,7 +16,7 @@ from aws_lambda_powertools.utilities.parameters import SSMProvider, base
 
 from fleetmend.aws import pacing, runtime
 from fleetmend.core.errors import RemoteError
-from fleetmend.systems import references
+from fleetmend.systems import parameters as parameter_store
 from fleetmend.systems.aws import Aws
 from lab.aws.template import EVERYTHING, Template
 from lab.simulation.fleet.run import Simulation
@@ -85,7 +85,7 @@ def _in_processes(count, simulation, throttle, patches):
         turns, provider = simulation.random.choice(processes)
         with (
             mock.patch.object(pacing, "_had_its_turn", turns),
-            mock.patch.object(references, "_lasting_provider", lambda _: provider),
+            mock.patch.object(parameter_store, "_lasting_provider", lambda _: provider),
         ):
             real(caller)
 

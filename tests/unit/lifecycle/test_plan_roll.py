@@ -94,7 +94,7 @@ def test_the_rolls_own_termination_does_not_count_as_a_busy_group(world):
 
 
 def test_the_roll_goes_on_and_leaves_a_claimant_to_the_sweep(world, monkeypatch):
-    monkeypatch.setattr(fix, "purge", lambda *_: Outcome("kept", "it holds a claim"))
+    monkeypatch.setattr("fleetmend.fixes.nomad.clients.fix.purge", lambda *_: Outcome("kept", "it holds a claim"))
     made = world(clients=2)
     assert made.apply().message == "replaced 2 instances"
     assert made["c1"].listed

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from fleetmend.core.state import Sheet, Store, digest
 from fleetmend.core.testimony import Testimony, alive, gone, unheard, unknown
 from fleetmend.fixes.consul.strangers import Strangers
-from fleetmend.fixes.consul.zombies.allocations import ENDED, RUNNING, Allocation, AllocationListing
+from fleetmend.fixes.consul.zombies.allocations import Allocation, AllocationListing
 from fleetmend.fixes.consul.zombies.entries import Entry
+from fleetmend.fixes.shared.allocation_status import ENDED, RUNNING
 
 EXPLAINS_NOTHING = (
     "Nomad's listing explains nothing: none of its allocations has a passing entry in Consul. "

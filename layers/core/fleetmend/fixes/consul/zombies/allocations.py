@@ -9,10 +9,6 @@ from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import FleetmendError
 from fleetmend.systems.calls import each
 
-RUNNING = ("pending", "running")
-ENDED = ("complete", "failed")
-"""An allocation with neither kind of status is out of Nomad's sight, and may still run."""
-
 
 class Allocation(NamedTuple):
     """A Nomad allocation. Also stored, as a list: new fields go last, with a default."""

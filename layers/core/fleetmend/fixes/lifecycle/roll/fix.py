@@ -15,7 +15,6 @@ from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import PruneServer, PurgeNode, RemoveServer, ResizeGroup, TerminateInstance
 from fleetmend.fixes.lifecycle.voters import CountAgain, CountAsDead
 from fleetmend.fixes.nomad import leaving
-from fleetmend.fixes.nomad.clients.fix import purge
 from fleetmend.fixes.nomad.leaving import DrainNode, MakeEligible, NomadStep, StopDrain, TransferLeadership
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.dead_members import erase
@@ -110,6 +109,8 @@ class NomadRoll(Machine[RollState, RollSeen]):
             case CountAsDead() | CountAgain():
                 return step.take(self.context)
             case PurgeNode():
+                from fleetmend.fixes.nomad.clients.fix import purge  # Few passes need that other fix.
+
                 return _retried(purge(self.nomad, step.node["ID"], step.node))
             case RemoveServer():
                 return _retried(erase(self.nomad, [step.record], prune=step.prune)[0])

@@ -10,7 +10,7 @@ from fleetmend.core.hosts import exempt
 from fleetmend.core.model import DONE, Action, Json, Outcome, Plan, Skip
 from fleetmend.core.testimony import Testimony, alive, gone, unheard, unknown, weigh
 from fleetmend.core.witness import EXEMPT
-from fleetmend.fixes.consul.zombies.allocations import ENDED, RUNNING
+from fleetmend.fixes.shared.allocation_status import ENDED, RUNNING
 from fleetmend.systems.calls import each
 from fleetmend.systems.nomad import Nomad
 from fleetmend.systems.nomad.services import Service, delete_registration, list_services, registrations_of, service_of
