@@ -13,7 +13,8 @@ from fleetmend.core.witness import exempted, testimony_about
 from fleetmend.fixes.nomad.clients import registrations, rejoined
 from fleetmend.fixes.nomad.clients.claims import claims_at_risk
 from fleetmend.fixes.nomad.clients.registrations import Registrations
-from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, Roster
+from fleetmend.fixes.nomad.host_fix import NomadHostFix
+from fleetmend.fixes.shared.host_fix import NO_LEADER, Roster
 from fleetmend.systems.calls import each
 from fleetmend.systems.nomad import INSTANCE_ID, Nomad
 
@@ -32,14 +33,6 @@ class ClientRoster(Roster):
     claims: Mapping[str, Testimony] = field(default_factory=dict)
     """For a node whose purge would strand a claim: what the volumes say."""
     registrations: Registrations = field(default_factory=Registrations)
-
-
-class NomadHostFix(HostFix):
-    """A clean-up of one Nomad region."""
-
-    def __init__(self, nomad: Nomad, context: Context, request: Request) -> None:
-        super().__init__("nomad", nomad.config.name, context, request)
-        self.nomad = nomad
 
 
 class NomadClients(NomadHostFix):

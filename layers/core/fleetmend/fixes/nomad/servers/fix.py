@@ -9,7 +9,7 @@ from fleetmend.core.ledger import Binding, Survey
 from fleetmend.core.model import DONE, Action, Outcome, Plan, Request
 from fleetmend.core.testimony import Testimony, Verdict, weigh
 from fleetmend.core.witness import testimony_about
-from fleetmend.fixes.nomad.clients.fix import NomadHostFix
+from fleetmend.fixes.nomad.host_fix import NomadHostFix
 from fleetmend.fixes.nomad.servers.regions import erase_foreign, from_its_region, from_the_config, servers_by_region
 from fleetmend.fixes.shared.dead_members import erase, nodes_of, quorum_of
 from fleetmend.fixes.shared.host_fix import NO_LEADER, Roster
