@@ -26,20 +26,21 @@ class StaleDns(fm.Fix[list[Seen]]):
 
     def observe(self) -> list[Seen]:
         zone = self.aws.pages("route53", "list_resource_record_sets", "ResourceRecordSets", HostedZoneId=self.cluster)
-        records = {r["Name"].split(".")[0]: r for r in zone if r["Type"] == "A" and r.keys() == PLAIN}
+        records = [(r, r["Name"].split(".")[0]) for r in zone if r["Type"] == "A" and r.keys() == PLAIN]
+        ids = {name for _, name in records if name == fm.instance_in(name) and (name in self.named or not self.named)}
+        instances = {instance.id: instance for instance in self.ec2.by_id(sorted(ids))}
         subnets, held = self.ec2.subnets(), self.ec2.interfaces()
 
-        def ask_ec2(instance: fm.Instance) -> fm.Testimony:
+        def ask_ec2(instance: fm.Instance, record: dict[str, Any]) -> fm.Testimony:
             if instance.state != "terminated" or instance.ignored:
                 return fm.alive(f"{instance.id} is {'exempt' if instance.ignored else instance.state}")
-            for address in (entry["Value"] for entry in records[instance.id]["ResourceRecords"]):
+            for address in (entry["Value"] for entry in record["ResourceRecords"]):
                 if address in held or not any(subnet.holds(address) for subnet in subnets):
                     return fm.unknown(f"{instance.id} is terminated, but another host may have {address}")
             # No proof, because a network that EC2 does not show may use the same addresses.
             return fm.gone(f"{instance.id} is terminated, and nothing holds its address", weak=True)
 
-        hosts = [name for name in records if name == fm.instance_in(name) and (name in self.named or not self.named)]
-        return [(records[instance.id], instance.id, ask_ec2(instance)) for instance in self.ec2.by_id(hosts)]
+        return [(record, host, ask_ec2(instances[host], record)) for record, host in records if host in instances]
 
     def plan(self, seen: list[Seen]) -> fm.Plan:
         plan = fm.Plan(population=len(seen))

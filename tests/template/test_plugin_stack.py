@@ -74,3 +74,12 @@ def test_a_record_that_may_serve_a_live_host_stays(lab, zone, own):
     (result,) = own.invoke("stale-dns", sample("schedule"))["results"]
     assert result["status"] == "done"
     assert result["actions"] == []
+
+
+def test_each_record_of_a_host_is_judged_by_its_own_address(lab, zone, own):
+    alive, dead = zone.add(lab.launch()), zone.add(lab.launch())
+    zone.add(dead, name="{id}.repointed", address=alive.address)
+    dead.terminate()
+    (result,) = own.invoke("stale-dns", about(dead))["results"]
+    assert [action["target"] for action in result["actions"]] == [f"{dead.id}.hosts.example.com."]
+    assert [skip["target"] for skip in result["skipped"]] == [f"{dead.id}.repointed.hosts.example.com."]

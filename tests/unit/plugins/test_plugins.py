@@ -252,6 +252,21 @@ def test_a_broken_plugin_fails_alone(cli, install, spec, why):
     assert cli("pause", "it is broken").code == 0
 
 
+def test_a_broken_plugin_does_not_hold_up_the_approval_of_another(cli, install):
+    install("other", "no_such_package:SPEC")
+    cli.config = {"plugins": CONFIG["plugins"] | {"other": {}}, "limits": {"count": 1}}
+    refused = cli("apply")
+    assert refused.targets("refused") == {"a", "b"}
+    assert cli("apply", "--approve", refused.report["run"]).targets() == {"a", "b"}
+
+
+def test_a_plugin_that_breaks_after_the_review_says_so(cli, monkeypatch):
+    cli.config = CONFIG | {"limits": {"count": 1}}
+    run = cli("apply").report["run"]
+    monkeypatch.setattr(StaleLocks, "__init__", lambda fix, *_: Fix.__init__(fix, "locks", ""))
+    assert cli("apply", "--approve", run).message == "a fix must give the name of its cluster to `Fix.__init__`"
+
+
 def test_a_plugin_cannot_take_the_name_of_a_built_in_fix(install):
     install("consul-hosts", replace(OTHER, name="consul-hosts"))
     assert registry.spec_of("consul-hosts") in registry.BUILT_IN
@@ -283,6 +298,7 @@ BAD_PLANS = {
     "data that is no JSON": Plan([Action("unlock", "a", "it is old", data={"owners": {"x"}})]),
     "an error as a reason": Plan(skipped=[Skip("a", ValueError())]),
     "an error as a warning": Plan(warnings=[ValueError()]),
+    "an action that is done already": Plan([Action("unlock", "a", "it is old", outcome="done")]),
 }
 
 
@@ -293,6 +309,24 @@ def test_a_bad_plan_fails_and_leaves_a_readable_record(cli, monkeypatch, plan):
     assert [row["outcome"] for row in cli("history").report["history"]] == ["failed"]
 
 
+@pytest.mark.parametrize(
+    "plan",
+    [
+        Plan([Action("unlock", "a", "it is old", outcome="refused")]),
+        Plan([Action("unlock", "a", "it is old", outcome="kept")]),
+        Plan([Action("unlock", "a", "it is old")], status="refused"),
+        Plan([Action("unlock", "a", "it is old")], status="failed"),
+    ],
+)
+def test_what_a_plugin_holds_back_is_not_applied(cli, monkeypatch, plan):
+    applied = []
+    monkeypatch.setattr(StaleLocks, "plan", lambda fix, seen: plan)
+    monkeypatch.setattr(StaleLocks, "apply", lambda fix, actions: applied.extend(actions))
+    ran = cli("apply", **CONFIG)
+    assert ran.targets("refused") | ran.targets("kept") == {"a"}
+    assert applied == []
+
+
 @pytest.mark.parametrize("returned", [None, DONE, [], [Outcome("ok")], [Outcome("unknown")], [Outcome("failed", 7)]])
 def test_an_action_with_a_bad_outcome_is_on_record_as_perhaps_taken(cli, monkeypatch, returned):
     monkeypatch.setattr(StaleLocks, "apply", lambda fix, actions: returned)
@@ -301,12 +335,17 @@ def test_an_action_with_a_bad_outcome_is_on_record_as_perhaps_taken(cli, monkeyp
     assert ran.targets("unknown") == {"a"}
 
 
-@pytest.mark.parametrize("method", ["__init__", "observe", "plan", "apply"])
+@pytest.mark.parametrize("method", ["__init__", "observe", "plan", "batch_size", "apply"])
 def test_a_plugin_that_prints_and_exits_fails_with_a_report(cli, monkeypatch, method):
     monkeypatch.setattr(StaleLocks, method, lambda *_: print("bye") or sys.exit(0))
     ran = cli("apply", **CONFIG)
     assert ran.code == 1
     assert ran.message == "the plugin called sys.exit"
+
+
+def test_what_a_generator_prints_stays_out_of_the_report(cli, monkeypatch):
+    monkeypatch.setattr(StaleLocks, "apply", lambda fix, actions: (print("unlocked") or DONE for _ in actions))
+    assert cli("apply", **CONFIG).targets() == {"a", "b"}
 
 
 def test_a_plugin_cannot_act_despite_a_pause(cli, monkeypatch):

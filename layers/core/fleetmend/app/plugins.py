@@ -50,13 +50,16 @@ class PluginFix(Fix[Any]):
     """A plugin's fix as the engine gets it. Of the ways round a guard that workflows have, it has none."""
 
     def __init__(self, name: str, fix: Fix[Any]) -> None:
-        if not isinstance(fix, Fix) or getattr(fix, "name", None) != name or not isinstance(fix.cluster, str):
+        if not isinstance(fix, Fix) or getattr(fix, "name", None) != name:
             raise PluginError(f"`build` must return a list of fixes, and each must have the name {name!r}")
+        if not (isinstance(fix.cluster, str) and fix.cluster):
+            raise PluginError("a fix must give the name of its cluster to `Fix.__init__`")
         self.name, self.cluster, self._fix = name, fix.cluster, fix
         self.lease, self.raft_lease = fix.lease, fix.raft_lease
 
     def batch_size(self, action: str) -> int:
-        return max(self._fix.batch_size(action), 1)
+        with plugin_code():
+            return max(self._fix.batch_size(action), 1)
 
     def observe(self) -> Any:
         with plugin_code():
@@ -70,20 +73,31 @@ class PluginFix(Fix[Any]):
         plan = validated(_Returned, {"plan": asdict(returned)}, "the plugin's plan").plan
         assert plan
         json.dumps([action.data for action in plan.actions])  # It could not be stored as the copy.
-        actions = [replace(action, quiet=False, outcome="planned") for action in plan.actions]
-        return replace(plan, actions=actions, despite_pause=False)
+        return replace(plan, actions=[_for_the_engine(action, plan) for action in plan.actions], despite_pause=False)
 
     def apply(self, actions: Sequence[Action]) -> Sequence[Outcome]:
-        with plugin_code():
+        with plugin_code():  # If `apply` is a generator, its code runs while the outcomes are checked.
             returned = self._fix.apply(actions)
-        outcomes = validated(_Returned, {"outcomes": returned}, "what the plugin's `apply` returned").outcomes
+            outcomes = validated(_Returned, {"outcomes": returned}, "what the plugin's `apply` returned").outcomes
         if any(outcome.state in ("planned", "unknown") for outcome in outcomes):
             raise PluginError("`apply` must give each action the state done, kept, waiting, refused or failed")
         return outcomes
 
 
+def _for_the_engine(action: Action, plan: Plan) -> Action:
+    """What the plugin holds back stays held back. None of its actions is `quiet`, which would need no approval."""
+    if action.outcome not in ("planned", "waiting", "refused", "kept"):
+        raise PluginError(f"an action in a plan cannot be {action.outcome} yet")
+    if action.outcome == "planned" and plan.status in ("refused", "failed"):
+        action = replace(action, outcome="refused", detail=plan.message)
+    return replace(action, quiet=False)
+
+
 class Unusable(Fix[None]):
-    """Takes the place of a plugin that cannot run, so that the report and the audit record say why."""
+    """Takes the place of a plugin that cannot run, so that the report and the audit record say why.
+
+    Its clusters are unknown, so its own has no name, and it answers for any.
+    """
 
     def __init__(self, name: str, why: str) -> None:
         super().__init__("plugin", "")

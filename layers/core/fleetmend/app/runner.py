@@ -62,9 +62,10 @@ def _as_reviewed(context: Context, names: Sequence[str], request: Request) -> tu
     given = request.model_dump(exclude_defaults=True)
     own = {"mode": request.mode, "trigger": "person", "by": request.by}
     request = Request.model_validate(heads[0]["request"] | given | own)
-    reviewed = {(head["fix"], head["cluster"]) for head in heads}
+    # A plugin that was unusable then has no cluster and no target, and must not hold up the approval of the rest.
+    reviewed = {(head["fix"], head["cluster"]) for head in heads if head["cluster"]}
     fixes = _build(context, names or sorted({name for name, _ in reviewed}), request)
-    return request, [fix for fix in fixes if (fix.name, fix.cluster) in reviewed]
+    return request, [fix for fix in fixes if (fix.name, fix.cluster) in reviewed or isinstance(fix, Unusable)]
 
 
 def _build(context: Context, names: Sequence[str], request: Request) -> list[Fix[Any]]:

@@ -54,7 +54,7 @@ def _add_option(command: argparse.ArgumentParser, option: Option, fixes: Sequenc
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """Only `plan` and `apply` import the plugins, for their options. So no plugin can stand in the way of a pause."""
+    """Plugins are imported only for the options of `plan` and `apply`, so none can stand in the way of a pause."""
     start = argparse.ArgumentParser(prog="fleetmend", add_help=False, allow_abbrev=False)
     for flag in ("--config", "--stack", "command"):
         start.add_argument(flag, nargs="?")

@@ -12,7 +12,7 @@ from fleetmend.core.journal import Journal
 from fleetmend.core.model import SEVERITY, Json, Request, Result
 from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.settings import Settings
-from fleetmend.fixes.registry import all_specs, spec_of
+from fleetmend.fixes.registry import BUILT_IN, all_specs, spec_of
 from fleetmend.store import store_for
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.calls import each
@@ -121,14 +121,14 @@ class Stack:
         return one_pass
 
     def _functions_for(self, names: Sequence[str], request: Request) -> Sequence[str]:
-        specs = [spec for spec in all_specs() if spec.name in self.fixes]
         if request.undo:  # Only the role of a fix that can restore has the rights. Any function can say why not.
-            return [spec.name for spec in specs if spec.undo][:1] or self.fixes[:1]
+            return [spec.name for spec in BUILT_IN if spec.undo and spec.name in self.fixes][:1] or self.fixes[:1]
         if request.cancel:
             return [key.fix for key, _ in work_of(self.store, request.cancel)]
         if request.approve and not names:
-            names = sorted({head["fix"] for head in Journal(self.store).passes(request.approve)} - {"undo"})
-        return names or [spec.name for spec in specs if spec.sweeps_for(request)]
+            reviewed = [head["fix"] for head in Journal(self.store).passes(request.approve) if head["cluster"]]
+            names = sorted(set(reviewed) - {"undo"})
+        return names or [spec.name for spec in all_specs() if spec.name in self.fixes and spec.sweeps_for(request)]
 
     def _step(self, fix: str, step: Json) -> list[PublicResult]:
         """A function of an earlier release refuses `by` before it does anything, so it is asked again without."""
