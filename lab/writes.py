@@ -2,11 +2,13 @@
 
 A write is an HTTP method other than GET, an AWS operation that is no read, or a script or program that is run. A
 function in `systems/` that makes one is an adapter's write, and so is one that calls it. What is found are the places
-outside `systems/` that make a write, or call an adapter's. `python -m lab.writes` prints them.
+outside `systems/` that make a write, call an adapter's, or borrow a function that writes from another folder.
+`python -m lab.writes` prints them.
 """
 
 import ast
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import botocore.session
@@ -27,7 +29,7 @@ PLUMBING = {
 
 class Write(NamedTuple):
     call: str
-    """An adapter's function, an AWS operation, `script`, or an HTTP method and the fixed parts of its path."""
+    """A function, an AWS operation, `script`, or an HTTP method and the fixed parts of its path."""
     place: str
     """`FILE:FUNCTION`, with the file's path in the package."""
 
@@ -35,8 +37,16 @@ class Write(NamedTuple):
 class Function(NamedTuple):
     path: str
     node: ast.FunctionDef
-    from_fixes: frozenset
-    """The names that its file imports from `fixes`. What is called on one of them is no adapter's."""
+    from_fixes: dict
+    """What its file imports from `fixes`, with the full dotted names. What is called on one is no adapter's."""
+
+    @property
+    def place(self):
+        return f"{self.path}:{self.node.name}"
+
+    @property
+    def dotted_name(self):
+        return f"fleetmend.{self.path.removesuffix('.py').replace('/', '.')}.{self.node.name}"
 
     @property
     def in_an_adapter(self):
@@ -54,12 +64,43 @@ def writes(package=PACKAGE):
     writing = [function for function in adapters if any(_direct_writes(function, operations))]
     while callers := [function for function in adapters if function not in writing and any(_uses(function, writing))]:
         writing += callers
-    return {
-        Write(call, f"{function.path}:{function.node.name}")
-        for function in functions
-        if not function.in_an_adapter
+    others = [function for function in functions if not function.in_an_adapter]
+    found = {
+        Write(call, function.place)
+        for function in others
         for call in (*_direct_writes(function, operations), *_uses(function, writing))
     }
+    return found | _borrowed(others, {write.place for write in found})
+
+
+def _borrowed(functions, places):
+    """Calls of another folder's function that leads to a write. The guards of that folder's `apply` are not run."""
+    writing = [function for function in functions if function.place in places]
+    while callers := [function for function in functions if function not in writing and _called(function, writing)]:
+        writing += callers
+    return {
+        Write(helper.node.name, function.place)
+        for function in functions
+        for helper in _called(function, writing)
+        if Path(helper.path).parent != Path(function.path).parent
+    }
+
+
+def _called(function, candidates):
+    """Those that it names: as they are imported, or by a name of its own file."""
+    own, imported = set(), set()
+    for node in ast.walk(function.node):
+        if isinstance(node, ast.Name):
+            own.add(node.id)
+            imported.add(function.from_fixes.get(node.id))
+        elif isinstance(node, ast.Attribute):
+            own.add(node.attr)
+            imported.add(f"{function.from_fixes.get(_name(node.value))}.{node.attr}")
+    return [
+        other
+        for other in candidates
+        if other.dotted_name in imported or (other.path == function.path and other.node.name in own)
+    ]
 
 
 def _functions(package):
@@ -69,8 +110,12 @@ def _functions(package):
         if path.startswith(("deprecated/", "store/")):
             continue
         members = [node for top in tree.body for node in (top.body if isinstance(top, ast.ClassDef) else [top])]
-        imports = [node for node in tree.body if isinstance(node, ast.ImportFrom) and "fleetmend.fixes" in node.module]
-        from_fixes = frozenset(alias.asname or alias.name for node in imports for alias in node.names)
+        from_fixes = {
+            alias.asname or alias.name: f"{node.module}.{alias.name}"
+            for node in ast.walk(tree)
+            if isinstance(node, ast.ImportFrom) and "fleetmend.fixes" in node.module
+            for alias in node.names
+        }
         yield from (Function(path, node, from_fixes) for node in members if isinstance(node, ast.FunctionDef))
         rest = ast.parse("def module(): pass").body[0]
         rest.body = [node for node in members if not isinstance(node, ast.FunctionDef)]

@@ -44,6 +44,11 @@ GUARDS = {
         without="True",
         test="test_an_approval_covers_only_what_was_reviewed_and_is_still_dead",
     ),
+    "5: a peer that lives in raft": Guard(
+        code="peer and _lives_in_raft(peer)",
+        without="False",
+        test="test_a_peer_that_has_come_to_life_in_raft_keeps_its_seat",
+    ),
     "5: a leader": Guard("not quorum.leader", "False", MAJORITY),
     "5: a healthy majority now": Guard("healthy <= voters // 2", "False", MAJORITY),
     "5: a healthy majority after": Guard("sum(staying) <= size // 2", "False", MAJORITY),

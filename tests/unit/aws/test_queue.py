@@ -1,6 +1,7 @@
 """Which messages return to their queue."""
 
 import json
+from unittest import mock
 
 import pytest
 
@@ -24,3 +25,18 @@ def test_a_sweep_that_keeps_waiting_is_left_to_the_next_and_an_event_is_not(even
     waiting = Report("run", "apply", [Result("consul-hosts", "prod", status="waiting", retry_after=10)])
     answer = queue.handle_batch("consul-hosts", {"Records": [record]}, Settings(), lambda request: waiting)
     assert bool(answer["batchItemFailures"]) == returns
+
+
+def test_only_an_unfinished_message_is_asked_for_again(monkeypatch):
+    aws = mock.Mock()
+    monkeypatch.setattr(queue, "Aws", lambda: aws)
+    bodies = {"finished": json.dumps(sample("schedule")), "rejected": "not JSON"}
+    records = [
+        {"messageId": name, "receiptHandle": name, "body": body, "attributes": {"ApproximateReceiveCount": "1"}}
+        for name, body in bodies.items()
+    ]
+    done = Report("run", "apply", [Result("consul-hosts", "prod")])
+    queue.handle_batch("consul-hosts", {"Records": records}, Settings(queue="own"), lambda request: done)
+    (call,) = aws.call.mock_calls
+    assert call.kwargs["QueueUrl"] == "own"
+    assert [entry["ReceiptHandle"] for entry in call.kwargs["Entries"]] == ["rejected"]

@@ -46,6 +46,13 @@ class Vault:
     def peers(self):
         return self.call("get", "sys/storage/raft/configuration")
 """
+HELPER = """
+def evict(vault, peer):
+    _remove(vault, peer)
+
+def _remove(vault, peer):
+    vault.remove_peer(peer)
+"""
 
 
 @pytest.mark.parametrize(
@@ -69,3 +76,19 @@ def test_a_new_write_is_found(tmp_path, code, call):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).write_text(text)
     assert writes(tmp_path) == ({Write(call, "fixes/new.py:apply")} if call else set())
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from fleetmend.fixes.vault.peers import evict; evict(vault, peer)",
+        "from fleetmend.fixes.vault.peers import evict as drop; each(drop, peers)",
+        "from fleetmend.fixes.vault import peers; peers.evict(vault, peer)",
+    ],
+)
+def test_a_write_through_another_folders_function_is_found(tmp_path, code):
+    files = {"systems/vault.py": ADAPTER, "fixes/new.py": f"def apply():\n    {code}", "fixes/vault/peers.py": HELPER}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    assert Write("evict", "fixes/new.py:apply") in writes(tmp_path)

@@ -145,19 +145,23 @@ def _why(action: PublicAction) -> str:
 
 
 class Progress:
-    """Called with what a run is doing. A terminal shows the latest, and a log gets each new reason to wait."""
+    """What a run is doing. A terminal shows the latest, and a log gets each new reason to wait."""
 
     def __init__(self, out: Console, spinner: Status | None) -> None:
         self._out = out
         self._spinner = spinner
         self._said: set[str] = set()
 
-    def __call__(self, message: str) -> None:
+    def __call__(self, reason_to_wait: str) -> None:
+        self.show(reason_to_wait)
+        if not self._spinner and reason_to_wait not in self._said:
+            self._said.add(reason_to_wait)
+            self.say(reason_to_wait)
+
+    def show(self, message: str) -> None:
+        """Only on a terminal, and only until the next."""
         if self._spinner:
             self._spinner.update(plain(message))
-        elif message.startswith("waiting") and message not in self._said:
-            self._said.add(message)
-            self.say(message)
 
     def say(self, message: str) -> None:
         """A line that stays, also on a terminal."""

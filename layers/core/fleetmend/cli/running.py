@@ -107,7 +107,7 @@ class Run:
 
     def _local_pass(self, progress: render.Progress) -> PublicReport:
         context = load_context(self._place.settings)
-        context.progress = progress
+        context.progress = progress.show
         context.flags = self._place.flags
         return run_pass(context, self._fixes, self._request, self._id, time.time() + PASS_SECONDS).public()
 

@@ -55,7 +55,7 @@ def erase(cluster: Gossip, doomed: Sequence[Json], *, prune: bool = True) -> lis
     """Take dead nodes, given as their `Node.data`, out of gossip and then out of raft.
 
     Pruning erases a live member for good, while a plain leave is one that it can refute. So only a member that
-    has stayed `left`, under the id and address that were judged, is pruned.
+    the latest read shows as `left`, under the id and address that were judged, is pruned.
     """
     targets = [_target(data) for data in doomed]
     gossip = _MemberList(cluster, targets)

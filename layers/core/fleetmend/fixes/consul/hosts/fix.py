@@ -72,20 +72,18 @@ class ConsulHosts(HostFix):
 
     def apply(self, actions: Sequence[Action]) -> list[Outcome]:
         """Each node gets a last look, and then leaves gossip, raft and the catalog, in that order."""
-        last_looks = each(self._last_look, actions)
-        outcomes = {action.key: outcome for action, outcome in zip(actions, last_looks, strict=True)}
-        still_dead = [action for action in actions if outcomes[action.key] == DONE]
+        objections = zip(actions, each(self._last_look, actions), strict=True)
+        outcomes = {action.key: Outcome("kept", objection) for action, objection in objections if objection}
+        still_dead = [action for action in actions if action.key not in outcomes]
         erased = erase(self.consul, [action.data for action in still_dead])
         for action, outcome in zip(still_dead, erased, strict=True):
             outcomes[action.key] = self._clear_catalog(action) if outcome == DONE else outcome
-        return list(outcomes.values())
+        return [outcomes[action.key] for action in actions]
 
-    def _last_look(self, action: Action) -> Outcome:
-        """DONE if nothing speaks against the removal."""
+    def _last_look(self, action: Action) -> str:
+        """The objection to its removal, if there is one."""
         record = self.consul.node(action.target)
-        if record and (objection := _objection(record, action)):
-            return Outcome("kept", objection)
-        return DONE
+        return _objection(record, action) if record else ""
 
     def _clear_catalog(self, action: Action) -> Outcome:
         """The leader usually does this on seeing the member leave."""

@@ -167,7 +167,7 @@ class ConsulZombies(Fix[Catalog | None]):
 
     def _remove(self, actions: Sequence[Action]) -> list[Outcome]:
         """The plan lists nodes after their services, so the outcomes are in the order of the actions."""
-        services = [action for action in actions if "entries" in action.data]
+        services = [action for action in actions if action.action == "remove-service"]
         nodes = [action.data["node"] for action in actions[len(services) :]]
         groups = [parsed(action.data["entries"]) for action in services]
         forgotten = {index for index, action in enumerate(services) if action.data.get("forgotten")}
