@@ -29,7 +29,7 @@ def script(tmp_path, monkeypatch):
 
     def make(text):
         (package / "on_host.sh").write_text(text)
-        return HostScript(package=package.name, shell="on_host.sh")
+        return HostScript(name="test", package=package.name, shell="on_host.sh")
 
     return make
 
