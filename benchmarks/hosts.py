@@ -7,12 +7,14 @@ from lab.aws.events import about
 from lab.aws.stack import Stack
 from lab.clusters.consul import ConsulCluster
 from lab.clusters.nomad import REGION, NomadCluster
+from lab.process import until
 
 
 def clean(built, stack, fix, host, listed):
     assert listed()
     ran = built.invoke(stack, fix, about(host))
-    assert ran["reply"]["status"] == "done" and not listed(), ran["reply"]
+    assert ran["reply"]["status"] == "done", ran["reply"]
+    until(lambda: not listed(), "gossip to carry the removal from the server that was asked to the others")
     return ran["seconds"]
 
 
