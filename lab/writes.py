@@ -62,8 +62,7 @@ def writes(package=PACKAGE):
     operations = _aws_writes(frozenset(text for function in functions for text in _services(function)))
     adapters = [function for function in functions if function.in_an_adapter and function.node.name not in PLUMBING]
     writing = [function for function in adapters if any(_direct_writes(function, operations))]
-    while callers := [function for function in adapters if function not in writing and any(_uses(function, writing))]:
-        writing += callers
+    writing = _with_their_callers(writing, among=adapters, calls=_uses)
     others = [function for function in functions if not function.in_an_adapter]
     found = {
         Write(call, function.place)
@@ -73,11 +72,17 @@ def writes(package=PACKAGE):
     return found | _borrowed(others, {write.place for write in found})
 
 
+def _with_their_callers(found, *, among, calls):
+    """Adds each function that reaches one of those `found`, by however many calls."""
+    while callers := [function for function in among if function not in found and any(calls(function, found))]:
+        found = found + callers
+    return found
+
+
 def _borrowed(functions, places):
     """Calls of another folder's function that leads to a write. The guards of that folder's `apply` are not run."""
     writing = [function for function in functions if function.place in places]
-    while callers := [function for function in functions if function not in writing and _called(function, writing)]:
-        writing += callers
+    writing = _with_their_callers(writing, among=functions, calls=_called)
     return {
         Write(helper.node.name, function.place)
         for function in functions

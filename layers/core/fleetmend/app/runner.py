@@ -9,7 +9,7 @@ from fleetmend.app.recorder import Recorder
 from fleetmend.core.context import Context
 from fleetmend.core.engine import Engine
 from fleetmend.core.errors import NothingToRun, UsageError
-from fleetmend.core.journal import Journal
+from fleetmend.core.journal import Journal, reviewed_in
 from fleetmend.core.model import Fix, Report, Request, Result
 from fleetmend.core.spec import Spec
 from fleetmend.fixes.registry import all_specs, installed, spec_of
@@ -62,8 +62,7 @@ def _as_reviewed(context: Context, names: Sequence[str], request: Request) -> tu
     given = request.model_dump(exclude_defaults=True)
     own = {"mode": request.mode, "trigger": "person", "by": request.by}
     request = Request.model_validate(heads[0]["request"] | given | own)
-    # A plugin that was unusable then has no cluster and no target, and must not hold up the approval of the rest.
-    reviewed = {(head["fix"], head["cluster"]) for head in heads if head["cluster"]}
+    reviewed = reviewed_in(heads)
     fixes = _build(context, names or sorted({name for name, _ in reviewed}), request)
     return request, [fix for fix in fixes if (fix.name, fix.cluster) in reviewed or isinstance(fix, Unusable)]
 

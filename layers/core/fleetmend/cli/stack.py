@@ -8,7 +8,7 @@ from fleetmend.app.cancel import work_of
 from fleetmend.app.plugins import function_of
 from fleetmend.app.status import Installation
 from fleetmend.core.errors import FleetmendError, NothingToRun, RemoteError, UsageError
-from fleetmend.core.journal import Journal
+from fleetmend.core.journal import Journal, reviewed_in
 from fleetmend.core.model import SEVERITY, Json, Request, Result
 from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.settings import Settings
@@ -126,8 +126,8 @@ class Stack:
         if request.cancel:
             return [key.fix for key, _ in work_of(self.store, request.cancel)]
         if request.approve and not names:
-            reviewed = [head["fix"] for head in Journal(self.store).passes(request.approve) if head["cluster"]]
-            names = sorted(set(reviewed) - {"undo"})
+            reviewed = reviewed_in(Journal(self.store).passes(request.approve))
+            names = sorted({fix for fix, _ in reviewed} - {"undo"})
         return names or [spec.name for spec in all_specs() if spec.name in self.fixes and spec.sweeps_for(request)]
 
     def _step(self, fix: str, step: Json) -> list[PublicResult]:

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -130,6 +130,11 @@ class Entry:
         for number, start in enumerate(starts):
             key = f"{name}#{number:04}of{len(starts)}"
             self._store.put(f"run/{self._head['run']}", key, raw[start : start + _PART], self._expires)
+
+
+def reviewed_in(passes: Iterable[PassHead]) -> set[tuple[str, str]]:
+    """The fixes and clusters that an approval of these passes covers. A plugin that could not run had no cluster."""
+    return {(head["fix"], head["cluster"]) for head in passes if head["cluster"]}
 
 
 class Journal:
