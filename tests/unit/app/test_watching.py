@@ -318,3 +318,10 @@ def test_a_request_that_a_pause_refuses_does_not_begin_by_itself_later(cli):
     refused = cli(*toy.APPLY)
     assert refused.code == 3
     assert refused.report["retry_after"] == 0
+
+
+def test_the_released_progress_callable_logs_only_each_new_reason_to_wait(capsys):
+    with render.progress() as progress:
+        for message in ("looking", "waiting: for a leader", "waiting: for a leader"):
+            progress(message=message)
+    assert capsys.readouterr().err == "waiting: for a leader\n"

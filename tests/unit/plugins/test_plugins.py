@@ -286,6 +286,12 @@ def test_a_pause_imports_no_plugin(cli, monkeypatch):
     assert cli("resume").code == 0
 
 
+@pytest.mark.parametrize("command", ["cancel", "undo"])
+def test_a_cancel_or_an_undo_imports_no_plugin_to_find_its_run(cli, monkeypatch, command):
+    monkeypatch.setattr(EntryPoint, "load", lambda entry: pytest.fail("it was imported"))
+    assert "is not on record" in cli(command, "20260131T120000Z-0123abcd", **CONFIG).report["error"]
+
+
 def test_a_bad_variable_stops_no_pause(cli):
     cli.env = {"FLEETMEND_PARAMETER_CACHE": "30s", "FLEETMEND_MODE": "aply"}
     assert cli("pause", "a network change").code == 0

@@ -152,11 +152,18 @@ class Progress:
         self._spinner = spinner
         self._said: set[str] = set()
 
-    def __call__(self, reason_to_wait: str) -> None:
-        self.show(reason_to_wait)
-        if not self._spinner and reason_to_wait not in self._said:
-            self._said.add(reason_to_wait)
-            self.say(reason_to_wait)
+    def __call__(self, message: str) -> None:
+        """For programs written against the first release, where a message's first word chose between the two."""
+        if message.startswith("waiting"):
+            self.waiting(message)
+        else:
+            self.show(message)
+
+    def waiting(self, reason: str) -> None:
+        self.show(reason)
+        if not self._spinner and reason not in self._said:
+            self._said.add(reason)
+            self.say(reason)
 
     def show(self, message: str) -> None:
         """Only on a terminal, and only until the next."""

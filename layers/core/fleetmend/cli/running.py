@@ -28,7 +28,8 @@ WORKFLOW_TIMEOUT = 86400
 
 def _request(args: Namespace) -> Request:
     given = vars(args)
-    options = options_of(all_specs())
+    # The other commands have no fix's options, and a plugin that hangs while it loads must not hold up a cancel.
+    options = options_of(all_specs()) if args.command in ("plan", "apply") else []
     fields = {key: given[key] for key in ("cluster", "approve", "undo", "cancel") if given.get(key) is not None}
     fields |= request_fields(options, {option.name: given.get(option.key) for option in options})
     return validated(Request, {"mode": "plan" if args.command == "plan" else "apply", **fields}, "arguments")
@@ -79,7 +80,7 @@ class Run:
                 self._name_cancel_command(report, progress)
                 return report
 
-            report = until_ended(one_pass, self._timeout, progress, self.how_to_go_on)
+            report = until_ended(one_pass, self._timeout, progress.waiting, self.how_to_go_on)
         if stack:  # The state machine may have taken some of the steps.
             report = Journal(stack.store).whole(report)
         if self._request.mode == "plan":
