@@ -26,6 +26,8 @@ PROGRAMS = {
     "salt": ("salt-master", ["python=3.11", "pip"], ["salt==3008.4"]),
     # Its Python is also the one that `sam build` needs for the functions' runtime.
     "sam": ("sam", ["python=3.13", "pip"], ["aws-sam-cli==1.170.0"]),
+    "sshd": ("sshd", ["openssh=10.2p1", "nss_wrapper"], []),
+    "helm": ("helm", ["kubernetes-helm=4.1.3"], []),
     "curl": ("curl", ["curl"], []),
     "openssl": ("openssl", ["openssl"], []),
 }

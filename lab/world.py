@@ -14,6 +14,7 @@ from unittest import mock
 
 from lab.aws.cloud import ACCOUNT, Cloud
 from lab.aws.ssm import Ssm
+from lab.clusters.ssh import SshServers
 from lab.process import Process, clean_environment, hand_over
 
 
@@ -93,6 +94,10 @@ class Lab:
     @cached_property
     def ssm(self):
         return Ssm(self)
+
+    @cached_property
+    def ssh(self):
+        return SshServers(self)
 
     def address(self, block=0):
         """Block 0 is the account's subnet, block 1 a second account's, and the others are outside AWS."""

@@ -23,6 +23,7 @@ PLUMBING = {
     "_plugin": "runs the kubeconfig's own sign-in program",
     "run": "a transport; each use of one is a write of its own",
     "_send": "SSM's part of that",
+    "_ssh": "SSH's part of that",
 }
 """Functions in `systems/` that only look like a write."""
 

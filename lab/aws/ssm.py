@@ -66,7 +66,7 @@ class Ssm:
             "PATH": f"{self.bin}:{PATH}",
             "HOME": str(host.directory),
             "FLEETMEND_HOME": str(host.directory / "fleetmend"),
-            "LAB_HOST_URL": f"{self._url}/{host.id}",
+            "LAB_HOST_URL": f"{self._url}/{host.directory.name}",
         } | getattr(host, "environment", {})
 
     def execute(self, host, script):
@@ -171,7 +171,7 @@ class Ssm:
         class Programs(BaseHTTPRequestHandler):
             def do_POST(self):
                 name, *arguments, _ = self.rfile.read(int(self.headers["Content-Length"])).decode().split("\0")
-                host = next(host for host in ssm.lab.hosts if host.id == self.path[1:])
+                host = next(host for host in ssm.lab.hosts if host.directory.name == self.path[1:])
                 output = {"systemctl": ssm._systemctl, "aws": ssm._aws}[name](host, *arguments)
                 self.send_response(500 if output is None else 200)
                 self.end_headers()

@@ -28,6 +28,13 @@ VpcId = Annotated[str, Matching(r"vpc-[0-9a-f]{8,17}", "a VPC id such as vpc-012
 HostPath = Annotated[str, Matching(r"(/[A-Za-z0-9_.@+-]+){1,30}", "an absolute path of letters, digits and _.@+-")]
 Unit = Annotated[str, Matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}", "a name of letters, digits and _.@-")]
 AcmArn = Annotated[str, Matching(r"arn:aws[a-z-]*:acm:[a-z0-9-]+:[0-9]{12}:certificate/[0-9a-f-]{36}", "an ACM ARN")]
+SshHost = Annotated[
+    str,
+    Matching(
+        r"([A-Za-z0-9_][A-Za-z0-9_.-]{0,63}@)?[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}",
+        "a host such as etcd1 or admin@10.0.0.5; a port or an IPv6 address goes in the ssh config",
+    ),
+]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -170,6 +177,21 @@ class Selector(Strict):
         return self
 
 
+class SshHosts(Strict):
+    """Hosts that the system's `ssh` reaches, with the user's own ssh config unless `config_file` names another."""
+
+    hosts: Annotated[tuple[SshHost, ...], OneOrMore] = Field(min_length=1, max_length=100)
+    config_file: str | None = None
+    sudo: bool = False
+
+    @field_validator("hosts")
+    @classmethod
+    def _distinct(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(hosts)) < len(hosts):
+            raise ValueError("a host is listed twice")
+        return hosts
+
+
 class TlsFiles(Strict):
     """Where a certificate, its key and its authority are on a host."""
 
@@ -221,6 +243,7 @@ class SaltMaster(Selector):
 
     name: Annotated[str, Matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}", "up to 40 letters, digits and _.-")] = "default"
     local: bool = False
+    ssh: SshHosts | None = None
     config_dir: HostPath = "/etc/salt"
     settle: Duration = Field(5, le=3600)
     deadline: Duration = 300
@@ -239,6 +262,12 @@ class SaltMaster(Selector):
         return self
 
 
+class Notify(Strict):
+    """Where `apply` and `serve` send their news. The webhook's URL is a value or a reference."""
+
+    webhook: SecretStr | None = None
+
+
 class Config(Strict):
     """The clusters to look after, where their hosts are, and the limits on what may be removed."""
 
@@ -250,6 +279,7 @@ class Config(Strict):
     nomad: tuple[NomadCluster, ...] = Field((), max_length=100)
     etcd: tuple[EtcdCluster, ...] = Field((), max_length=100)
     salt: tuple[SaltMaster, ...] = Field((), max_length=100)
+    notify: Notify = Field(default_factory=Notify)
     stack: Name = "fleetmend"
     fixes: dict[Name, FixSettings] = Field({})
     plugins: dict[Name, dict[str, Any] | None] = Field({}, repr=False)

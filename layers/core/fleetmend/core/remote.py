@@ -20,6 +20,9 @@ PATIENCE = 25
 class Transport(Protocol):
     """Runs one script on hosts. It adds the parameter `Deadline`, after which the script refuses to begin."""
 
+    def unreachable(self, hosts: Sequence[str]) -> dict[str, str]:
+        """Those that it cannot reach, each with a sentence that names it and says why."""
+
     def offline(self, instances: Sequence[str]) -> list[str]:
         """Those that it cannot reach."""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from fleetmend.core.checks import Examiner, Finding
 from fleetmend.core.config import Endpoint
 from fleetmend.core.remote import Transport
+from fleetmend.systems.remote.ssh import Ssh
 
 
 def check_reach(doctor: Examiner, subject: str, endpoint: Endpoint, leader: Callable[[], str]) -> bool:
@@ -26,7 +27,11 @@ def check_reach(doctor: Examiner, subject: str, endpoint: Endpoint, leader: Call
 
 
 def offline_hosts(transport: Transport, instances: Sequence[str]) -> Finding | None:
-    if offline := transport.offline(instances):
-        remedy = "start its SSM agent, and give the instance the role AmazonSSMManagedInstanceCore"
-        return Finding("failed", f"{', '.join(offline)} is not online in SSM", remedy)
-    return None
+    unreachable = transport.unreachable(instances)
+    if not unreachable:
+        return None
+    if isinstance(transport, Ssh):
+        remedy = "make `ssh HOST` work with no prompt: its host key must be known, and sudo needs no password"
+        return Finding("failed", "; ".join(unreachable.values()), remedy)
+    remedy = "start its SSM agent, and give the instance the role AmazonSSMManagedInstanceCore"
+    return Finding("failed", f"{', '.join(unreachable)} is not online in SSM", remedy)

@@ -16,6 +16,9 @@ class Local:
     def __init__(self, script: HostScript) -> None:
         self._script = script
 
+    def unreachable(self, hosts: Sequence[str]) -> dict[str, str]:
+        return {}
+
     def offline(self, instances: Sequence[str]) -> list[str]:
         return []
 

@@ -23,6 +23,9 @@ class Ssm:
         self._clock_error = 0.0
         """How far AWS's clock is ahead of ours. Hosts follow AWS's, and a laptop's may be minutes off."""
 
+    def unreachable(self, hosts: Sequence[str]) -> dict[str, str]:
+        return {host: f"the SSM agent of {host} is not online" for host in self.offline(hosts)}
+
     def offline(self, instances: Sequence[str]) -> list[str]:
         online = set()
         for chunk in chunks(instances, 50):
