@@ -8,11 +8,11 @@ demo: $(READY)
 	$(BIN)/fleetmend demo $(SCENES)
 
 test: $(READY)
-	$(BIN)/python -m lab.programs consul nomad etcd kube-apiserver salt curl openssl
+	$(BIN)/python -m lab.programs consul nomad etcd kube-apiserver salt sshd curl openssl
 	$(BIN)/pytest -m "not full" $(ARGS)
 
 test-full: $(READY)
-	$(BIN)/python -m lab.programs consul nomad old-nomad etcd kube-apiserver salt curl openssl sam puppet
+	$(BIN)/python -m lab.programs consul nomad old-nomad etcd kube-apiserver salt sshd curl openssl sam puppet helm
 	$(BIN)/pytest -m full $(ARGS)
 
 lint: $(READY)
