@@ -29,10 +29,10 @@ def commands_in(text: str) -> list[str]:
 
 
 def with_flags(text: str, flags: str) -> str:
-    """Complete each command in the text, unless it has a stack or a config already."""
+    """Complete each command in the text, unless it says where to work already."""
 
     def complete(command: re.Match[str]) -> str:
-        return command[0] if re.search(" --(stack|config) ", command[0]) else f"{command[0]} {flags}"
+        return command[0] if re.search(" --(stack|config|state-file) ", command[0]) else f"{command[0]} {flags}"
 
     return _command().sub(complete, text) if flags and "fleetmend " in text else text
 

@@ -43,6 +43,11 @@ def _read_config(settings: Settings, aws: Aws) -> Config:
     return config
 
 
+def _without_aws(config: Config, aws: Aws) -> bool:
+    lists_accounts = "accounts" in config.model_fields_set and config.accounts
+    return not lists_accounts and not aws.is_set_up
+
+
 def _context(config: Config, settings: Settings, aws: Aws) -> Context:
     return Context(
         config=config,
@@ -54,4 +59,5 @@ def _context(config: Config, settings: Settings, aws: Aws) -> Context:
         references=References(aws, settings),
         clock=time.time,
         flags=flags_in_function(settings),
+        without_aws=_without_aws(config, aws),
     )

@@ -7,8 +7,10 @@ from pkgutil import resolve_name
 from typing import Literal, TypedDict
 
 from fleetmend.app.commands import cancel_command, with_flags
+from fleetmend.app.notifications import webhook_url
 from fleetmend.app.plugins import PluginExaminer, objection_to_section, plugin_code
 from fleetmend.app.unfinished import described, running
+from fleetmend.app.without_aws import lacks_aws, left_out, refuse_without_aws
 from fleetmend.core.checks import Finding
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError, explain
@@ -78,10 +80,14 @@ class Doctor:
         self.context = context
         self.checks: list[CheckRow] = []
         self._asked = [spec_of(name) for name in names] or all_specs()
-        self._specs = [spec for spec in self._asked if spec.is_configured(context.config)]
+        configured = [spec for spec in self._asked if spec.is_configured(context.config)]
+        for spec in configured if names else ():
+            refuse_without_aws(spec, context)
+        self._left_out = left_out(configured, context)
+        self._specs = [spec for spec in configured if not lacks_aws(spec, context)]
         self.names = [spec.name for spec in self._specs]
         self._missing_plugins = {} if names else _missing_plugins(context)
-        if not self.names and not self._missing_plugins:
+        if not configured and not self._missing_plugins:
             raise UsageError("nothing is configured for this: set CONSUL_HTTP_ADDR or NOMAD_ADDR, or pass --config")
 
     def check(self, subject: str, name: str, probe: Callable[[], object]) -> bool:
@@ -100,6 +106,11 @@ class Doctor:
             self._unfinished_work()
         for name, finding in self._missing_plugins.items():
             self._report(f"plugin {name}", "installed", finding)
+        stack_has_its_own = self.context.settings.webhook and self.context.settings.topic
+        if self.context.config.notify.webhook and not stack_has_its_own:
+            self.check("notify", "webhook", self._webhook)
+        for one in self._left_out:
+            self._report(one["fix"], "left out", Finding("warning", one["why"], one["remedy"]))
         needs: dict[str, set[str]] = defaultdict(set)
         for spec in (spec for spec in self._specs if not spec.is_plugin):
             for check in spec.checks:
@@ -133,6 +144,10 @@ class Doctor:
         if paused := Pause(self.context.store).reason():
             return Finding("warning", paused, "fleetmend resume")
         return Finding("ok", self.context.settings.table)
+
+    def _webhook(self) -> Finding:
+        webhook_url(self.context.references, self.context.config.notify.webhook)
+        return Finding("ok", "its URL can be read; nothing was sent")
 
     def _unfinished_work(self) -> None:
         damaged: list[str] = []

@@ -30,6 +30,10 @@ _VARYING = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}|after \d+ in this window|cap of
 """The parts of a message that differ from run to run, while its cause stays the same."""
 
 
+def cause_in(message: str) -> str:
+    return _VARYING.sub("", message)
+
+
 def news_in(report: PublicReport, *, ended: bool) -> dict[str, Kind]:
     """Each piece of news, under a key that is the same whenever it is. A run that goes on has little to tell."""
     news = {key: kind for result in report["results"] for key, kind in _news(report["run"], result).items()}
@@ -52,7 +56,7 @@ def _news(run: str, result: PublicResult) -> dict[str, Kind]:
     status = result["status"]
     if status in ("failed", "refused"):
         targets = sorted(action["target"] for action in result["actions"] if action["outcome"] == status)
-        news[key(status, _VARYING.sub("", result["message"]), targets)] = status
+        news[key(status, cause_in(result["message"]), targets)] = status
     if result["warnings"]:
         news[key("warning", result["warnings"])] = "warning"
     if any(action["outcome"] == "done" and not action["quiet"] for action in result["actions"]):

@@ -10,11 +10,13 @@ from pydantic import SecretStr
 from fleetmend.app.commands import cancel_command, how_to_cancel, with_flags
 from fleetmend.app.news import Announced, news_in
 from fleetmend.app.unfinished import is_unfinished, stage
-from fleetmend.core.errors import FleetmendError, RemoteError, StoreError
+from fleetmend.core.context import ReferenceReader
+from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Json
 from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.settings import Settings
+from fleetmend.core.state import Store
 from fleetmend.store import store_for
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.references import References
@@ -26,17 +28,34 @@ WEBHOOK_TIMEOUT = 5
 class Notifier:
     """Sends one fix's news through every channel. `on_failure` hears why one did not take it."""
 
-    def __init__(self, fix: str, settings: Settings, on_failure: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        fix: str,
+        settings: Settings,
+        on_failure: Callable[[str], None],
+        *,
+        webhook: SecretStr | None = None,
+        flags: str | None = None,
+    ) -> None:
+        """The stack's own webhook comes before the config's `webhook`. Without `flags`, commands name the stack."""
         self._fix = fix
         self._settings = settings
         self._on_failure = on_failure
+        self._webhook = SecretStr(settings.webhook) if settings.webhook and settings.topic else webhook
+        self._name = settings.stack or "fleetmend"
+        self._flags = f"--stack {self._name}" if flags is None else flags
         self._aws = Aws()
 
     def notify(self, report: PublicReport, *, ended: bool, swept: bool, had_earlier_passes: bool) -> None:
         """`swept` says that the run looked at its clusters whole."""
-        if not self._settings.topic:
+        if not self._settings.topic and not self._webhook:
             return
-        store = store_for(self._settings, self._aws.client)
+        try:
+            store = store_for(self._settings, self._aws.client)
+        except StoreError:  # A state file that cannot be opened is news too.
+            if news := news_in(report, ended=ended):
+                self._send(report, _headline(report, set(news.values())), is_on_record=False)
+            return
         if ended and had_earlier_passes:
             with suppress(StoreError):  # A broken store is news too, and must not stop it.
                 report = Journal(store).whole(report)
@@ -44,16 +63,21 @@ class Notifier:
         announced = Announced(store, self._fix)
         clean = [result["cluster"] for result in report["results"] if swept and result["status"] == "done"]
         fresh = announced.claim(news, clean)
-        if fresh and not self._send(report, _headline(report, {news[key] for key in fresh})):
+        if not fresh:
+            return
+        headline = _headline(report, {news[key] for key in fresh})
+        if not self._send(report, headline, is_on_record=_is_on_record(report, store)):
             announced.give_back(fresh)
 
-    def _send(self, report: PublicReport, headline: str) -> bool:
+    def _send(self, report: PublicReport, headline: str, *, is_on_record: bool) -> bool:
         """True if any channel took it."""
-        stack = self._settings.stack or "fleetmend"
-        subject = f"{stack} {self._fix}: {headline}"[:100]
-        body = with_flags(_body(self._fix, report), f"--stack {stack}")
-        channels: list[Callable[[], None]] = [lambda: self._publish(subject, body), lambda: self._put_event(report)]
-        if self._settings.webhook:
+        subject = f"{self._name} {self._fix}: {headline}"[:100]
+        history = f"fleetmend history {report['run']}" if is_on_record else f"fleetmend history --fix {self._fix}"
+        body = with_flags(f"{_body(self._fix, report)}\n{history}", self._flags)
+        channels: list[Callable[[], None]] = []
+        if self._settings.topic:
+            channels += [lambda: self._publish(subject, body), lambda: self._put_event(report)]
+        if self._webhook:
             channels.append(lambda: _post(self._webhook_url(), f"{subject}\n{body}"))
         sent = False
         for channel in channels:
@@ -81,7 +105,22 @@ class Notifier:
             raise RemoteError("EventBridge did not take the event")
 
     def _webhook_url(self) -> str:
-        return References(self._aws, self._settings).secret(SecretStr(self._settings.webhook), "webhook")
+        return webhook_url(References(self._aws, self._settings), self._webhook)
+
+
+def webhook_url(references: ReferenceReader, webhook: SecretStr | None) -> str:
+    """Empty if there is no webhook."""
+    url = references.secret(webhook, "webhook")
+    if url and not url.lower().startswith(("http://", "https://")):
+        raise UsageError("webhook: expected a URL that begins with https:// or http://, or a reference to one")
+    return url
+
+
+def _is_on_record(report: PublicReport, store: Store) -> bool:
+    """A run that only repeats the last one is not, nor is one that could not begin."""
+    with suppress(StoreError):
+        return Journal(store).has(report["run"])
+    return True
 
 
 def _for_event(result: PublicResult) -> Json:
@@ -104,7 +143,7 @@ def _body(fix: str, report: PublicReport) -> str:
     text = "\n".join(" ".join(line.split())[:1000] for line in lines)[:30_000]
     works = {result["work"]["run"]: result["work"] for result in report["results"] if is_unfinished(result)}
     cancels = [f"{how_to_cancel(work)} {cancel_command(run)}" for run, work in works.items()]
-    return "\n".join([text, *cancels, f"fleetmend history {report['run']}"])
+    return "\n".join([text, *cancels])
 
 
 def _lines(fix: str, result: PublicResult) -> list[str]:
@@ -127,11 +166,12 @@ def _post(url: str, text: str) -> None:
     from fleetmend.systems import http
 
     try:
-        with http.session(http.tls(None, None, verify=True, what="webhook")) as session:
+        # The library logs each retry with the URL's path.
+        with http.session(http.tls(None, None, verify=True, what="webhook"), retries=False) as session:
             status = session.post(
                 url, json={"text": html.escape(text, quote=False), "mrkdwn": False}, timeout=WEBHOOK_TIMEOUT
             ).status_code
-    except requests.RequestException as error:
+    except (requests.RequestException, ValueError) as error:
         raise RemoteError(f"the webhook: {type(error).__name__}") from None
     if status >= 300:
         raise RemoteError(f"the webhook: HTTP {status}")

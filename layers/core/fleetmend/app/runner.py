@@ -6,6 +6,7 @@ from typing import Any
 from fleetmend.app.commands import with_flags
 from fleetmend.app.plugins import Unusable, build_plugin
 from fleetmend.app.recorder import Recorder
+from fleetmend.app.without_aws import lacks_aws, refuse_without_aws
 from fleetmend.core.context import Context
 from fleetmend.core.engine import Engine
 from fleetmend.core.errors import NothingToRun, UsageError
@@ -18,6 +19,13 @@ from fleetmend.fixes.registry import all_specs, installed, spec_of
 def run_pass(context: Context, names: Sequence[str], request: Request, run: str, deadline: float) -> Report:
     """One pass of each named fix. With no name: those of the approved run, or else every sweep that fits."""
     context.run_id = run
+    request, fixes = fixes_for(context, names, request)
+    engine = Engine(context.config, context.store, deadline, context.clock, context.progress)
+    return run_fixes(context, engine, request, fixes)
+
+
+def fixes_for(context: Context, names: Sequence[str], request: Request) -> tuple[Request, list[Fix[Any]]]:
+    """One for each fix and cluster, and the request that they answer: an approval takes over the reviewed run's."""
     if request.undo:  # These two are rare, so a function does not load them when it starts.
         from fleetmend.app.undo import build_undo
 
@@ -34,9 +42,12 @@ def run_pass(context: Context, names: Sequence[str], request: Request, run: str,
         fixes = _sweeps(context, request)
     if not fixes:
         raise NothingToRun(NothingToRun.OPENING + _why_nothing(request))
+    return request, fixes
 
+
+def run_fixes(context: Context, engine: Engine, request: Request, fixes: Sequence[Fix[Any]]) -> Report:
+    run = context.run_id
     recorder = Recorder(context.store, run, request, now=context.clock(), keep=context.config.retention)
-    engine = Engine(context.config, context.store, deadline, context.clock, context.progress)
     try:
         report = engine.run(run, request, fixes)
     finally:
@@ -47,9 +58,17 @@ def run_pass(context: Context, names: Sequence[str], request: Request, run: str,
     return report
 
 
+def swept_by(request: Request, context: Context) -> list[Spec]:
+    """The configured fixes that a request with no names asks for."""
+    return [spec for spec in all_specs() if spec.sweeps_for(request) and spec.is_configured(context.config)]
+
+
 def _sweeps(context: Context, request: Request) -> list[Fix[Any]]:
-    names = [spec.name for spec in all_specs() if spec.sweeps_for(request) and spec.is_configured(context.config)]
-    fixes = _build(context, names, request)
+    specs = swept_by(request, context)
+    usable = [spec.name for spec in specs if not lacks_aws(spec, context)]
+    if specs and not usable:
+        refuse_without_aws(specs[0], context)
+    fixes = _build(context, usable, request)
     if not request.options():
         fixes += [Unusable(name, why) for name, why in installed().broken.items() if name in context.config.plugins]
     return fixes
@@ -70,7 +89,7 @@ def _as_reviewed(context: Context, names: Sequence[str], request: Request) -> tu
 def _build(context: Context, names: Sequence[str], request: Request) -> list[Fix[Any]]:
     fixes: list[Fix[Any]] = []
     for spec in map(spec_of, dict.fromkeys(names)):
-        _refuse_misuse(spec, context, request)
+        refuse_misuse(spec, context, request)
         if spec.is_plugin:
             fixes += build_plugin(spec, context, request)
         else:
@@ -78,13 +97,15 @@ def _build(context: Context, names: Sequence[str], request: Request) -> list[Fix
     return fixes
 
 
-def _refuse_misuse(spec: Spec, context: Context, request: Request) -> None:
+def refuse_misuse(spec: Spec, context: Context, request: Request) -> None:
     if not_taken := spec.not_taken(request):
         raise UsageError(f"{spec.name} does not take {', '.join(not_taken)}")
     if spec.is_plugin and spec.name not in context.config.plugins:
         raise UsageError(f"{spec.name} is not turned on: add a section `{spec.name}` under `plugins` in the config")
     if not spec.is_configured(context.config):
         raise UsageError(f"{spec.name} has no cluster: add `{spec.systems[0]}` to the config")
+    if context.config.accounts:  # With `accounts: []`, a call to AWS names the cause itself.
+        refuse_without_aws(spec, context)
     for option in spec.options:
         option.value(request)  # Raises for a bad one, before any fix has run.
 

@@ -1,5 +1,6 @@
 """`fleetmend status`: what the store knows. It changes nothing, and asks no cluster."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict, TypeVar, cast
@@ -7,6 +8,7 @@ from typing import TypedDict, TypeVar, cast
 from fleetmend.app.commands import approve_command, cancel_command, with_flags
 from fleetmend.app.context import load_context
 from fleetmend.app.plugins import objection_to_section
+from fleetmend.app.presence import SERVING, Serving, is_alive
 from fleetmend.app.recorder import APPROVALS, SWEEPS, Approval, Sweep
 from fleetmend.app.unfinished import RunningWork, running, tolerating
 from fleetmend.core.errors import FleetmendError
@@ -19,7 +21,7 @@ MANUAL = "manual"
 """The mode of a fix that runs only when a person runs the command."""
 
 
-_Stored = TypeVar("_Stored", Approval, Sweep)
+_Stored = TypeVar("_Stored", Approval, Serving, Sweep)
 
 
 class PublicPause(TypedDict):
@@ -60,6 +62,7 @@ class StatusAnswer(UnderWay):
     modes: dict[str, str]
     approvals: list[ApprovalRow]
     sweeps: list[Sweep]
+    serving: list[Serving]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,18 +109,34 @@ def status(store: Store, installation: Installation, flags: str) -> StatusAnswer
         for approval in _records(store, APPROVALS, Approval, problems)
     ]
     sweeps = _records(store, SWEEPS, Sweep, problems)
+    serving = _serving(store, problems)
+    modes = dict(installation.modes)
+    if installation.stack is None:
+        for serve in sorted(serving, key=lambda serve: serve["mode"] == "apply"):  # One that acts has the last word.
+            modes |= dict.fromkeys(serve["fixes"], serve["mode"])
     return StatusAnswer(
         stack=installation.stack,
         version=installation.version,
         command_version=VERSION,
-        modes=dict(installation.modes),
+        modes=modes,
         paused=now["paused"],
         pause=now["pause"],
         running=now["running"],
         problems=problems,
         approvals=sorted(approvals, key=lambda approval: approval["time"]),
         sweeps=sweeps,
+        serving=serving,
     )
+
+
+def _serving(store: Store, problems: list[str]) -> list[Serving]:
+    """One that has vanished is a problem, unless another has taken its place."""
+    known = _records(store, SERVING, Serving, problems)
+    alive = [serve for serve in known if is_alive(serve, time.time())]
+    if known and not alive:
+        last = max(known, key=lambda serve: serve["seen"])
+        problems.append(f"The serve of {last['by']} has given no sign of life since {last['seen']}.")
+    return alive
 
 
 def _pause(store: Store, problems: list[str]) -> PublicPause | None:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from pydantic import SecretStr
+
 from fleetmend.app.context import context_without_config, load_context
 from fleetmend.app.notifications import Notifier
 from fleetmend.app.runner import run_pass
@@ -67,8 +69,14 @@ class _Invocation:
         self.spec, self.fix, self.settings = spec, spec.name, settings
         self.deadline = time.time() + lambda_context.get_remaining_time_in_millis() / 1000
         self.telemetry = Telemetry(settings.stack)
-        self.notifier = Notifier(spec.name, settings, partial(self.telemetry.failure, "a notification was not sent"))
+        self._webhook: SecretStr | None = None
+        """The config's, once a pass has read that."""
         logger.append_keys(fix=spec.name, request_id=lambda_context.aws_request_id)
+
+    @property
+    def notifier(self) -> Notifier:
+        on_failure = partial(self.telemetry.failure, "a notification was not sent")
+        return Notifier(self.fix, self.settings, on_failure, webhook=self._webhook if self.settings.topic else None)
 
     @cached_property
     def context(self) -> Context:
@@ -158,6 +166,7 @@ class _Invocation:
         if _is_urgent(step) and not may_read_parameters(self.without_config):
             waits = Result(self.fix, "").end("waiting", "many hosts are leaving at once; this one waits its turn", 1)
             return Report(step.run, step.request.mode, [waits])
+        self._webhook = self.context.config.notify.webhook
         return run_pass(self.context, [self.fix], step.request, step.run, self.deadline)
 
 

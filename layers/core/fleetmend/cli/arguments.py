@@ -1,6 +1,7 @@
 """The command line's grammar."""
 
 import argparse
+import re
 import time
 from collections.abc import Callable, Sequence
 
@@ -36,7 +37,22 @@ class _Once(argparse.Action):
         setattr(args, self.dest, value)
 
 
+def _some_seconds(text: str) -> float:
+    if not (length := seconds(text)):
+        raise ValueError("expected a duration above 0, such as 5m")
+    return length
+
+
+def _host_and_port(text: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.-]+)):(?P<port>\d{1,5})", text, re.ASCII)
+    if not found or int(found["port"]) > 65535:
+        raise ValueError("expected HOST:PORT, such as 127.0.0.1:9464, [::1]:9464, or 0.0.0.0:9464 for every address")
+    return found["ipv6"] or found["host"], int(found["port"])
+
+
 _duration = _explained(seconds)
+_interval = _explained(_some_seconds)
+_address = _explained(_host_and_port)
 _moment = _explained(lambda text: moment(text, time.time()))
 
 
@@ -56,7 +72,7 @@ def _add_option(command: argparse.ArgumentParser, option: Option, fixes: Sequenc
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Plugins are imported only for the options of `plan` and `apply`, so none can stand in the way of a pause."""
     start = argparse.ArgumentParser(prog="fleetmend", add_help=False, allow_abbrev=False)
-    for flag in ("--config", "--stack", "command"):
+    for flag in ("--config", "--stack", "--state-file", "command"):
         start.add_argument(flag, nargs="?")
     with_plugins = start.parse_known_args(argv)[0].command in ("plan", "apply")
     return parser(with_plugins=with_plugins).parse_args(argv)
@@ -70,6 +86,7 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
         common = argparse.ArgumentParser(add_help=False, argument_default=default)
         common.add_argument("--config", metavar="FILE", help="the YAML config, as a path or a reference")
         common.add_argument("--stack", metavar="NAME", help="work through this deployed stack")
+        common.add_argument("--state-file", metavar="FILE", help="the local state, in place of FLEETMEND_STATE")
         common.add_argument("--json", action="store_true", help="print JSON instead of tables")
         return common
 
@@ -98,6 +115,14 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
             _add_option(run, option, [spec.name for spec in specs if option in spec.options])
         run.add_argument("--approve", metavar="RUN", help="lift the cap for exactly the targets of that run")
         run.add_argument("--timeout", type=_duration, metavar="TIME", help="give up waiting after this long")
+
+    serve = command("serve", "keep running: sweep on a schedule, carry workflows on, and answer /healthz and /metrics")
+    serve.add_argument("fixes", nargs="*", metavar="FIX", help="default: all that are configured")
+    serve.add_argument("--every", type=_interval, default="5m", metavar="TIME", help="between sweeps; default: 5m")
+    serve.add_argument("--mode", choices=("plan", "apply"), default="plan", help="default: plan, which changes nothing")
+    serve.add_argument(
+        "--listen", type=_address, default="127.0.0.1:9464", metavar="HOST:PORT", help="default: 127.0.0.1:9464"
+    )
 
     command("status", "show what runs, what awaits approval, the pause, and each fix's mode and last sweep")
 

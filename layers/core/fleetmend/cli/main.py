@@ -40,7 +40,7 @@ EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
 
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
-    flags = flags_of(stack=args.stack, config=args.config)
+    flags = flags_of(stack=args.stack, config=args.config, state_file=args.state_file)
     try:
         place = Place(stack=args.stack, flags=flags, settings=_settings(args))
         with stoppable():
@@ -63,6 +63,10 @@ def _settings(args: Namespace) -> Settings:
         settings = replace(settings, config=args.config.strip())
     if args.stack is not None and (args.config or not args.stack.strip()):
         raise UsageError("--stack takes a name, and no --config: a stack has its own")
+    if args.state_file is not None:
+        if args.stack is not None or not args.state_file.strip():
+            raise UsageError("--state-file takes a path, and no --stack: a stack has its own state")
+        settings = replace(settings, state_file=Path(args.state_file), table="")
     for spec in map(find, vars(args).get("fixes", ())):
         if spec and spec.when_named:
             settings = spec.when_named(settings)
@@ -83,6 +87,7 @@ def _show_run(args: Namespace, place: Place, answer: RunAnswer) -> int:
         render.as_json(answer.public())
     else:
         render.report(answer.report, render.console(), place.flags, cancelling=answer.cancel is not None)
+        render.left_out(answer.left_out, render.console())
         if answer.under_way:
             render_status.under_way(answer.under_way, render.console(), place.flags)
     return EXIT[answer.report["status"]]
@@ -106,6 +111,12 @@ def _run(args: Namespace, place: Place) -> int:
     except KeyboardInterrupt as interrupt:
         return _interrupted(interrupt, run.how_to_go_on())
     return _show_run(args, place, answer)
+
+
+def _serve(args: Namespace, place: Place) -> int:
+    from fleetmend.cli.serve.command import serve  # It loads a library that no other command needs.
+
+    return serve(args, place)
 
 
 def _status(args: Namespace, place: Place) -> int:
@@ -232,6 +243,7 @@ _COMMANDS: dict[str, Callable[[Namespace, Place], int]] = {
     "apply": _run,
     "undo": _run,
     "cancel": _run,
+    "serve": _serve,
     "status": _status,
     "invoke": _invoke,
     "pause": _pause,

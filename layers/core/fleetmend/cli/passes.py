@@ -24,7 +24,7 @@ def until_ended(
     while report["mode"] == "apply":
         # The latest pass alone decides: what earlier ones did says nothing of whether the run still moves.
         pairs = zip(report["results"], latest["results"], strict=True)
-        waiting = [whole for whole, last in pairs if _needs_another_pass(last)]
+        waiting = [whole for whole, last in pairs if needs_another_pass(last)]
         if not waiting:
             break
         failures = failures + 1 if all(result["status"] == "failed" for result in waiting) else 0
@@ -41,7 +41,7 @@ def until_ended(
     return report
 
 
-def _needs_another_pass(result: PublicResult) -> bool:
+def needs_another_pass(result: PublicResult) -> bool:
     if result["status"] == "waiting":
         return True
     if not result["retry_after"]:

@@ -15,6 +15,7 @@ from rich.text import Text
 from fleetmend.app.commands import cancel_command, commands_in, with_flags
 from fleetmend.app.doctor import DoctorAnswer
 from fleetmend.app.unfinished import is_unfinished, stage
+from fleetmend.app.without_aws import LeftOut, sentence_about
 from fleetmend.cli.history import HistoryAnswer, HistoryRow
 from fleetmend.core.public import PublicAction, PublicReport, PublicResult, PublicSkip
 
@@ -74,6 +75,11 @@ def report(answer: PublicReport, out: Console, flags: str = "", *, cancelling: b
             out.print()
     note = "; nothing was changed" if answer["mode"] == "plan" else ""
     out.print(Text.assemble(f"run {answer['run']} ({answer['mode']}): ", state(answer["status"]), note))
+
+
+def left_out(fixes: Sequence[LeftOut], out: Console) -> None:
+    for one in fixes:
+        out.print(plain(sentence_about(one), "yellow"), soft_wrap=True)
 
 
 def _counts(result: PublicResult) -> str:

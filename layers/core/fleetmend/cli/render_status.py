@@ -22,13 +22,16 @@ def status(answer: StatusAnswer, out: Console, flags: str) -> None:
         _say(out, f"Stack {answer['stack']}: {version} (this command: {answer['command_version']})", style="bold")
     else:
         _say(out, f"fleetmend {answer['version']}, with local state", style="bold")
+    for serve in answer["serving"]:
+        _say(out, f"Serving since {serve['since']}: {serve['by']}, pid {serve['pid']}, on {serve['listen']}")
+        _say(out, f"It sweeps every {serve['every']:g} s, in {serve['mode']} mode.", indent=2)
     if not answer["paused"]:
         _say(out, "Not paused.")
     _pause(answer, out, flags)
     _heading(out, "Running" if answer["running"] else "Nothing is running.")
     _running(answer, out)
     if answer["running"] and not answer["stack"]:
-        _say(out, "Local work goes on only while its `apply` or `cancel` runs.", indent=2)
+        _say(out, _who_carries_on(answer), indent=2)
     _heading(out, "Awaiting approval" if answer["approvals"] else "Nothing awaits approval.")
     for approval in answer["approvals"]:
         _say(out, f"{_name(approval)}: {approval['targets']} refused at {approval['time']}", indent=2)
@@ -47,6 +50,13 @@ def under_way(answer: UnderWay, out: Console, flags: str) -> None:
         _say(out, "Unfinished work:", style="yellow")
     _running(answer, out)
     _problems(answer, out, indent=0)
+
+
+def _who_carries_on(answer: StatusAnswer) -> str:
+    served = {fix for serve in answer["serving"] if serve["mode"] == "apply" for fix in serve["fixes"]}
+    if all(work["fix"] in served for work in answer["running"]):
+        return "`serve` carries this work on."
+    return "Local work goes on only while its `apply` or `cancel` runs, or a `serve --mode apply` of its fix."
 
 
 def _pause(answer: UnderWay, out: Console, flags: str) -> None:

@@ -2,19 +2,25 @@
 
 import time
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+
+from pydantic import SecretStr
 
 from fleetmend.app.cancel import work_of
 from fleetmend.app.commands import cancel_command, with_flags
 from fleetmend.app.context import load_context
-from fleetmend.app.runner import run_pass
+from fleetmend.app.presence import carried_on, follow, stop_following
+from fleetmend.app.runner import run_pass, swept_by
 from fleetmend.app.status import UnderWay, under_way
 from fleetmend.app.unfinished import is_unfinished
+from fleetmend.app.without_aws import LeftOut, left_out
 from fleetmend.cli import render
-from fleetmend.cli.passes import PASS_SECONDS, until_ended
+from fleetmend.cli.messenger import Messenger
+from fleetmend.cli.passes import PASS_SECONDS, needs_another_pass, until_ended
 from fleetmend.cli.place import Place
-from fleetmend.core.errors import FleetmendError, UsageError
+from fleetmend.core.errors import FleetmendError, StoreError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Json, Request, new_run
 from fleetmend.core.options import request_fields
@@ -44,6 +50,7 @@ class RunAnswer:
     """Only for a plan."""
     cancel: str | None = None
     """The run that this one cancels."""
+    left_out: Sequence[LeftOut] = ()
 
     def public(self) -> Json:
         answer: Json = dict(self.report)
@@ -51,6 +58,8 @@ class RunAnswer:
             answer.update(self.under_way)
         if self.cancel:
             answer["cancel"] = self.cancel
+        if self.left_out:
+            answer["left_out"] = self.left_out
         return answer
 
 
@@ -67,26 +76,33 @@ class Run:
         usual = WORKFLOW_TIMEOUT if workflow else CLEAN_UP_TIMEOUT
         self._timeout = usual if args.timeout is None else args.timeout
         self._announced: set[str] = set()
+        self._left_out: list[LeftOut] = []
+        self._webhook: SecretStr | None = None
+        self._is_following = False
 
     def to_its_end(self) -> RunAnswer:
         stack = self._place.stack
         if self._request.cancel:
             self._refuse_ended_work(self._request.cancel)
         through_stack = stack.passes(self._fixes, self._request, self._id) if stack else None
-        with render.progress() as progress:
+        with render.progress() as progress, self._messenger(progress) as messenger, self._following():
 
             def one_pass() -> PublicReport:
                 report = through_stack() if through_stack else self._local_pass(progress)
                 self._name_cancel_command(report, progress)
+                if any(map(needs_another_pass, report["results"])):
+                    self._tell(messenger, report, ended=False)
                 return report
 
             report = until_ended(one_pass, self._timeout, progress.waiting, self.how_to_go_on)
+            self._tell(messenger, report, ended=True)
         if stack:  # The state machine may have taken some of the steps.
             report = Journal(stack.store).whole(report)
         if self._request.mode == "plan":
             with suppress(FleetmendError):  # A store that fails has failed the plan, which says so.
-                return RunAnswer(report, under_way=under_way(self._place.store, self._place.flags))
-        return RunAnswer(report, cancel=self._request.cancel)
+                now = under_way(self._place.store, self._place.flags)
+                return RunAnswer(report, under_way=now, left_out=self._left_out)
+        return RunAnswer(report, cancel=self._request.cancel, left_out=self._left_out)
 
     def how_to_go_on(self) -> str:
         """For a command that ends before its work does. It asks the store, as a pass may have been cut short."""
@@ -100,6 +116,9 @@ class Run:
             advice = "The work is unfinished, and the stack goes on with it. To watch it, run `fleetmend status`."
         else:
             advice = "The work is unfinished, and stays as it is. To go on with it, run the same command again."
+            with suppress(FleetmendError):
+                if {key.fix for key, work in found if not work.ended} <= carried_on(self._place.store, time.time()):
+                    advice = "The work is unfinished, and `serve` goes on with it. To watch it, run `fleetmend status`."
         if not self._request.cancel:
             # Only this run's own id reaches all the work that it joined, if different runs began that.
             run = self._id if len(set(unfinished)) > 1 else unfinished[0]
@@ -110,7 +129,40 @@ class Run:
         context = load_context(self._place.settings)
         context.progress = progress.show
         context.flags = self._place.flags
-        return run_pass(context, self._fixes, self._request, self._id, time.time() + PASS_SECONDS).public()
+        request = self._request
+        self._webhook = context.config.notify.webhook
+        if not (self._fixes or request.approve or request.cancel or request.undo):
+            self._left_out = left_out(swept_by(request, context), context)
+        self._keep_serve_aside(PASS_SECONDS)
+        report = run_pass(context, self._fixes, request, self._id, time.time() + PASS_SECONDS)
+        if report.retry_after:
+            self._keep_serve_aside(report.retry_after + PASS_SECONDS)
+        return report.public()
+
+    def _keep_serve_aside(self, seconds: float) -> None:
+        if self._request.mode == "apply":
+            with suppress(StoreError):  # The pass meets the same error, and reports it.
+                follow(self._place.store, self._id, until=time.time() + seconds)
+                self._is_following = True
+
+    @contextmanager
+    def _following(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._is_following:
+                with suppress(StoreError):  # It expires by itself.
+                    stop_following(self._place.store, self._id)
+
+    def _messenger(self, progress: render.Progress) -> Messenger:
+        return Messenger(self._place, on_failure=lambda why: progress.say(f"A notification was not sent: {why}"))
+
+    def _tell(self, messenger: Messenger, report: PublicReport, *, ended: bool) -> None:
+        """A stack tells of its own runs, and a plan that a person asks for is no news."""
+        request = self._request
+        if self._webhook and request.mode == "apply":
+            swept = not (request.options() or request.approve or request.cancel or request.undo)
+            messenger.tell(report, self._webhook, ended=ended, swept=swept)
 
     def _refuse_ended_work(self, run: str) -> None:
         """To cancel twice is no error."""

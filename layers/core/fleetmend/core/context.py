@@ -55,3 +55,5 @@ class Context:
     run_id: str = field(default_factory=lambda: new_run(time.time()))
     flags: str = ""
     """The --stack or --config that a suggested command needs in order to reach the same store."""
+    without_aws: bool = False
+    """Neither the config nor the environment speaks of AWS, so a call to it could only fail."""

@@ -41,6 +41,12 @@ class Engine:
     """When the invocation ends. Leases expire with it."""
     clock: Clock = time.time
     progress: Callable[[str], None] = log.debug
+    stopping: Callable[[], bool] = lambda: False
+    """Once it says so, no new batch starts."""
+    lease_owner: str = ""
+    """For a caller that must be able to release the leases of a pass that hangs."""
+    records_repeats: bool = True
+    """False leaves a pass out of the record if it tried nothing and ends just as the last one did."""
 
     def run(self, run: str, request: Request, fixes: Iterable[Fix[Any]]) -> Report:
         return Report(run, request.mode, [_Pass(self, run, request, fix).run() for fix in fixes])
@@ -153,14 +159,14 @@ class _Pass:
 
     def _hold(self, leases: ExitStack, name: str) -> bool:
         """A pass that only plans needs no lease."""
-        lease = Lease(self.store, name, self.engine.clock)
+        lease = Lease(self.store, name, self.engine.clock, self.engine.lease_owner)
         if not self.applying or leases.enter_context(lease.held(self.engine.deadline)):
             return True
         self.result.end("waiting", f"another invocation holds the lease on {name}", _RETRY_AFTER_TAKEN_LEASE)
         return False
 
     def _out_of_time(self) -> bool:
-        late = self.engine.clock() > self.engine.deadline - RESERVE
+        late = self.engine.stopping() or self.engine.clock() > self.engine.deadline - RESERVE
         if late:
             self.result.end("waiting", "this pass is out of time; the next one goes on", _RETRY_AT_ONCE)
         return late
@@ -259,7 +265,7 @@ class _Pass:
         try:
             if self.workflow:
                 self.workflow.report(self.result)
-            self.entry.close()
+            self.entry.close(even_if_repeated=self.engine.records_repeats)
         except StoreError as error:
             self.result.end("failed", f"the result was not recorded: {error}")
         return self.result

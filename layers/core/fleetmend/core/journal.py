@@ -105,15 +105,16 @@ class Entry:
             copy["outcome"] = "unknown"
         self._write(f"copies/{self._id}.{self._batches:06}", copies)
 
-    def close(self) -> None:
-        """Store the result, unless it is a quiet one that only repeats the last."""
+    def close(self, *, even_if_repeated: bool = True) -> None:
+        """Store the result. One that repeats the last is left out if it is quiet, and never if anything was tried."""
         result = self._result
         record = result.public()
         record["actions"] = [RecordedAction(**action.public(), key=action.key) for action in result.actions]
         last = Cell(self._store, "last", f"{result.fix}/{result.cluster}")
         quiet = not result.actions and result.status in ("done", "waiting")
         fingerprint = hashlib.sha256(pack(record)).hexdigest()
-        if last.read() == fingerprint and quiet:
+        may_be_left_out = quiet or not (even_if_repeated or self._batches)
+        if last.read() == fingerprint and may_be_left_out:
             return
         if result.skipped or result.message or result.warnings or not quiet:
             self._write(f"result/{self._id}", record)
@@ -148,6 +149,9 @@ class Journal:
         if not heads:
             raise UsageError(f"run {run} is not on record in this store; is it the store that the run used?")
         return heads
+
+    def has(self, run: str) -> bool:
+        return next(self._documents(run, "head/"), None) is not None
 
     def since(self, time: str) -> list[PassHead]:
         return [unpack(raw) for _, raw in self._store.scan("passes", time)]

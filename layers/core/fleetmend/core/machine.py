@@ -299,6 +299,11 @@ class Machine(Workflow[Observed[S, Seen]]):
         return Triggers(count=before.count + 1, last_event=last_event).model_dump()
 
 
+def take_part(store: Store, key: Key, run: str, now: float) -> None:
+    """Bind a run to its own work before a pass. If that work ends first, the pass reports it and begins nothing."""
+    Cell(store, "joined", f"{run}/{key}").write({"work": run}, now + RUNS_KEPT)
+
+
 def _as_preview(plan: Plan, remaining: Sequence[Step] | None) -> Plan:
     """A plan is whole after one pass, so it never waits."""
     if remaining is not None:

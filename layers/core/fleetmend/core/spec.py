@@ -39,6 +39,8 @@ class Spec:
     """By action: what `fleetmend undo` says instead."""
     when_named: Callable[[Settings], Settings] | None = None
     """Adjusts the settings of a command that names this fix."""
+    needs_aws: Callable[[Config], bool] = lambda config: False
+    """Whether it can do nothing without AWS. Where none is set up, it is then left out, and to name it is an error."""
 
     @property
     def is_plugin(self) -> bool:

@@ -60,6 +60,11 @@ class State(Record):
     def can_be_cancelled(self) -> bool:
         return True
 
+    @property
+    def needs_its_event(self) -> bool:
+        """Only its own event can carry this work on. A request with just the `options` would ask for other work."""
+        return False
+
     def waiting(self, what: str, now: float, limit: float) -> Self:
         """A wait for the same thing keeps its deadline. So `what` must change only when there is real progress."""
         if self.wait and self.wait.what == what:

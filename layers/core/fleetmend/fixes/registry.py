@@ -36,7 +36,7 @@ BUILT_IN: tuple[Spec, ...] = tuple(import_module(f"fleetmend.fixes.{folder}.spec
 
 ENTRY_POINTS = "fleetmend.fixes"
 _TAKEN_OPTIONS = {"command", "config", "doctor", "fixes", "help", "json", "stack", "status", "step", "timeout"}
-_TAKEN_OPTIONS |= {"detail", "function", "source"}
+_TAKEN_OPTIONS |= {"detail", "function", "source", "state_file"}
 """Words that the command line or a function's event uses for something else."""
 
 

@@ -16,9 +16,14 @@ def store_for(settings: Settings, aws_client: Callable[[str], Any]) -> Store:
 
     from fleetmend.store.sqlite import SqliteStore
 
+    return SqliteStore(state_path(settings))
+
+
+def state_path(settings: Settings) -> Path:
+    """Where the SQLite file is, if there is no table."""
     if settings.state_file:
-        return SqliteStore(settings.state_file.expanduser())
-    return SqliteStore((settings.state_home or Path.home() / ".local/state") / "fleetmend/state.db")
+        return settings.state_file.expanduser()
+    return (settings.state_home or Path.home() / ".local/state") / "fleetmend/state.db"
 
 
 def open_store(environ: Mapping[str, str], aws_client: Callable[[str], Any]) -> Store:

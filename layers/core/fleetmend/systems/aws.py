@@ -1,6 +1,7 @@
 """AWS clients with timeouts, bounded retries and fleetmend's errors, for one account and region."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
@@ -27,6 +28,18 @@ from fleetmend.core.model import Json
 _PATIENCE = BotoConfig(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 3})
 _DENIED = ("AccessDenied", "AccessDeniedException", "AuthorizationError", "UnauthorizedOperation")
 _NO_CREDENTIALS = (NoRegion, NoCredentialsError, PartialCredentialsError, CredentialRetrievalError)
+_SIGNS_OF_USE = (
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_PROFILE",
+    "AWS_DEFAULT_PROFILE",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+)
+_MAKING_A_CLIENT = threading.Lock()
+"""boto3's clients may be shared between threads, but its session may not."""
 
 
 @lru_cache(maxsize=1)
@@ -81,6 +94,11 @@ class Aws:
             return _session(frozenset(item for item in os.environ.items() if item[0].startswith("AWS_")))
 
     @property
+    def is_set_up(self) -> bool:
+        """Whether a variable, or a region in AWS's own config file, says so. It looks for no credentials."""
+        return any(os.environ.get(name) for name in _SIGNS_OF_USE) or bool(self.session.region_name)
+
+    @property
     def region(self) -> str:
         if region := self._region or self.session.region_name:
             return str(region)
@@ -92,9 +110,10 @@ class Aws:
 
     def client(self, service: str, **settings: Any) -> Any:
         if service not in self._clients:
-            with translated(service):
+            region, credentials = self.region, self._credentials
+            with _MAKING_A_CLIENT, translated(service):
                 config = _PATIENCE.merge(BotoConfig(**settings))
-                self._clients[service] = self.session.client(service, self.region, config=config, **self._credentials)
+                self._clients[service] = self.session.client(service, region, config=config, **credentials)
         return self._clients[service]
 
     def call(self, service: str, operation: str, /, **arguments: object) -> Json:

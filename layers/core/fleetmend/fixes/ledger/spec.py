@@ -4,7 +4,12 @@ from dataclasses import replace
 
 from fleetmend.core.checks import Check
 from fleetmend.core.spec import Spec
-from fleetmend.fixes.shared.host_spec import INSTANCE_OPTION, STATE_CHANGED, TERMINATED_BY_ITS_GROUP
+from fleetmend.fixes.shared.host_spec import (
+    INSTANCE_OPTION,
+    STATE_CHANGED,
+    TERMINATED_BY_ITS_GROUP,
+    hosts_may_be_on_ec2,
+)
 
 SPEC = Spec(
     name="ledger",
@@ -18,4 +23,5 @@ SPEC = Spec(
         Check("fleetmend.fixes.nomad.doctor:examine"),
         Check("fleetmend.fixes.shared.doctor:examine"),
     ),
+    needs_aws=hosts_may_be_on_ec2,
 )

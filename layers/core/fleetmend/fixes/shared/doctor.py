@@ -3,11 +3,16 @@
 from collections.abc import Collection
 from functools import partial
 
-from fleetmend.core.checks import Examiner
+from fleetmend.core.checks import Examiner, Finding
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.ec2 import Ec2
 
 _NO_SUCH_ID = "i-00000000000000000"
+_NOT_SET_UP = Finding(
+    "warning",
+    "AWS is not set up, so EC2 is not asked, and nothing is removed that it could speak for",
+    "set AWS_REGION, or `accounts: []` in the config if no host is on EC2",
+)
 
 
 def examine(doctor: Examiner, needs: Collection[str]) -> None:
@@ -25,5 +30,7 @@ def examine(doctor: Examiner, needs: Collection[str]) -> None:
                 doctor.check(f"aws {aws.name}", operation, probe)
         return f"{len(scopes)} in all, counting each region"
 
-    if accounts:
+    if accounts and doctor.context.without_aws:
+        doctor.check("aws", "accounts", lambda: _NOT_SET_UP)
+    elif accounts:
         doctor.check("aws", "accounts", every_scope)

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from fleetmend.core.config import Config
 from fleetmend.core.events import Detail, Envelope, Event
 from fleetmend.core.model import Json
 from fleetmend.core.options import Option
@@ -18,6 +19,11 @@ INSTANCE_OPTION = Option(
     many=True,
     field="instance_ids",
 )
+
+
+def hosts_may_be_on_ec2(config: Config) -> bool:
+    """Then no host is removed without EC2's word, since EC2 may know that it is alive or exempt."""
+    return bool(config.accounts)
 
 
 class StateChange(Detail):

@@ -2,7 +2,7 @@
 
 from fleetmend.core.checks import Check
 from fleetmend.core.spec import Spec
-from fleetmend.fixes.shared.host_spec import HOST_EVENTS, INSTANCE_OPTION, ONLY_ITS_AGENT
+from fleetmend.fixes.shared.host_spec import HOST_EVENTS, INSTANCE_OPTION, ONLY_ITS_AGENT, hosts_may_be_on_ec2
 
 SPEC = Spec(
     name="consul-hosts",
@@ -15,4 +15,5 @@ SPEC = Spec(
         Check("fleetmend.fixes.shared.doctor:examine", needs=("absence",)),
     ),
     cannot_undo={"remove-host": ONLY_ITS_AGENT},
+    needs_aws=hosts_may_be_on_ec2,
 )

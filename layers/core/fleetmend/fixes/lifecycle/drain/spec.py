@@ -75,4 +75,5 @@ SPEC = Spec(
         Check("fleetmend.fixes.shared.doctor:examine"),
         Check("fleetmend.fixes.lifecycle.drain.doctor:examine"),
     ),
+    needs_aws=lambda config: True,
 )

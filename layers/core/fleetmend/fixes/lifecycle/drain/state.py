@@ -73,6 +73,10 @@ class DrainState(State):
         return not self.is_taken_by_aws or self.phase == "returning"
 
     @property
+    def needs_its_event(self) -> bool:
+        return self.is_taken_by_aws or self.phase == "returning"
+
+    @property
     def limit(self) -> float:
         """When the work ends, whatever is seen."""
         if self.hook:

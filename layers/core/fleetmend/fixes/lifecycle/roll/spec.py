@@ -19,4 +19,5 @@ SPEC = Spec(
         Check("fleetmend.fixes.lifecycle.roll.doctor:examine"),
     ),
     cannot_undo={"purge-node": ONLY_ITS_AGENT, "remove-server": ONLY_ITS_AGENT},
+    needs_aws=lambda config: True,
 )

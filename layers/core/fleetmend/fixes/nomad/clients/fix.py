@@ -4,22 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fleetmend.core.context import Context
-from fleetmend.core.errors import RemoteError
+from fleetmend.core.errors import NoRegion, RemoteError
 from fleetmend.core.hosts import Node, exempt, instance_in
-from fleetmend.core.ledger import Binding, Survey
+from fleetmend.core.ledger import Binding, Ledger, Survey
 from fleetmend.core.model import DONE, Action, Json, Outcome, Plan, Request
-from fleetmend.core.testimony import Testimony, Verdict, alive, gone, unknown, weigh
+from fleetmend.core.testimony import Testimony, Verdict, alive, gone, unheard, unknown, weigh
 from fleetmend.core.witness import exempted, testimony_about
 from fleetmend.fixes.nomad.clients import registrations, rejoined
 from fleetmend.fixes.nomad.clients.claims import claims_at_risk
 from fleetmend.fixes.nomad.clients.registrations import Registrations
 from fleetmend.fixes.nomad.host_fix import NomadHostFix
 from fleetmend.fixes.shared.host_fix import NO_LEADER, Roster
+from fleetmend.fixes.shared.host_spec import hosts_may_be_on_ec2
 from fleetmend.systems.calls import each
 from fleetmend.systems.nomad import INSTANCE_ID, Nomad
 
 LOST = ("down", "disconnected")
 AWAITED = unknown("a job asks Nomad to wait for this node; only a proven termination ends that")
+CLIENTS_LEFT_OUT = (
+    "Only service registrations were looked at, because AWS is not set up. "
+    "To have down clients purged, set AWS_REGION, or `accounts: []` in the config if no host is on EC2"
+)
 
 
 @dataclass
@@ -131,6 +136,37 @@ class NomadClients(NomadHostFix):
         return each(purge_one, actions)
 
 
+class RegistrationsOnly(NomadClients):
+    """What is left of the fix where EC2 cannot be asked. It purges no client, and only reads the ledger."""
+
+    def observe(self) -> tuple[Roster, None]:
+        if not self.nomad.leader():
+            return Roster(refusal=NO_LEADER), None
+        seen = registrations.observe_registrations(self.nomad)
+        known = Ledger(self.context.store, f"{self.name}/{self.cluster}").known
+        clients = list({suspect.registration["NodeID"] for suspect in seen.suspects})
+        instances = each(lambda client: self._instance_of(client, known.get(client)), clients)
+        instance_of = dict(zip(clients, instances, strict=True))
+        for registration, testimony in seen.suspects:
+            if instance := instance_of[registration["NodeID"]]:
+                testimony.append(unheard(f"its client runs on {instance}, and only EC2 knows whether that is exempt"))
+        return ClientRoster(registrations=seen), None
+
+    def _instance_of(self, client: str, binding: Binding | None) -> str:
+        if binding and binding.instance:
+            return binding.instance
+        record = self.nomad.node(client)
+        return _carried_instance(record, record["Name"]) if record else ""
+
+    def plan(self, seen: tuple[Roster, Survey | None]) -> Plan:
+        roster, _ = seen
+        if not isinstance(roster, ClientRoster):
+            return super().plan(seen)
+        plan = Plan(message=CLIENTS_LEFT_OUT)
+        registrations.plan_registrations(plan, roster.registrations, exempt_nodes=())
+        return plan
+
+
 def purge(nomad: Nomad, node: str, judged: Json | None) -> Outcome:
     """Purge a node that the caller has judged gone, unless that would strand a CSI claim."""
     claims = claims_at_risk(nomad, [judged] if judged else [])
@@ -166,14 +202,18 @@ def _fill_in(node: Node, record: Json | None) -> None:
     """Adds what only the node's whole record says."""
     if record is None:
         return
-    carried = (record.get("Attributes") or {}).get(INSTANCE_ID)
-    node.instance = instance_in(carried, (record.get("Meta") or {}).get("instance-id"), node.name)
+    node.instance = _carried_instance(record, node.name)
     node.ignored = exempt(record.get("Meta"))
     node.status = record["Status"]
     node.alive = node.status not in LOST
     if not node.alive:
         node.died = record["StatusUpdatedAt"]
         node.data = {"node": record}
+
+
+def _carried_instance(record: Json, name: str) -> str:
+    fingerprinted = (record.get("Attributes") or {}).get(INSTANCE_ID)
+    return instance_in(fingerprinted, (record.get("Meta") or {}).get("instance-id"), name)
 
 
 def _records(nodes: Sequence[Node]) -> list[Json]:
@@ -187,4 +227,8 @@ def _successor(roster: ClientRoster, survey: Survey, node: str) -> Node | None:
 
 
 def build(context: Context, request: Request) -> list[NomadClients]:
-    return [NomadClients(Nomad(cluster, context.references), context, request) for cluster in context.config.nomad]
+    lacks_ec2 = context.without_aws and hosts_may_be_on_ec2(context.config)
+    if lacks_ec2 and request.instance_ids:
+        raise NoRegion("nomad-clients needs AWS to look at an instance, and none is set up: set AWS_REGION")
+    kind = RegistrationsOnly if lacks_ec2 else NomadClients
+    return [kind(Nomad(cluster, context.references), context, request) for cluster in context.config.nomad]

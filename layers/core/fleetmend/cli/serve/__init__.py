@@ -1,0 +1,1 @@
+"""`fleetmend serve`: the fixes on a schedule, in one process."""

@@ -1,0 +1,263 @@
+"""The loop of `serve`. It only starts tasks: it never waits for the config, the store or a cluster itself."""
+
+import gc
+import logging
+import os
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from weakref import WeakValueDictionary
+
+from fleetmend.app.news import QUIET
+from fleetmend.app.notifications import webhook_url
+from fleetmend.app.presence import SERVING, Serving, is_followed
+from fleetmend.app.runner import fixes_for, refuse_misuse
+from fleetmend.app.unfinished import all_work
+from fleetmend.app.without_aws import lacks_aws, left_out, sentence_about
+from fleetmend.cli.place import Place
+from fleetmend.cli.serve.log import Line
+from fleetmend.cli.serve.outlets import Outlets
+from fleetmend.cli.serve.runs import Runs
+from fleetmend.cli.serve.tasks import Tasks
+from fleetmend.core.context import Context
+from fleetmend.core.errors import FleetmendError, StoreError, UsageError, explain
+from fleetmend.core.model import Mode, Report, Request, Result, new_run
+from fleetmend.core.spec import Spec
+from fleetmend.core.state import Cell, Pause, Store, release_leases
+from fleetmend.core.values import stamp
+from fleetmend.core.version import VERSION
+from fleetmend.core.work import Key
+from fleetmend.fixes.registry import all_specs, installed, spec_of
+
+log = logging.getLogger("fleetmend")
+
+WATCH_EVERY = 5
+"""Seconds between two looks at the store, for a pause and for work that nobody carries on."""
+LOOP_STUCK = 60
+TASK_STUCK = 1800
+"""Every call has a time limit, so no outage makes one pass last this long."""
+GRACE = 6
+"""Seconds for which a stop waits for the steps under way. With the rest, it stays under Docker's 10."""
+_TIDYING = 1.5
+_KEPT = 86400
+"""Seconds for which `status` tells of a serve that has vanished."""
+
+
+class Server:
+    """With no `names`, it runs every configured fix that it can."""
+
+    def __init__(self, place: Place, names: Sequence[str], *, mode: Mode, every: float) -> None:
+        self._names = list(dict.fromkeys(names))
+        self._every = every
+        self._by = place.caller()
+        self._request = Request(mode=mode, trigger="schedule", by=f"serve, as {self._by}"[:300])
+        self.tasks = Tasks()
+        self._outlets = Outlets(place, mode)
+        self.metrics = self._outlets.metrics
+        self._log = self._outlets.log
+        self._runs = Runs(place, self._request, every=every, tasks=self.tasks, outlets=self._outlets)
+
+        self._since = time.time()
+        self._last_round = time.monotonic()
+        self._listen = ""
+        self._was_paused = False
+        self._store_trouble_told = 0.0
+        self._fixes: list[str] = []
+        """Those that it runs, by the last config that could be read."""
+        self._taken_up: set[Key] = set()
+        """Since the last sweep. Work whose passes keep failing is tried no more often than a sweep is."""
+        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        """By lease."""
+        self._lock = threading.Lock()
+
+    def check(self) -> None:
+        """Raises for what is wrong from the start. Later, the same is only reported."""
+        context = self._runs.context()
+        for spec in map(spec_of, self._names):
+            if not spec.sweeps and not spec.workflow:
+                raise UsageError(f"{spec.name} has no sweep, so there is nothing to serve")
+            refuse_misuse(spec, context, self._request)
+        self._fixes = [spec.name for spec in self._specs(context)]
+        if not self._fixes:
+            fixes_for(context, [], self._request)  # It says why there is none.
+        self._outlets.webhook = context.config.notify.webhook
+        try:
+            webhook_url(context.references, self._outlets.webhook)
+        except FleetmendError as error:  # It stops no fix.
+            log.error("no notification can be sent: %s", error)
+
+    def run(self, listen: str) -> None:
+        """Until it is interrupted or stopped."""
+        self.begin(listen)
+        next_sweep = next_watch = time.monotonic()
+        while True:
+            now = self._last_round = time.monotonic()
+            if now >= next_watch:
+                next_watch = now + min(WATCH_EVERY, self._every)
+                self.tasks.start("the watch", self.watch)
+            if now >= next_sweep:
+                next_sweep = now + self._every
+                self.tasks.start("the sweep", self.sweep)
+            if self.tasks.stopping.wait(min(next_sweep, next_watch) - now):
+                return
+
+    def begin(self, listen: str) -> None:
+        self._listen = listen
+        self._outlets.messenger.start()
+        how = f"every {self._every:g} s in {self._request.mode} mode"
+        log.info("fleetmend %s serves %s %s, and listens on %s", VERSION, ", ".join(self._fixes), how, listen)
+
+    def stop(self) -> bool:
+        """False if a task still hangs. Its leases are released, so the process must end at once."""
+        self.tasks.stopping.set()
+        with suppress(KeyboardInterrupt):  # A second Ctrl-C ends the waiting.
+            self.tasks.wait(GRACE)
+        self._outlets.messenger.close(_TIDYING)
+        all_ended = self.tasks.wait(0)
+        leaving = threading.Thread(target=self._leave, daemon=True)  # The store may be locked.
+        leaving.start()
+        leaving.join(_TIDYING)
+        log.info("stopped" if all_ended else "stopped in the middle of a pass; the next one reads the state back")
+        return all_ended
+
+    def objection_to_health(self) -> str:
+        if (idle := time.monotonic() - self._last_round) > LOOP_STUCK:
+            return f"the loop has stood still for {idle:.0f} s"
+        if (busy := self.tasks.longest_busy()) > TASK_STUCK:
+            return f"a pass has been stuck for {busy:.0f} s"
+        return ""
+
+    def sweep(self) -> None:
+        """Nothing runs on an old config: the edit that broke it may have been meant to protect something."""
+        gc.collect()  # The client libraries' connections are in cycles, and only this closes them.
+        self.metrics.sweeps.inc()
+        self._taken_up = set()
+        try:
+            context = self._runs.context()
+        except FleetmendError as error:
+            self._cannot_sweep(error)
+            return
+        self.metrics.config_ok.set(1)
+        self._log.trouble("the sweep", "")
+        self._outlets.webhook = context.config.notify.webhook
+        self._say_what_is_left_out(context)
+        specs = self._specs(context)
+        self._fixes = [spec.name for spec in specs]
+        self._outlets.keep_only(lambda key: key.fix in self._fixes)
+        for spec in specs:
+            if spec.sweeps:
+                self.tasks.start(spec.name, partial(self._sweep_with, spec))
+
+    def watch(self) -> None:
+        damaged: list[str] = []
+        try:
+            store = self._runs.store()
+            self._own_record(store).write(self._description(), time.time() + _KEPT)
+            self._watch_the_pause(store)
+            self._take_up_work(store, damaged)
+        except FleetmendError as error:
+            self.metrics.store_ok.set(0)
+            self._log.trouble("the store", str(error))
+        else:
+            self.metrics.store_ok.set(1)
+            self._log.trouble("the store", "")
+            self._log.state("damaged work", [Line(logging.ERROR, problem) for problem in damaged])
+
+    def _specs(self, context: Context) -> list[Spec]:
+        """A fix that was named stays whatever a later config says, and so does a workflow that may have work left."""
+        if self._names:
+            return [spec_of(name) for name in self._names]
+        configured = [spec for spec in all_specs() if spec.is_configured(context.config)]
+        sweeping = [spec for spec in configured if spec.sweeps and not lacks_aws(spec, context)]
+        return sweeping + [spec for spec in configured if spec.workflow and not spec.sweeps]
+
+    def _say_what_is_left_out(self, context: Context) -> None:
+        if self._names:
+            return
+        config = context.config
+        sweeping = [spec for spec in all_specs() if spec.sweeps and spec.is_configured(config)]
+        lines = [Line(logging.WARNING, sentence_about(one)) for one in left_out(sweeping, context)]
+        lines += [Line(logging.ERROR, why) for name, why in installed().broken.items() if name in config.plugins]
+        if not sweeping:
+            lines.append(Line(logging.ERROR, "the config has no cluster, so there is nothing to sweep"))
+        self._log.state("left out", lines)
+
+    def _cannot_sweep(self, error: FleetmendError) -> None:
+        self._log.trouble("the sweep", f"nothing runs until this is mended: {error}")
+        if not isinstance(error, StoreError):
+            self.metrics.config_ok.set(0)
+        elif time.time() < self._store_trouble_told + QUIET["failed"]:
+            return  # The store cannot remember that for us.
+        else:
+            self._store_trouble_told = time.time()
+        for fix in self._fixes[:1]:  # News is kept by fix, and one message does for all.
+            self._outlets.tell(self._failure(fix, f"No fix can run: {error}"), ended=True, swept=False)
+
+    def _sweep_with(self, spec: Spec) -> None:
+        """Starts a task for each of the fix's clusters. One that is still at work is passed over."""
+        unknown_cluster = Key(spec.name, "", "")
+        try:
+            _, fixes = fixes_for(self._runs.context(), [spec.name], self._request)
+        except Exception as error:
+            report = self._failure(spec.name, explain(error))
+            self.metrics.record(report.results[0], 0)
+            self._outlets.report(unknown_cluster, report, ended=True, swept=False)
+            return
+        leases = {Key(spec.name, fix.cluster, ""): fix.lease for fix in fixes}
+        self._outlets.keep_only(lambda key: key.fix != spec.name or key in leases)
+        for key, lease in leases.items():
+            if spec.workflow:
+                self.tasks.start(key, partial(self._runs.run_workflow, key))
+            else:
+                with self._lock:
+                    turn = self._turns.setdefault(lease, threading.Lock())
+                self.tasks.start(key, partial(self._runs.run_clean_up, key, turn))
+
+    def _failure(self, fix: str, why: str) -> Report:
+        return Report(new_run(time.time()), self._request.mode, [Result(fix, "").end("failed", why)])
+
+    def _watch_the_pause(self, store: Store) -> None:
+        reason = Pause(store).reason()
+        if self._was_paused and not reason:
+            log.info("resumed")
+        self._was_paused = reason is not None
+        self.metrics.paused.set(self._was_paused)
+        self._log.state("pause", [Line(logging.WARNING, reason)] if reason else [])
+
+    def _take_up_work(self, store: Store, damaged: list[str]) -> None:
+        """Work that a stopped `serve` or an interrupted command has left, and so also a cancel of it."""
+        stored = dict(all_work(store, damaged, self._fixes))
+        unfinished = {key: work for key, work in stored.items() if not work.ended}
+        self.metrics.unfinished.set(len(unfinished))
+        self._outlets.keep_only(lambda key: not key.subject or key in unfinished)
+        if self._request.mode == "plan":
+            return
+        for key, work in unfinished.items():
+            if key in self._taken_up or work.state.needs_its_event or is_followed(store, key, time.time()):
+                continue
+            if self.tasks.start(key, partial(self._runs.carry_on, key, work)):
+                self._taken_up.add(key)
+
+    def _own_record(self, store: Store) -> Cell:
+        return Cell(store, SERVING, f"{self._by}/{self._listen}")
+
+    def _description(self) -> Serving:
+        return Serving(
+            by=self._by,
+            pid=os.getpid(),
+            version=VERSION,
+            mode=self._request.mode,
+            every=self._every,
+            listen=self._listen,
+            fixes=self._fixes,
+            since=stamp(self._since),
+            seen=stamp(time.time()),
+        )
+
+    def _leave(self) -> None:
+        with suppress(FleetmendError):  # The leases and the record expire by themselves.
+            store = self._runs.store()
+            self._own_record(store).change(lambda _: None)
+            release_leases(store, self._runs.lease_owners.copy())

@@ -1,0 +1,503 @@
+"""`fleetmend serve` inside the test's process, with Nomad's API in memory and a toy workflow.
+
+The tests call its sweep and its watch themselves, so none depends on a schedule.
+"""
+
+import gc
+import json
+import logging
+import os
+import shlex
+import socket
+import sqlite3
+import sys
+import tempfile
+import threading
+import time
+from functools import partial
+
+import psutil
+import pytest
+from prometheus_client import generate_latest
+
+from fleetmend.app.commands import commands_in
+from fleetmend.app.presence import follow, stop_following
+from fleetmend.app.unfinished import all_work
+from fleetmend.cli.place import Place
+from fleetmend.cli.serve import server as server_module
+from fleetmend.cli.serve.listener import Listener
+from fleetmend.cli.serve.log import LineFormatter
+from fleetmend.cli.serve.server import Server
+from fleetmend.cli.serve.tasks import Tasks
+from fleetmend.core.errors import RemoteError
+from fleetmend.core.journal import Journal
+from fleetmend.core.model import Hook
+from fleetmend.core.settings import Settings
+from fleetmend.core.state import unpack
+from fleetmend.fixes.lifecycle.drain.state import DrainState
+from fleetmend.fixes.nomad.clients.fix import NomadClients
+from fleetmend.store.sqlite import SqliteStore
+from fleetmend.systems.nomad import Nomad
+from lab.aws.webhook import Slack
+from lab.process import until
+from tests import toy
+from tests.serving import ask, total
+from tests.unit.builders.nomad_api import Cluster
+
+CONFIG = {"nomad": [{"address": "nomad"}], "accounts": []}
+CLIENTS = "nomad-clients"
+
+
+class Served:
+    """A server that has begun, and has no loop."""
+
+    def __init__(self, cli, *fixes, mode="apply"):
+        self.config = cli.directory / "served.yaml"
+        self.config.write_text(json.dumps(cli.config))
+        place = Place(stack=None, flags="", settings=Settings(config=str(self.config), state_file=cli.state))
+        self.server = Server(place, fixes, mode=mode, every=300)
+        self.server.check()
+        self.server.begin("127.0.0.1:9464")
+
+    def sweep(self, times=1):
+        for _ in range(times):
+            self.server.sweep()
+            assert self.server.tasks.wait(60)
+
+    def watch(self):
+        self.server.watch()
+        assert self.server.tasks.wait(60)
+
+    @property
+    def metrics(self):
+        return generate_latest(self.server.metrics.registry).decode()
+
+    def metric(self, name, **labels):
+        return total(self.metrics, f"fleetmend_{name}", **labels)
+
+
+@pytest.fixture
+def serve(cli, monkeypatch, caplog):
+    rest, started = Tasks.rest, []
+    monkeypatch.setattr(Tasks, "rest", lambda tasks, name, seconds: rest(tasks, name, 0.01))
+    caplog.set_level(logging.INFO, "fleetmend")
+    gc.freeze()  # As the command does.
+
+    def start(*fixes, **options):
+        started.append(Served(cli, *fixes, **options))
+        caplog.clear()
+        return started[-1]
+
+    yield start
+    for served in started:
+        served.server.stop()
+    gc.unfreeze()
+
+
+@pytest.fixture
+def nomad(cli, monkeypatch):
+    cli.config = dict(CONFIG)
+    made = Cluster(monkeypatch)
+    made.client("client")
+    made.allocation("ended", "client", "complete")
+    made.leave = lambda name: made.registration(name, "ended", "client")
+    return made
+
+
+@pytest.fixture
+def slack(cli, nomad, monkeypatch):
+    made = Slack()
+    monkeypatch.setenv("SLACK_URL", made.url)
+    cli.config["notify"] = {"webhook": "env:SLACK_URL"}
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def store(cli):
+    return SqliteStore(cli.state)
+
+
+@pytest.fixture
+def left(cli, nomad, monkeypatch):
+    """The run of a command that has lit one lamp and given up."""
+    toy.install(partial(monkeypatch.setattr, raising=False))
+    return cli(*toy.APPLY, "--timeout", "0.5s").report["run"]
+
+
+def test_a_sweep_acts_and_says_so_in_one_line(serve, nomad, caplog):
+    nomad.leave("web-1")
+    served = serve(CLIENTS)
+    served.sweep(3)
+    assert nomad.registrations == {}
+    (line,) = caplog.messages
+    assert line.startswith("nomad-clients on default: done: remove-registration web-1: its allocation ended is")
+    assert served.metric("actions_total", fix=CLIENTS, cluster="default", outcome="done") == 1
+    assert served.metric("passes_total", status="done") == 3
+
+
+def test_plan_mode_changes_nothing_and_says_each_finding_once(serve, nomad, caplog, store):
+    nomad.leave("web-1")
+    served = serve(CLIENTS, mode="plan")
+    served.sweep(3)
+    assert list(nomad.registrations) == ["web-1"]
+    assert len(caplog.messages) == 1
+    assert served.metric("planned_actions") == 1
+    assert len(list(store.scan("passes"))) == 1
+
+
+def test_its_passes_are_the_schedules(serve, nomad, store):
+    nomad.leave("web-1")
+    serve(CLIENTS).sweep()
+    (head,) = Journal(store).since("")
+    assert head["request"]["trigger"] == "schedule"
+
+
+def test_an_outage_is_said_once_and_so_is_its_end(serve, nomad, caplog, slack):
+    served = serve(CLIENTS)
+    nomad.errors["get status/leader"] = 500
+    served.sweep(3)
+    assert served.server.objection_to_health() == ""
+    nomad.errors.clear()
+    served.sweep(2)
+    assert [record.levelname for record in caplog.records] == ["ERROR", "INFO"]
+    assert caplog.messages[1] == "nomad-clients on default: no longer fails"
+    served.server.stop()
+    assert slack.subjects == ["fleetmend nomad-clients: failed"]
+
+
+def test_a_cluster_that_hangs_holds_up_no_other(serve, nomad, cli, monkeypatch):
+    over, leader, asked = threading.Event(), Nomad.leader, []
+
+    def hanging(api):
+        if api.config.name == "default":
+            return leader(api)
+        asked.append(api.config.name)
+        over.wait(60)
+        raise RemoteError("timed out")
+
+    monkeypatch.setattr(Nomad, "leader", hanging)
+    cli.config["nomad"] = [{"name": "slow", "address": "slow"}, *CONFIG["nomad"]]
+    served = serve(CLIENTS)
+    try:
+        for name in ("web-1", "web-2"):
+            nomad.leave(name)
+            until(lambda: served.server.sweep() or not nomad.registrations, f"{name} to go", 30)
+        assert asked == ["slow"]
+    finally:
+        over.set()
+
+
+def test_a_workflow_that_waits_holds_up_no_sweep(serve, nomad, left):
+    served = serve()
+    served.server.watch()
+    nomad.leave("web-1")
+    until(lambda: served.server.sweep() or not nomad.registrations, "the registration to go", 30)
+    assert served.metric("unfinished_work") == 1
+
+
+def test_nothing_runs_on_a_config_that_cannot_be_read(serve, nomad, caplog, slack):
+    served = serve(CLIENTS)
+    nomad.leave("web-1")
+    good = served.config.read_text()
+    served.config.write_text("nomad: [")
+    served.sweep(3)
+    assert list(nomad.registrations) == ["web-1"]
+    assert served.metric("config_ok") == 0
+    assert len(caplog.messages) == 1
+    served.config.write_text(good)
+    served.sweep()
+    assert nomad.registrations == {}
+    assert served.metric("config_ok") == 1
+    served.server.stop()
+    assert slack.subjects == ["fleetmend nomad-clients: failed", "fleetmend nomad-clients: done"]
+
+
+def test_it_outlasts_a_locked_store(serve, nomad, cli, monkeypatch):
+    served = serve(CLIENTS)
+    nomad.leave("web-1")
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **options: connect(path, **options | {"timeout": 0}))
+    other = connect(cli.state, isolation_level=None)
+    other.execute("BEGIN EXCLUSIVE")
+    served.sweep()
+    served.watch()
+    assert list(nomad.registrations) == ["web-1"]
+    assert served.metric("store_ok") == 0
+    other.close()
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    served.sweep()
+    served.watch()
+    assert nomad.registrations == {}
+    assert served.metric("store_ok") == 1
+
+
+def test_a_pause_stops_it_until_the_resume(serve, nomad, cli):
+    served = serve(CLIENTS)
+    nomad.leave("web-1")
+    cli("pause", "maintenance")
+    served.sweep()
+    served.watch()
+    assert list(nomad.registrations) == ["web-1"]
+    assert served.metric("paused") == 1
+    cli("resume")
+    served.sweep()
+    assert nomad.registrations == {}
+
+
+def test_a_cluster_that_leaves_the_config_leaves_the_metrics(serve, nomad, cli):
+    cli.config["nomad"] = [{"name": "old", "address": "old"}, *CONFIG["nomad"]]
+    served = serve(CLIENTS, mode="plan")
+    served.sweep()
+    assert 'cluster="old"' in served.metrics
+    served.config.write_text(json.dumps(CONFIG))
+    served.sweep()
+    assert 'cluster="old"' not in served.metrics
+
+
+def test_it_carries_on_what_a_command_left(serve, left, store, cli):
+    toy.gate(store).write("open")
+    serve().watch()
+    assert toy.lamps(store).read() == list(toy.LAMPS)
+    assert cli("status").report["running"] == []
+
+
+def test_in_plan_mode_it_carries_nothing_on(serve, left, store):
+    toy.gate(store).write("open")
+    serve(mode="plan").watch()
+    assert toy.lamps(store).read() == ["red"]
+
+
+def test_it_carries_on_only_the_fixes_that_were_named(serve, left, store):
+    toy.gate(store).write("open")
+    serve(CLIENTS).watch()
+    assert toy.lamps(store).read() == ["red"]
+
+
+def test_it_finishes_a_cancel(serve, left, store, cli):
+    assert cli("cancel", left, "--timeout", "0.5s").code == 1
+    serve().watch()
+    ((_, work),) = all_work(store)
+    assert work.state.phase == "cancelled"
+    assert toy.lamps(store).read() == []
+
+
+def test_work_that_ends_just_before_it_is_taken_up_is_not_begun_again(serve, left, store, cli, monkeypatch):
+    served = serve()
+    as_it_was = list(all_work(store))
+    cli("cancel", left)
+    monkeypatch.setattr(server_module, "all_work", lambda *_: as_it_was)
+    served.watch()
+    assert served.metric("passes_total") == 1
+    assert toy.lamps(store).read() == []
+
+
+def test_the_cancel_command_in_its_log_works_beside_it(serve, left, store, cli, caplog):
+    served = serve()
+    served.server.watch()
+    (cancel,) = until(lambda: commands_in(caplog.text), "the cancel command", 30)
+    cli.state, cli.config = cli.directory / "another.db", None
+    assert cli.text(*shlex.split(cancel)[1:]).code == 0
+    assert served.server.tasks.wait(60)
+    assert toy.lamps(store).read() == []
+
+
+def test_it_leaves_work_to_the_command_that_follows_it(serve, left, store):
+    toy.gate(store).write("open")
+    served = serve()
+    follow(store, left, until=time.time() + 600)
+    served.watch()
+    assert toy.lamps(store).read() == ["red"]
+    stop_following(store, left)
+    served.watch()
+    assert toy.lamps(store).read() == list(toy.LAMPS)
+
+
+def test_a_command_follows_its_work_for_as_long_as_it_runs(left, store, cli, monkeypatch):
+    look, followers = toy.Toy.look, []
+    monkeypatch.setattr(toy.Toy, "look", lambda *given: followers.extend(store.scan("following")) or look(*given))
+    run = cli(*toy.APPLY, "--timeout", "0.5s").report["run"]
+    assert [name for name, _ in followers] == [run]
+    assert list(store.scan("following")) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "needs_it"),
+    [
+        ({}, False),
+        ({"hook": Hook(group="g", name="n", token="t")}, True),
+        ({"spot_warning": 1}, True),
+        ({"phase": "returning"}, True),
+    ],
+)
+def test_only_a_drain_that_a_person_asked_for_can_do_without_its_event(fields, needs_it):
+    assert DrainState(since=0, deadline=1, **fields).needs_its_event is needs_it
+
+
+def test_work_that_needs_its_event_is_not_taken_up(serve, left, store, monkeypatch):
+    monkeypatch.setattr(toy.State, "needs_its_event", True)
+    toy.gate(store).write("open")
+    serve().watch()
+    assert toy.lamps(store).read() == ["red"]
+
+
+def test_a_stop_lets_the_step_end_and_begins_no_other(serve, nomad, store, monkeypatch):
+    served, apply = serve(CLIENTS), NomadClients.apply
+    monkeypatch.setattr(NomadClients, "batch", 1)
+    monkeypatch.setattr(NomadClients, "apply", lambda *given: served.server.tasks.stopping.set() or apply(*given))
+    nomad.leave("web-1")
+    nomad.leave("web-2")
+    served.sweep()
+    assert list(nomad.registrations) == ["web-2"]
+    assert list(store.scan("lease")) == []
+
+
+def test_the_status_shows_it_until_it_stops(serve, nomad, cli):
+    served = serve(CLIENTS)
+    served.watch()
+    served.sweep()
+    status = cli("status").report
+    assert status["serving"][0]["pid"] == os.getpid()
+    assert status["modes"][CLIENTS] == "apply"
+    assert status["modes"]["nomad-servers"] == "manual"
+    assert status["sweeps"][0]["by"].startswith("serve")
+    assert "It sweeps every 300 s, in apply mode." in cli.text("status").out
+    served.server.stop()
+    assert cli("status").report["serving"] == []
+    assert cli("status").report["problems"] == []
+
+
+def test_the_status_tells_of_one_that_has_vanished(serve, nomad, cli, later):
+    serve(CLIENTS).watch()
+    later(120)
+    status = cli("status").report
+    assert status["serving"] == []
+    assert "no sign of life" in status["problems"][0]
+
+
+def test_a_loop_that_stands_still_is_unhealthy(serve, nomad, monkeypatch):
+    served = serve()
+    monkeypatch.setattr(server_module, "LOOP_STUCK", 0)
+    assert "the loop has stood still" in served.server.objection_to_health()
+
+
+def test_a_stuck_pass_is_unhealthy_and_a_resting_one_is_not(serve, nomad, monkeypatch):
+    server, release = serve().server, threading.Event()
+    monkeypatch.undo()
+    monkeypatch.setattr(server_module, "TASK_STUCK", 0)
+    server.tasks.start("task", lambda: release.wait() and server.tasks.rest("task", 600))
+    assert "a pass has been stuck" in server.objection_to_health()
+    release.set()
+    until(lambda: server.objection_to_health() == "", "the task to rest", 30)
+
+
+def test_an_unsent_notification_is_sent_with_the_next_sweep(serve, nomad, slack, caplog, store):
+    served = serve(CLIENTS)
+    nomad.errors["get status/leader"] = slack.status = 500
+    served.sweep()
+    until(lambda: served.metric("notification_failures_total") and not any(news(store)), "the failure", 30)
+    slack.status = 200
+    served.sweep(2)
+    served.server.stop()
+    assert len(slack.posts) == 2
+    assert "a notification was not sent: the webhook: HTTP 500" in caplog.messages
+    assert "hunter2" not in caplog.text + served.metrics
+
+
+def news(store):
+    return [unpack(raw) for _, raw in store.scan("told")]
+
+
+def test_a_webhook_that_hangs_holds_up_no_sweep(serve, nomad, slack):
+    served = serve(CLIENTS)
+    slack.answering.clear()
+    for name in ("web-1", "web-2", "web-3"):
+        nomad.leave(name)
+        served.sweep()
+    assert nomad.registrations == {}
+    assert served.metric("notification_failures_total") == 0
+    slack.answering.set()
+    until(lambda: len(slack.posts) == 3, "the notifications", 30)
+
+
+def test_nothing_grows_over_1000_sweeps(serve, nomad, cli, slack, monkeypatch, tmp_path):
+    """One cluster has a finding in each sweep, and the other is down."""
+    cli.config["nomad"] = [*CONFIG["nomad"], {"name": "down", "address": "down"}]
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary := tmp_path / "temporary"))
+    temporary.mkdir()
+    nomad.leave("web-1")
+    served, process = serve(CLIENTS, mode="plan"), psutil.Process()
+
+    def after(sweeps):
+        for _ in range(sweeps):
+            served.sweep()
+            served.watch()
+            nomad.calls.clear()
+        time.sleep(0.2)  # For the last threads to end.
+        gc.collect()
+        counts = {"threads": threading.active_count(), "descriptors": process.num_fds()}
+        return counts | {"allocations": sys.getallocatedblocks(), "file": cli.state.stat().st_size}
+
+    early, late = after(50), after(1000)
+    assert served.metric("passes_total", cluster="default", status="done") == 1050
+    assert served.metric("passes_total", cluster="down", status="failed") == 1050
+    assert late["allocations"] - early["allocations"] < 500  # One object kept from each sweep would be 1,000.
+    assert late["threads"] <= early["threads"]
+    assert late["descriptors"] <= early["descriptors"]
+    assert late["file"] == early["file"]
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_the_listener_answers_health_and_metrics(serve, nomad, host):
+    objections = ["", "stuck"]
+    with Listener((host, 0), health=lambda: objections.pop(0), registry=serve().server.metrics.registry) as listener:
+        assert ask(listener.address, "/healthz").status_code == 200
+        assert ask(listener.address, "/healthz").status_code == 503
+        assert total(ask(listener.address, "/metrics").text, "fleetmend_info", mode="apply") == 1
+        assert ask(listener.address, "/pause").status_code == 404
+        for method in ("POST", "PUT", "DELETE", "PATCH"):
+            assert ask(listener.address, "/healthz", method).status_code == 501
+
+
+def test_a_port_in_use_is_named(cli, nomad):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        ran = cli.text("serve", "--listen", address)
+    gc.unfreeze()
+    assert ran.code == 2
+    assert f"cannot listen on {address}: Address already in use" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--every", "0"], "above 0"),
+        (["--every", "often"], "expected a duration"),
+        (["--mode", "yes"], "invalid choice"),
+        (["--listen", ":9464"], "expected HOST:PORT"),
+        (["--listen", "::1:9464"], "expected HOST:PORT"),
+        (["--listen", "127.0.0.1:70000"], "expected HOST:PORT"),
+        (["--stack", "prod"], "serve takes no --stack"),
+        (["nomad-client"], "unknown fix"),
+        (["ledger"], "has no sweep"),
+        (["consul-zombies"], "has no cluster"),
+        (["--config", "missing.yaml"], "cannot read missing.yaml"),
+    ],
+)
+def test_it_does_not_start_on_bad_input(cli, nomad, arguments, cause):
+    ran = cli.text("serve", *arguments)
+    assert ran.code == 2
+    assert cause in ran.err
+
+
+def test_it_does_not_start_with_no_cluster(cli):
+    ran = cli.text("serve")
+    assert ran.code == 2
+    assert "no cluster is configured" in ran.err
+
+
+def test_text_from_a_cluster_cannot_forge_a_line():
+    record = logging.makeLogRecord({"msg": "web\nforged \x1b[2J", "levelname": "INFO", "created": 0})
+    assert LineFormatter(as_json=False).format(record) == r"1970-01-01T00:00:00Z info web\nforged \x1b[2J"
+    assert json.loads(LineFormatter(as_json=True).format(record))["message"] == record.msg
