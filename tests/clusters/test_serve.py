@@ -2,6 +2,7 @@
 
 import shlex
 
+import psutil
 import pytest
 
 from fleetmend.app.commands import commands_in
@@ -75,13 +76,45 @@ def test_the_approval_that_it_sends_works_as_sent(consul, cli, slack):
     }
     with Serve(cli, *APPLYING) as serve:
         serve.passes(3, status="refused")
-        assert slack.subjects == ["fleetmend consul-zombies: refused"]
+        assert until(lambda: slack.subjects, "the notification") == ["fleetmend consul-zombies: refused"]
         assert serve.metric("fleetmend_actions_awaiting_approval") == 1
         approve, history = commands_in(slack.posts[0]["text"])
         cli.state, cli.config = cli.directory / "another.db", None
         assert cli.text(*shlex.split(history)[1:]).code == 0
         assert cli.text(*shlex.split(approve)[1:]).code == 0
         assert consul.services() == {"alive"}
+
+
+def test_the_process_stays_flat_over_1000_sweeps(consul, cli, slack):
+    """Over mTLS, with 100 passing entries, and 5 that each sweep refuses to remove."""
+    for number in range(105):
+        consul.register(f"web-{number}", "passing" if number < 100 else "critical", address=f"10.9.0.{number}")
+    cli.config = {
+        "consul": [consul.settings(zombies={"critical_for": 1})],
+        "limits": {"count": 0, "share": 0},
+        "notify": {"webhook": "env:SLACK_URL"},
+    }
+    cli.env["TMPDIR"] = str(temporary := cli.directory / "temporary")
+    temporary.mkdir()
+    with Serve(cli, "--mode", "apply", "--every", "20ms") as serve:
+        process = psutil.Process(serve.process.pid)
+
+        def after(sweeps):
+            serve.passes(sweeps, status="refused")
+            sizes = {"memory": process.memory_info().rss, "file": cli.state.stat().st_size}
+            return sizes | {"descriptors": process.num_fds(), "threads": process.num_threads()}
+
+        early, late = after(100), after(1000)
+        print(early, late)
+        assert serve.terminate() == 0
+    # The margins are what one pass has in use while it runs.
+    assert late["memory"] - early["memory"] < 3 * 2**20
+    assert late["descriptors"] - early["descriptors"] < 20
+    assert late["threads"] - early["threads"] < 20
+    assert late["file"] - early["file"] <= 16 * 2**10  # Midnight adds a record.
+    assert list(temporary.iterdir()) == []
+    assert len(slack.posts) == 1
+    assert len(serve.log.splitlines()) < 20
 
 
 def test_with_only_consuls_address_each_command_does_what_needs_no_aws(consul, cli):

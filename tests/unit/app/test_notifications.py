@@ -82,3 +82,11 @@ def test_a_cancelled_ending_is_told_by_one_run_only(sent):
 def test_an_approval_names_the_stack(sent):
     tell(phase="failed", status="refused", message=f"review them, then: fleetmend apply --approve {RUN}")
     assert f"fleetmend apply --approve {RUN} --stack prod\n" in sent[0]["Message"]
+
+
+def test_a_standing_warning_is_not_told_again_when_another_goes(sent):
+    for warnings in (["a bad key", "a silent minion"], ["a bad key"]):
+        report = Report(RUN, "apply", [Result("salt-wake", "lab", warnings=warnings)]).public()
+        notifier = Notifier("salt-wake", Settings.read(os.environ), pytest.fail)
+        notifier.notify(report, ended=True, swept=True, had_earlier_passes=False)
+    assert len(sent) == 1

@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -144,6 +145,49 @@ def test_plan_mode_changes_nothing_and_says_each_finding_once(serve, nomad, capl
     assert len(caplog.messages) == 1
     assert served.metric("planned_actions") == 1
     assert len(list(store.scan("passes"))) == 1
+
+
+@pytest.fixture
+def capped(cli, nomad):
+    """`old` can go only on weak evidence, of which none is allowed."""
+    cli.config |= {"limits": {"count": 0, "share": 0}, "grace": 0}
+    nomad.now = time.time() - 60
+    nomad.client("old")
+    nomad.lose("old")
+    nomad.client("new", nomad.nodes["old"]["Address"], Name="old")
+    return nomad
+
+
+def test_a_standing_refusal_keeps_its_run_which_can_be_approved(serve, capped, cli, store, caplog):
+    serve(CLIENTS).sweep(2)
+    serve(CLIENTS).sweep()
+    (head,) = Journal(store).since("")
+    (approval,) = cli("status").report["approvals"]
+    assert approval["run"] == head["run"]
+    (approve,) = commands_in(caplog.text)
+    assert cli.text(*shlex.split(approve)[1:]).code == 0
+    assert "old" not in capped.nodes
+
+
+def test_an_approval_does_not_cover_what_later_sweeps_have_found(serve, capped, cli):
+    served = serve(CLIENTS)
+    served.sweep()
+    (approval,) = cli("status").report["approvals"]
+    capped.client("later")
+    capped.lose("later")
+    capped.client("newer", capped.nodes["later"]["Address"], Name="later")
+    served.sweep()
+    assert cli("status").report["approvals"][0]["targets"] == 2
+    assert cli("apply", "--approve", approval["run"]).targets() == {"old"}
+
+
+def test_a_standing_finding_is_recorded_again_each_day(serve, nomad, store, later):
+    nomad.leave("web-1")
+    served = serve(CLIENTS, mode="plan")
+    served.sweep()
+    later(86400)
+    served.sweep()
+    assert len(Journal(store).since("")) == 2
 
 
 def test_its_passes_are_the_schedules(serve, nomad, store):
@@ -375,10 +419,13 @@ def test_the_status_tells_of_one_that_has_vanished(serve, nomad, cli, later):
     assert "no sign of life" in status["problems"][0]
 
 
-def test_a_loop_that_stands_still_is_unhealthy(serve, nomad, monkeypatch):
-    served = serve()
-    monkeypatch.setattr(server_module, "LOOP_STUCK", 0)
-    assert "the loop has stood still" in served.server.objection_to_health()
+def test_it_is_healthy_only_while_its_loop_goes_round(serve, nomad, monkeypatch):
+    server = serve().server
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + 120)
+    monkeypatch.setattr(server_module, "time", clock)
+    assert "the loop has stood still" in server.objection_to_health()
+    threading.Thread(target=server.run).start()
+    until(lambda: server.objection_to_health() == "", "the loop to go round", 30)
 
 
 def test_a_stuck_pass_is_unhealthy_and_a_resting_one_is_not(serve, nomad, monkeypatch):

@@ -76,6 +76,7 @@ class Cluster:
 
     def run(self, fix, mode="apply", **request):
         context = context_over(Config(**self.config), self.store, provider=self.ec2, clock=lambda: self.now)
+        context.without_aws = self.ec2 is None
         context.progress = lambda text: self.after_the_plan() if ": 0 of " in text else None
         self.run_id = new_run(self.now)
         request = Request(mode=mode, cluster="default", **request)

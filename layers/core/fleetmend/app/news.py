@@ -26,6 +26,7 @@ QUIET: Mapping[Kind, int] = {
 QuietUntil = dict[str, float]
 """For the key of each piece of news that was sent: when it may be sent again."""
 _MOST_KEPT = 1000
+_MOST_WARNINGS = 50
 _VARYING = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}|after \d+ in this window|cap of \d+|0x[0-9a-f]+|command [0-9a-f-]{36}")
 """The parts of a message that differ from run to run, while its cause stays the same."""
 
@@ -57,8 +58,10 @@ def _news(run: str, result: PublicResult) -> dict[str, Kind]:
     if status in ("failed", "refused"):
         targets = sorted(action["target"] for action in result["actions"] if action["outcome"] == status)
         news[key(status, cause_in(result["message"]), targets)] = status
-    if result["warnings"]:
-        news[key("warning", result["warnings"])] = "warning"
+    # A standing warning is not told again when another comes or goes. Very many count as one, to fit the memory.
+    warnings = result["warnings"]
+    for together in [warnings] if len(warnings) > _MOST_WARNINGS else [[warning] for warning in warnings]:
+        news[key("warning", together)] = "warning"
     if any(action["outcome"] == "done" and not action["quiet"] for action in result["actions"]):
         news[key("acted", run)] = "acted"
     return news

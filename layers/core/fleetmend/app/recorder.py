@@ -93,7 +93,7 @@ class Recorder:
         sweep = Sweep(
             fix=result.fix,
             cluster=result.cluster,
-            run=self._run,
+            run=result.repeats or self._run,
             time=self._time,
             mode=self._request.mode,
             status=result.status,
@@ -108,7 +108,8 @@ class Recorder:
         own_key = prefix + digest([(option, request.option(option)) for option in sorted(request.options())])
         targets = sum(action.awaits_approval for action in result.actions)
         if targets:
-            approval = Approval(fix=result.fix, cluster=result.cluster, run=self._run, time=self._time, targets=targets)
+            run = result.repeats or self._run
+            approval = Approval(fix=result.fix, cluster=result.cluster, run=run, time=self._time, targets=targets)
             self._store.put(APPROVALS, own_key, pack(approval), self._expires)
         elif not _saw_every_target(result, request.mode):
             return

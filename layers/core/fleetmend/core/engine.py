@@ -46,7 +46,7 @@ class Engine:
     lease_owner: str = ""
     """For a caller that must be able to release the leases of a pass that hangs."""
     records_repeats: bool = True
-    """False leaves a pass out of the record if it tried nothing and ends just as the last one did."""
+    """If False, passes that try nothing and end alike are recorded once a day."""
 
     def run(self, run: str, request: Request, fixes: Iterable[Fix[Any]]) -> Report:
         return Report(run, request.mode, [_Pass(self, run, request, fix).run() for fix in fixes])

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from fleetmend.core.errors import UsageError
 from fleetmend.core.model import Action, Json, Request, Result
-from fleetmend.core.public import PublicAction, PublicReport, PublicSkip, Status
+from fleetmend.core.public import PublicAction, PublicReport, PublicResult, PublicSkip, Status
 from fleetmend.core.reports import joined, without_done
 from fleetmend.core.state import Cell, Store, digest, pack, unpack
 from fleetmend.core.values import stamp
@@ -106,20 +106,37 @@ class Entry:
         self._write(f"copies/{self._id}.{self._batches:06}", copies)
 
     def close(self, *, even_if_repeated: bool = True) -> None:
-        """Store the result. One that repeats the last is left out if it is quiet, and never if anything was tried."""
+        """Store the result, unless it is a quiet one that only repeats the last."""
         result = self._result
         record = result.public()
         record["actions"] = [RecordedAction(**action.public(), key=action.key) for action in result.actions]
         last = Cell(self._store, "last", f"{result.fix}/{result.cluster}")
         quiet = not result.actions and result.status in ("done", "waiting")
         fingerprint = hashlib.sha256(pack(record)).hexdigest()
-        may_be_left_out = quiet or not (even_if_repeated or self._batches)
-        if last.read() == fingerprint and may_be_left_out:
+        if last.read() == fingerprint and quiet:
+            return
+        if not (quiet or even_if_repeated or self._batches):
+            self._close_once_a_day(record, last)
             return
         if result.skipped or result.message or result.warnings or not quiet:
             self._write(f"result/{self._id}", record)
             self._open()
         last.write(fingerprint)
+
+    def _close_once_a_day(self, record: PublicResult, last: Cell) -> None:
+        """For a pass that tried nothing. If the day's last one ended just so, that run stands for this one too."""
+        run, result = self._head["run"], self._result
+        day = self._head["time"].partition("T")[0]
+        content = [day, self._head["request"], record | {"message": result.message.replace(run, "")}]
+        fingerprint = hashlib.sha256(pack(content)).hexdigest()
+        same, _, earlier = (last.read() or "").partition(" ")
+        if same == fingerprint:
+            result.repeats = earlier
+            result.message = result.message.replace(run, earlier)
+            return
+        self._write(f"result/{self._id}", record)
+        self._open()
+        last.write(f"{fingerprint} {run}")
 
     def _open(self) -> None:
         self._store.put("passes", self._id, pack(self._head), self._expires)

@@ -252,6 +252,8 @@ class Result(Ending):
     actions: list[Action] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
     work: WorkProgress | None = None
+    repeats: str = ""
+    """The run that is on record in place of this one, which ended just as it did."""
 
     def public(self, most: int | None = None) -> PublicResult:
         """Each list is cut to `most` items."""

@@ -28,8 +28,9 @@ def serve(args: Namespace, place: Place) -> int:
         server.check()
         _load_everything()
         with Listener(args.listen, health=server.objection_to_health, registry=server.metrics.registry) as listener:
+            server.begin(listener.address)
             try:
-                server.run(listener.address)
+                server.run()
             finally:
                 all_ended = server.stop()
             if not all_ended:

@@ -73,14 +73,14 @@ class Log:
     def result(self, topic: Hashable, run: str, result: PublicResult, *, ended: bool) -> None:
         name = f"{result['fix']} on {result['cluster']}" if result["cluster"] else result["fix"]
         suffix = f" (run {run})"
+        if result["status"] != "waiting":
+            self._note_recovery(topic, name, is_failing=result["status"] == "failed")
         for action in result["actions"]:
             if action["outcome"] == "done" and not action["quiet"]:
                 log.info("%s: %s%s", name, _described(action), suffix)
         lines = (line._replace(text=f"{name}: {line.text}") for line in _state_of(result))
         # A pass that only waits, as for a lease, may not have looked.
         self.state(topic, lines, is_whole=ended and result["status"] != "waiting", suffix=suffix)
-        if result["status"] != "waiting":
-            self._note_recovery(topic, name, is_failing=result["status"] == "failed")
 
     def forget(self, topic: Hashable) -> None:
         self._said.pop(topic, None)
@@ -111,7 +111,7 @@ def _state_of(result: PublicResult) -> Iterator[Line]:
         text = f"{stage(work)}. To cancel it: {cancel_command(work['run'])}"
         yield Line(logging.INFO, text, f"{stage(work)} {work['run']}")
     elif work and work["changing"]:
-        yield Line(logging.INFO, f"the work is done. {result['message']}".strip(), f"done {work['run']}")
+        yield Line(logging.INFO, f"the work is done: {result['message']}".removesuffix(": "), f"done {work['run']}")
     elif status == "done" and result["message"] and not work:
         yield Line(logging.INFO, result["message"])
 

@@ -30,8 +30,8 @@ class Outlets:
     def report(self, key: Key, report: Report, *, ended: bool, swept: bool, had_earlier_passes: bool = False) -> None:
         with self._lock:
             self._keys |= {key, key._replace(subject="")}
-        for result in report.public()["results"]:
-            self.log.result(key, report.run, result, ended=ended)
+        for result in report.results:
+            self.log.result(key, result.repeats or report.run, result.public(), ended=ended)
         self.tell(report, ended=ended, swept=swept, had_earlier_passes=had_earlier_passes)
 
     def tell(self, report: Report, *, ended: bool, swept: bool, had_earlier_passes: bool = False) -> None:

@@ -121,7 +121,8 @@ class Runs:
         engine = Engine(
             context.config,
             context.store,
-            deadline=time.time() + PASS_SECONDS,
+            deadline=context.clock() + PASS_SECONDS,
+            clock=context.clock,
             stopping=self._tasks.stopping.is_set,
             lease_owner=lease_owner,
             records_repeats=False,

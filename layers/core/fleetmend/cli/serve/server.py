@@ -88,9 +88,8 @@ class Server:
         except FleetmendError as error:  # It stops no fix.
             log.error("no notification can be sent: %s", error)
 
-    def run(self, listen: str) -> None:
+    def run(self) -> None:
         """Until it is interrupted or stopped."""
-        self.begin(listen)
         next_sweep = next_watch = time.monotonic()
         while True:
             now = self._last_round = time.monotonic()

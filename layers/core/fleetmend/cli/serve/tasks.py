@@ -22,8 +22,8 @@ class Tasks:
         with self._changed:
             if name in self._busy_since or self.stopping.is_set():
                 return False
-            threading.Thread(target=self._run, args=(name, work), daemon=True).start()
             self._busy_since[name] = time.monotonic()
+            threading.Thread(target=self._run, args=(name, work), daemon=True).start()
             return True
 
     def rest(self, name: Hashable, seconds: float) -> bool:
