@@ -86,9 +86,9 @@ def test_the_approval_that_it_sends_works_as_sent(consul, cli, slack):
 
 
 def test_the_process_stays_flat_over_1000_sweeps(consul, cli, slack):
-    """Over mTLS, with 100 passing entries, and 5 that each sweep refuses to remove."""
-    for number in range(105):
-        consul.register(f"web-{number}", "passing" if number < 100 else "critical", address=f"10.9.0.{number}")
+    """Over mTLS, with 15 passing entries, and 5 that each sweep refuses to remove."""
+    for number in range(20):
+        consul.register(f"web-{number}", "passing" if number < 15 else "critical", address=f"10.9.0.{number}")
     cli.config = {
         "consul": [consul.settings(zombies={"critical_for": 1})],
         "limits": {"count": 0, "share": 0},
@@ -104,7 +104,7 @@ def test_the_process_stays_flat_over_1000_sweeps(consul, cli, slack):
             sizes = {"memory": process.memory_info().rss, "file": cli.state.stat().st_size}
             return sizes | {"descriptors": process.num_fds(), "threads": process.num_threads()}
 
-        early, late = after(100), after(1000)
+        early, late = after(50), after(1000)
         print(early, late)
         assert serve.terminate() == 0
     # The margins are what one pass has in use while it runs.

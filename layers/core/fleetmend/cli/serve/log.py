@@ -104,7 +104,7 @@ def _state_of(result: PublicResult) -> Iterator[Line]:
     for warning in result["warnings"]:
         yield Line(logging.WARNING, warning)
     if work and work["phase"] == "cancelled":
-        yield Line(logging.INFO, f"cancelled: {result['message']}", f"cancelled {work['run']}")
+        yield Line(logging.INFO, result["message"], f"cancelled {work['run']}")
     elif status in ("failed", "refused"):
         yield Line(_LEVELS[status], f"{status}: {result['message']}")
     elif work and work["changing"] and is_unfinished(result):
