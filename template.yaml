@@ -1030,11 +1030,11 @@ Resources:
         schemaVersion: "2.2"
         description: Inspects an etcd member's certificates, installs staged ones, and restarts it. It prints no key.
         parameters: # SSM pastes these into the script, so no pattern allows a character that a shell reads.
-          Operation: {type: String, allowedValues: [inspect, change, restore, restage, dependant, clean]}
+          Operation: {type: String, allowedValues: [locate, inspect, change, restore, restage, dependant, clean]}
           Deadline: {type: String, allowedPattern: '^[0-9]{10}$'}
           Unit: {type: String, allowedPattern: '^[A-Za-z0-9_][A-Za-z0-9_.@-]*$'}
-          User: {type: String, allowedPattern: '^[A-Za-z0-9_][A-Za-z0-9_.@-]*$'}
-          Files: {type: String, allowedPattern: '^(/[A-Za-z0-9_.@+/-]+ ){5}/[A-Za-z0-9_.@+/-]+$'}
+          User: {type: String, default: none, allowedPattern: '^[A-Za-z0-9_][A-Za-z0-9_.@-]*$'}
+          Files: {type: String, allowedPattern: '^((none|/[A-Za-z0-9_.@+/-]+) ){5}(none|/[A-Za-z0-9_.@+/-]+)$'}
           Endpoints: {type: String, allowedPattern: '^[0-9.]+:[0-9]+ [0-9.]+:[0-9]+$'}
           Source: {type: String, default: none, allowedPattern: '^(none|/[A-Za-z0-9_.@+/-]+|arn:[a-z0-9:/-]+)$'}
           Roll: {type: String, default: none, allowedPattern: '^(none|[0-9a-f]{16})$'}
@@ -1045,8 +1045,15 @@ Resources:
           Restart: {type: String, default: "false", allowedValues: ["true", "false"]}
           ExpectStaged: {type: String, default: none, allowedPattern: '^(none|[0-9a-f]+)$'}
           CheckSource: {type: String, default: "false", allowedValues: ["true", "false"]}
-          Peers: {type: String, default: none, allowedPattern: '^(none|[0-9.]+:[0-9]+( [0-9.]+:[0-9]+)*)$'}
-          Voters: {type: String, default: none, allowedPattern: '^(none|[0-9.]+:[0-9]+( [0-9.]+:[0-9]+)*)$'}
+          # The lists of URLs. \x5b and \x5d are the square brackets of an IPv6 address.
+          Urls: {type: String, default: none, allowedPattern: '^(none|http[A-Za-z0-9_.:/ \x5b\x5d-]+)$'}
+          Peers: {type: String, default: none, allowedPattern: '^(none|http[A-Za-z0-9_.:/ \x5b\x5d-]+)$'}
+          Voters: {type: String, default: none, allowedPattern: '^(none|http[A-Za-z0-9_.:/, \x5b\x5d-]+)$'}
+          Supervised: {type: String, default: "false", allowedValues: ["true", "false"]}
+          FoundFiles: {type: String, default: none, allowedPattern: '^(none|/[A-Za-z0-9_.@+/ -]+)$'}
+          CaFile: {type: String, default: none, allowedPattern: '^(none|/[A-Za-z0-9_.@+/-]+)$'}
+          AddCa: {type: String, default: none, allowedPattern: '^[A-Za-z0-9+/=,]+$'}
+          Served: {type: String, default: none, allowedPattern: '^[A-Za-z0-9+/=,]+$'}
         mainSteps:
           - name: etcd
             action: aws:runShellScript
@@ -1070,16 +1077,23 @@ Resources:
                   restart='{{Restart}}'
                   expect_staged='{{ExpectStaged}}'
                   check_source='{{CheckSource}}'
+                  urls='{{Urls}}'
                   peers='{{Peers}}'
                   voters='{{Voters}}'
+                  supervised='{{Supervised}}'
+                  found_files='{{FoundFiles}}'
+                  ca_file='{{CaFile}}'
+                  add_ca='{{AddCa}}'
+                  served='{{Served}}'
                   # shellcheck shell=sh
-                  # Inspects an etcd member, installs staged certificates, restarts it, and puts files back. It prints no private key.
+                  # Finds and inspects an etcd member, installs staged certificates, restarts it, and puts files back. It prints no key.
                   #
                   # etcd reads its certificate and key for each new connection, so a file is live as soon as it has its name. A live
                   # file is therefore never written to: a complete copy is made beside it, and renamed over it.
-                  # SSM may deliver a command late or twice, and the host may stop after any line. Every operation is safe to repeat.
+                  # A command may arrive late or twice, and the host may stop after any line. Every operation is safe to repeat.
                   #
                   # A roll keeps this in /var/lib/fleetmend/etcd/ROLL:
+                  #   located, shares-its-port what `locate` last saw of the process, and whether another etcd has its port number
                   #   staged/                  cert, key and ca, as the source had them
                   #   first-staged/            the same from before the first restage
                   #   steps-EPOCH/N.MARKER/    a change that has begun: old/ has all live files as they were, new/ what it installs
@@ -1088,16 +1102,25 @@ Resources:
                   #   restored-EPOCH, closed   these turn away a command that arrives after a restore or the clean-up
                   set -eu
                   umask 077
+                  export LC_ALL=C
 
-                  # The document's parameters. Their patterns allow no space or wildcard in a path or an endpoint, so lists split safely.
-                  : "${operation:?}" "${deadline:?}" "${unit:?}" "${user:?}" "${files:?}" "${endpoints:?}" "${source:?}" "${roll:?}"
-                  : "${epoch:?}" "${marker:?}" "${expect:?}" "${expect_staged:?}" "${install:?}" "${restart:?}" "${check_source:?}"
-                  : "${peers:?}" "${voters:?}"
+                  # The parameters, with the document's defaults. No path or URL has a space or a wildcard, so lists split safely.
+                  : "${operation:?}" "${deadline:?}" "${unit:?}" "${user:=none}" "${files:?}" "${endpoints:?}" "${urls:=none}"
+                  : "${source:=none}" "${roll:=none}" "${epoch:=0}" "${marker:=0}" "${expect:=0}" "${expect_staged:=none}"
+                  : "${install:=none}" "${restart:=false}" "${check_source:=false}" "${peers:=none}" "${voters:=none}"
+                  : "${supervised:=false}" "${found_files:=none}" "${ca_file:=none}" "${add_ca:=none}" "${served:=none}"
                   # shellcheck disable=SC2086
                   set -- $files $endpoints
-                  client_cert=$1 client_key=$2 client_ca=$3 peer_cert=$4 peer_key=$5 peer_ca=$6 client_endpoint=$7 peer_endpoint=$8
-                  [ "$peers" != none ] || peers=
-                  [ "$voters" != none ] || voters=
+                  # A port with no TLS has no files, and one that checks no caller may have no CA file. `none` then becomes empty.
+                  client_cert=${1#none} client_key=${2#none} client_ca=${3#none} peer_cert=${4#none} peer_key=${5#none} peer_ca=${6#none}
+                  files="$client_cert $client_key $client_ca $peer_cert $peer_key $peer_ca"
+                  address=${7%:*} client_port=${7#*:}
+                  [ "$address" != 0.0.0.0 ] || address=${FLEETMEND_ADDRESS:-}
+                  [ "$urls" != none ] || urls="https://$7 https://$8 https://$7"
+                  # shellcheck disable=SC2086
+                  set -- $urls
+                  client_url=$1 peer_url=$2 health_url=$3
+                  peers=${peers#none} voters=${voters#none} found_files=${found_files#none}
 
                   home=${FLEETMEND_HOME:-/var/lib/fleetmend}/etcd
                   scratch=$home/scratch # For this command alone.
@@ -1137,6 +1160,9 @@ Resources:
                   )
 
                   one_line() { tr -d '\n'; }
+
+                  # SSM cuts a command's output at 24,000 characters.
+                  packed() { gzip | base64 | one_line; }
 
                   short_digest() { sha256sum | cut -c1-32; }
 
@@ -1186,7 +1212,7 @@ Resources:
                   shared_file() (
                     for pair in "certificate $client_cert" "key $client_key" "CA $client_ca" \
                       "certificate $peer_cert" "key $peer_key" "CA $peer_ca"; do
-                      echo "${pair%% *} $(readlink -f "${pair#* }")"
+                      [ -z "${pair#* }" ] || echo "${pair%% *} $(readlink -f "${pair#* }")"
                     done | awk '{ path = substr($0, length($1) + 2) }
                       path != "" && path in role && role[path] != $1 && !said++ {
                         print path " is both the " role[path] " and the " $1 " file; they must be separate files to be installed"
@@ -1218,35 +1244,47 @@ Resources:
                   # etcd's process, and what its ports and those of its peers answer.
 
                   main_pid() (
-                    property=$(systemctl show --property MainPID "$unit") && echo "${property#MainPID=}"
+                    property=$(systemctl show --property MainPID "$1") && echo "${property#MainPID=}"
                   )
 
                   # Prints PID-START, with the start in clock ticks since boot, because a pid alone comes round again. Empty if none runs.
+                  # It is the etcd on the client port. The unit stands in while that starts or ends, and for one behind Docker's proxy.
                   current_process() (
-                    pid=$(main_pid) || exit
-                    started=$(sed 's/.*) //' "/proc/$pid/stat" 2>/dev/null | cut -d' ' -f20)
+                    pid=$(etcd_sockets | choose_etcd)
+                    if [ -z "$pid" ] && ! $supervised && command -v systemctl >/dev/null; then pid=$(main_pid "$unit") || exit; fi
+                    started=$(sed 's/.*) //' "/proc/${pid:-0}/stat" 2>/dev/null | cut -d' ' -f20)
                     echo "${started:+$pid-$started}"
                   )
 
                   # Stored steps hold this digest, so its recipe cannot change.
                   # shellcheck disable=SC2086
-                  live_digest() { { echo "$1" && cat $files 2>/dev/null; } | short_digest; }
+                  live_digest() { { echo "$1" && cat $files 2>/dev/null; } </dev/null | short_digest; }
 
                   # systemd must not inherit the lock.
                   restart_unit() { systemctl restart --no-block "$unit" 9>&-; }
 
+                  # A supervisor starts a member that is down by itself. The pid is looked up anew, as the voters have taken a while.
+                  restart_member() {
+                    if ! $supervised; then
+                      restart_unit
+                    elif [ -n "$process" ] && [ "$(current_process)" = "$process" ]; then
+                      kill -TERM "${process%-*}"
+                    fi
+                  }
+
                   # The server's certificate is not verified, because it may be the expired one that is being replaced.
-                  https() (
+                  request() (
                     cert=$1 key=$2
                     shift 2
-                    curl --silent --http1.1 --insecure --noproxy '*' --max-time 2 --cert "$cert" --key "$key" "$@"
+                    if [ -n "$cert" ]; then set -- --cert "$cert" --key "$key" "$@"; fi
+                    curl --disable --silent --globoff --http1.1 --insecure --noproxy '*' --max-time 2 "$@"
                   )
 
                   # -CAfile makes openssl send the certificate's chain, and SSL_CERT_FILE saves it from loading public authorities.
                   tls_client() (
-                    endpoint=$1 cert=$2 key=$3
+                    url=$1 cert=$2 key=$3
                     shift 3
-                    SSL_CERT_FILE=/dev/null timeout 2 openssl s_client -connect "$endpoint" \
+                    SSL_CERT_FILE=/dev/null timeout 2 openssl s_client -connect "${url#https://}" \
                       -cert "$cert" -key "$key" -pass pass: -CAfile "$cert" "$@"
                   )
 
@@ -1260,14 +1298,15 @@ Resources:
                   # Prints `accepted`; `alert` or `closed` if that happened three times in five more tries; or nothing, for unknown.
                   # curl gives an alert and a reset the same exit status, so openssl is asked why it failed.
                   judge_port() (
-                    endpoint=$1 cert=$2 key=$3 alerts=0 closes=0 status=0
-                    https "$cert" "$key" "https://$endpoint/version" >/dev/null || status=$?
+                    url=$1 cert=$2 key=$3 alerts=0 closes=0 status=0
+                    request "$cert" "$key" "$url/version" >/dev/null || status=$?
                     case $status in
                     0) echo accepted && return ;;
                     28) return 0 ;; # No answer in time.
                     esac
+                    [ -n "$cert" ] || return 0 # Such a port has no certificate to refuse.
                     for _ in 1 2 3 4 5; do
-                      case $(tls_transcript "$endpoint" "$cert" "$key") in
+                      case $(tls_transcript "$url" "$cert" "$key") in
                       *HTTP/1.[01]\ [1-5][0-9][0-9]*) echo accepted && return ;;
                       # The alerts that are about a certificate (RFC 8446, section 6).
                       *"SSL alert number "4[2-689]* | *"SSL alert number 116"*) alerts=$((alerts + 1)) ;;
@@ -1281,13 +1320,13 @@ Resources:
 
                   # Prints `healthy` or `unhealthy`, or nothing if that client port does not let this host in.
                   health_at() (
-                    endpoint=$1 cert=$client_cert key=$client_key
+                    url=$1 cert=$client_cert key=$client_key
                     for _ in live staged; do
                       status=0
-                      https "$cert" "$key" "https://$endpoint/version" >/dev/null || status=$?
+                      request "$cert" "$key" "$url/version" >/dev/null || status=$?
                       [ "$status" != 28 ] || return 0 # No answer in time, which another certificate will not mend.
                       if [ "$status" = 0 ]; then
-                        if https "$cert" "$key" "https://$endpoint/health" | grep -q '"health": *"true"'; then
+                        if request "$cert" "$key" "$url/health" | grep -q '"health": *"true"'; then
                           echo healthy && return
                         fi
                         echo unhealthy && return
@@ -1298,15 +1337,15 @@ Resources:
 
                   # Members need reach only each other's peer port. Then that must answer, and this host's own etcd must have a quorum.
                   is_healthy_voter() (
-                    voter=$1 its_peer_port=${1%:*}:${peer_endpoint#*:}
-                    health=$(health_at "$voter")
-                    if [ -z "$health" ] && https "$peer_cert" "$peer_key" "https://$its_peer_port/version" >/dev/null; then
-                      health=$(health_at "$client_endpoint")
+                    its_health_url=${1%,*} its_peer_url=${1#*,}
+                    health=$(health_at "$its_health_url")
+                    if [ -z "$health" ] && request "$peer_cert" "$peer_key" "$its_peer_url/version" >/dev/null; then
+                      health=$(health_at "$health_url")
                     fi
                     [ "$health" = healthy ]
                   )
 
-                  # A command can wait in SSM while another member dies, so the planner's own look at them is not enough.
+                  # A command can be held up while another member dies, so the planner's own look at them is not enough.
                   # All at once, so that closed ports cost one timeout between them.
                   require_healthy_voters() {
                     healthy=$(
@@ -1316,9 +1355,99 @@ Resources:
                     for voter in $voters; do
                       case $healthy in
                       *" $voter "*) ;;
-                      *) refuse "$VOTER_UNHEALTHY" "the member at $voter is not healthy, so this one was not restarted" ;;
+                      *) refuse "$VOTER_UNHEALTHY" "the member at ${voter%,*} is not healthy, so this one was not restarted" ;;
                       esac
                     done
+                  }
+
+                  # Finding etcd by its client port, and the operation `locate`. layout.py reads the lines that it prints.
+
+                  # Prints the address and the inode of each socket that listens on the client port, as /proc/net has them.
+                  client_sockets() {
+                    cat /proc/net/tcp /proc/net/tcp6 2>/dev/null |
+                      awk -v port="$(printf %04X "$client_port")" '$4 == "0A" && split($2, at, ":") && at[2] == port { print at[1], $10 }'
+                  }
+
+                  # The same sockets, each with the pid of the etcd that holds it. Docker's proxy or a balancer may hold one too.
+                  etcd_sockets() (
+                    named_etcd=$(grep -ls '^etcd' /proc/[0-9]*/comm | cut -d/ -f3)
+                    client_sockets | while read -r at inode; do
+                      for pid in $named_etcd; do
+                        if [ -n "$(find "/proc/$pid/fd" -lname "socket:?$inode?" 2>/dev/null)" ]; then echo "$at $pid"; fi
+                      done
+                    done
+                  )
+
+                  # Reads `etcd_sockets`, and prints the pid of this host's etcd: the one on the host's address, or else the only one.
+                  # Where a roll has seen several, only the address counts, so that a neighbour is not taken for a member that is down.
+                  choose_etcd() (
+                    own=$(echo "$address" | awk -F. 'NF == 4 { printf "%02X%02X%02X%02X", $4, $3, $2, $1 }')
+                    if [ -e "$work/shares-its-port" ]; then alone=0; else alone=1; fi
+                    awk -v own="at $own" -v alone="$alone" '"at " $1 == own { chosen = $2 } NF && !seen[$2]++ { count++; only = $2 }
+                      END { if (chosen) print chosen; else if (count == 1 && alone) print only }'
+                  )
+
+                  # Prints NAME=VALUE for the flags and variables that say where etcd listens and what it reads. Others may be secrets.
+                  settings_of() (
+                    wanted='^(config-file|(listen|advertise|initial-advertise)-[a-z-]+-urls|[a-z-]*(cert|key|ca)-file)(=|$)'
+                    tr '\0' '\n' <"/proc/$1/environ" | awk -v wanted="$wanted" 'sub(/^ETCD_/, "") && (at = index($0, "=")) {
+                      name = tolower(substr($0, 1, at)); gsub(/_/, "-", name); if (name ~ wanted) print name substr($0, at + 1) }'
+                    tr '\0' '\n' <"/proc/$1/cmdline" | awk -v wanted="$wanted" 'name { print name "=" $0; name = ""; next }
+                      sub(/^--?/, "") && $0 ~ wanted { if (index($0, "=")) print; else name = $0 }'
+                  )
+
+                  # The file as the process sees it, less comments, passwords and tokens. It is YAML, and so may be JSON.
+                  print_config_file() (
+                    pid=$1 path=$2
+                    case $path in /*) file=/proc/$pid/root$path ;; *) file=/proc/$pid/cwd/$path ;; esac
+                    [ -f "$file" ] && [ -r "$file" ] || return 0
+                    sed -E -e '/^[[:space:]]*(#|[a-z-]*(password|token) *:)/d' \
+                      -e 's/"[a-z-]*(password|token)" *: *"([^"\\]|\\.)*"/"hidden": ""/g' -e 's/^/config |/' "$file"
+                    echo
+                  )
+
+                  describe_units() (
+                    pid=$1
+                    command -v systemctl >/dev/null || return 0
+                    # A service that has merely started etcd, such as cron or Docker, has another main process.
+                    own_unit=$(sed -n 's|.*/\([^/]*\)\.service$|\1|p' "/proc/$pid/cgroup" | head -n 1)
+                    if [ -n "$own_unit" ] && [ "$(main_pid "$own_unit" 2>/dev/null)" = "$pid" ]; then echo "own-unit $own_unit"; fi
+                    main=$(main_pid "$unit" 2>/dev/null) || return 0
+                    echo "unit.pid $main"
+                    echo "unit.program $(cat "/proc/$main/comm" 2>/dev/null)"
+                    while [ "${pid:-0}" -gt 1 ]; do
+                      echo "lineage $pid"
+                      pid=$(awk '$1 == "PPid:" { print $2 }' "/proc/$pid/status" 2>/dev/null)
+                    done
+                  )
+
+                  # Fails if the process has ended meanwhile: its flags would then read as none, which means no TLS.
+                  describe_process() (
+                    pid=$1
+                    settings=$(settings_of "$pid")
+                    echo "pid $pid"
+                    echo "user $(id -un "$(awk '$1 == "Uid:" { print $3 }' "/proc/$pid/status")" 2>/dev/null)"
+                    echo "directory $(readlink "/proc/$pid/cwd")"
+                    [ "/proc/$pid/root" -ef / ] || echo contained
+                    printf '%s\n' "$settings" | sed 's/^/setting /'
+                    config_file=$(printf '%s\n' "$settings" | sed -n 's/^config-file=//p' | tail -n 1)
+                    [ -z "$config_file" ] || print_config_file "$pid" "$config_file"
+                    $supervised || describe_units "$pid"
+                    [ -n "$(tr -d '\0' <"/proc/$pid/cmdline")" ]
+                  )
+
+                  # A roll keeps the last answer, because the files of a member that is down must still be found.
+                  locate() {
+                    sockets=$(etcd_sockets)
+                    pid=$(echo "$sockets" | choose_etcd)
+                    etcds=$(echo "$sockets" | awk 'NF && !seen[$2]++' | wc -l)
+                    if [ "$etcds" -gt 1 ]; then touch "$work/shares-its-port" || :; fi
+                    if [ -n "$pid" ] && found=$(describe_process "$pid" 2>/dev/null); then
+                      if printf '%s\n' "$found" >"$scratch/located"; then mv "$scratch/located" "$work/located" || :; fi 2>/dev/null
+                    else
+                      found=$(cat "$work/located" 2>/dev/null) || :
+                    fi
+                    printf '%s\n' "address $address" "login $(id -un)" "sockets $(client_sockets | wc -l)" "etcds $etcds" "$found" | packed
                   }
 
                   # Copying the source's files, so that a roll installs the ones that were checked.
@@ -1380,7 +1509,7 @@ Resources:
                     name=$1 cert=$2 key=$3 ca=$4
                     echo "$name.cert $(certificates "$cert")"
                     echo "$name.key $(public_key "$key")"
-                    echo "$name.ca $(certificates "$ca")"
+                    [ -z "$ca" ] || echo "$name.ca $(certificates "$ca")"
                   )
 
                   describe_directory() {
@@ -1401,7 +1530,7 @@ Resources:
                   }
 
                   etcd_can_read() {
-                    if [ "$(id -un)" = "$user" ]; then test -r "$1"; else su -s /bin/sh -c "test -r $1" "$user"; fi
+                    if [ "$user" = none ] || [ "$(id -un)" = "$user" ]; then test -r "$1"; else su -s /bin/sh -c "test -r $1" "$user"; fi
                   }
 
                   # By the time of the last change of the file, or of the link to it. Unlike the modification time, it cannot be set.
@@ -1411,42 +1540,85 @@ Resources:
                     [ -n "$(find -L "$1" -newerct "@$born" && find "$1" -newerct "@$born")" ]
                   )
 
-                  inspect_side() (
-                    side=$1 cert=$2 key=$3 ca=$4 endpoint=$5
-                    for file in "$cert" "$key" "$ca"; do
-                      [ -f "$file" ] || { echo "problem $file is missing" && return; }
-                      etcd_can_read "$file" || { echo "problem $user cannot read $file" && return; }
+                  # A path that etcd's flags give is a path in its container, if it has one.
+                  is_what_etcd_reads() {
+                    case " $found_files " in
+                    *" $1 "*) [ ! -e "/proc/${process%-*}/root$1" ] || [ "/proc/${process%-*}/root$1" -ef "$1" ] ;;
+                    esac
+                  }
+
+                  inspect_files() (
+                    side=$1 cert=$2 key=$3 ca=$4
+                    for file in $cert $key $ca; do
+                      is_what_etcd_reads "$file" ||
+                        { echo "problem etcd reads $file in its container; give the host's paths as \`files\`" && return 1; }
+                      [ -f "$file" ] || { echo "problem $file is missing" && return 1; }
+                      etcd_can_read "$file" || { echo "problem $user cannot read $file" && return 1; }
                     done
                     describe "$side" "$cert" "$key" "$ca"
+                    if [ -n "$process" ] && [ -n "$ca" ] && is_newer_than_process "$ca"; then echo "$side.stale"; fi
+                  )
+
+                  # health.py says why there are several ways to the same facts.
+                  inspect_health() (
+                    cert=$1 key=$2
+                    health=$(request "$cert" "$key" "$health_url/health" | one_line)
+                    echo "health $health"
+                    case $health in
+                    '') return ;;
+                    *'"true"'*) status=$(request "$cert" "$key" --data '{}' "$health_url/v3/maintenance/status" | one_line) ;;
+                    *) status='' && echo "health.but-for-space $(request "$cert" "$key" "$health_url/health?exclude=NOSPACE" | one_line)" ;;
+                    esac
+                    case $status in
+                    *'"member_id"'*)
+                      echo "status $status"
+                      echo "members $(request "$cert" "$key" --data '{}' "$health_url/v3/cluster/member/list" | one_line)"
+                      ;;
+                    *)
+                      request "$cert" "$key" "$health_url/metrics" |
+                        sed -En 's/^etcd_server_(id|version|is_leader|has_leader|proposals_(applied|committed)_total)[ {]/metric &/p'
+                      ;;
+                    esac
+                  )
+
+                  inspect_side() (
+                    side=$1 cert=$2 key=$3 ca=$4 url=$5
+                    if [ -n "$cert" ]; then inspect_files "$side" "$cert" "$key" "$ca" || return 0; fi
                     [ -n "$process" ] || return 0
-                    if is_newer_than_process "$ca"; then echo "$side.stale"; fi
-                    echo "$side.served $(tls_client "$endpoint" "$cert" "$key" </dev/null 2>/dev/null | certificates)"
-                    case $(judge_port "$endpoint" "$cert" "$key") in
+                    [ -z "$cert" ] || echo "$side.served $(tls_client "$url" "$cert" "$key" </dev/null 2>/dev/null | certificates)"
+                    case $(judge_port "$url" "$cert" "$key") in
                     accepted) echo "$side.handshake accepted" ;;
                     alert)
                       echo "$side.handshake refused"
                       cert=$staged/cert key=$staged/key # These may still get in, to ask for the status.
                       ;;
+                    *) [ "$side" = client ] || return 0 ;;
                     esac
-                    [ "$side" = client ] || return 0
-                    echo "health $(https "$cert" "$key" "https://$endpoint/health" | one_line)"
-                    echo "status $(https "$cert" "$key" --data '{}' "https://$endpoint/v3/maintenance/status" | one_line)"
-                    echo "members $(https "$cert" "$key" --data '{}' "https://$endpoint/v3/cluster/member/list" | one_line)"
+                    case $side in
+                    client) inspect_health "$cert" "$key" ;;
+                    peer) echo "peer.members {\"members\": $(request "$cert" "$key" "$url/members" | one_line)}" ;;
+                    esac
                   )
 
                   # A peer port ends the connection in good order, with no alert, if the caller's address is not in its certificate.
                   probe_peer() (
-                    name=$1 endpoint=$2 cert=$3 key=$4
-                    case $(judge_port "$endpoint" "$cert" "$key") in
-                    accepted) echo "$name@$endpoint accepted" ;;
-                    alert | closed) echo "$name@$endpoint refused" ;;
+                    name=$1 url=$2 cert=$3 key=$4
+                    case $(judge_port "$url" "$cert" "$key") in
+                    accepted) echo "$name@$url accepted" ;;
+                    alert | closed) echo "$name@$url refused" ;;
                     esac
                   )
+
+                  # Whether the staged certificate is new to the peer port, and worth showing to the peers yet.
+                  can_try_staged() {
+                    [ -n "$peer_cert" ] && [ -d "$staged" ] && ! same_content "$staged/cert" "$peer_cert" &&
+                      { [ -z "$peer_ca" ] || ca_covers "$peer_ca" "$staged/cert"; }
+                  }
 
                   # All at once, so that silent peers cost one timeout between them.
                   probe_peers() {
                     for peer in $peers; do probe_peer live "$peer" "$peer_cert" "$peer_key" & done
-                    if [ -d "$staged" ] && ! same_content "$staged/cert" "$peer_cert" && ca_covers "$peer_ca" "$staged/cert"; then
+                    if can_try_staged; then
                       for peer in $peers; do probe_peer staged "$peer" "$staged/cert" "$staged/key" & done
                     fi
                     wait
@@ -1468,8 +1640,8 @@ Resources:
                     echo "process $process"
                     echo "digest $(live_digest "$process")"
                     [ "$source" = none ] || inspect_source
-                    inspect_side client "$client_cert" "$client_key" "$client_ca" "$client_endpoint"
-                    inspect_side peer "$peer_cert" "$peer_key" "$peer_ca" "$peer_endpoint"
+                    inspect_side client "$client_cert" "$client_key" "$client_ca" "$client_url"
+                    inspect_side peer "$peer_cert" "$peer_key" "$peer_ca" "$peer_url"
                     probe_peers
                     list_steps
                   }
@@ -1478,10 +1650,10 @@ Resources:
                   inspect() {
                     process=$(current_process)
                     lines=$(report)
-                    printf '%s\n' "$lines" | gzip | base64 | one_line
+                    printf '%s\n' "$lines" | packed
                   }
 
-                  # The operations `change` and `dependant`.
+                  # The operation `change`.
 
                   # The epoch's steps, the newest first.
                   list_begun_steps() (
@@ -1509,6 +1681,7 @@ Resources:
 
                   # Copies a live file into the draft of a step, and beside it the content $2, if that is given and is different.
                   draft_file() {
+                    [ -n "$1" ] || return 0
                     name=$(flat_name "$1")
                     [ ! -e "$draft/old/$name" ] || return 0 # Both ports may use one file.
                     cp "$1" "$draft/old/$name"
@@ -1527,7 +1700,7 @@ Resources:
                     ca | all) new_ca=$staged/ca ;;
                     bundle)
                       new_ca=$scratch/bundle
-                      bundle_of "$ca" "$staged/ca" >"$new_ca" || refuse "$HOST_FAULT" "cannot write to $home; is the disk full?"
+                      bundle_of "${ca:-/dev/null}" "$staged/ca" >"$new_ca" || refuse "$HOST_FAULT" "cannot write to $home; is the disk full?"
                       ;;
                     esac
                     draft_file "$cert" "$new_cert"
@@ -1582,7 +1755,7 @@ Resources:
                     require_healthy_voters
                     [ "$(live_digest "")" = "$installed" ] || refuse "$CHANGED" "its files changed just before the restart"
                     changing=true
-                    restart_unit
+                    restart_member
                   }
 
                   change() {
@@ -1596,22 +1769,6 @@ Resources:
                     swap_in_prepared
                     if $restart; then restart_once; fi
                     touch "$work/$marker"
-                  }
-
-                  restart_dependant() {
-                    noted=$work/$marker # Holds the pid from before the restart.
-                    if [ ! -s "$noted" ]; then
-                      pid=$(main_pid)
-                      [ -s "$noted.begun" ] || echo "$pid" >"$noted.begun"
-                      changing=true
-                      before=$(cat "$noted.begun")
-                      if [ "$pid" = "$before" ] || [ "$pid" = 0 ]; then restart_unit; fi
-                      mv "$noted.begun" "$noted"
-                      sleep 1
-                    fi
-                    pid=$(main_pid)
-                    before=$(cat "$noted")
-                    if [ "$pid" != "$before" ] && systemctl is-active --quiet "$unit"; then echo "running as process $pid"; fi
                   }
 
                   # The operations `restore` and `clean`.
@@ -1674,6 +1831,7 @@ Resources:
                   # A certificate and its key go back only if they then fit. Adds the certificate that will be live to $leaves.
                   restore_pair() {
                     cert=$1 key=$2
+                    [ -n "$cert" ] || return 0
                     old_cert=$(backup_to_restore "$cert")
                     old_key=$(backup_to_restore "$key")
                     key_fits "$old_cert" "$old_key" || old_cert=$cert old_key=$key
@@ -1685,6 +1843,7 @@ Resources:
                   # If somebody else's certificate stays, so does the CA file that it needs: without it, a restart would lock etcd out.
                   restore_ca() {
                     ca=$1
+                    [ -n "$ca" ] || return 0
                     old_ca=$(backup_to_restore "$ca")
                     for leaf in $leaves; do
                       if [ "$old_ca" != "$ca" ] && ca_covers "$ca" "$leaf" && ! ca_covers "$old_ca" "$leaf"; then old_ca=$ca; fi
@@ -1713,11 +1872,54 @@ Resources:
                     touch "$work/closed"
                   }
 
+                  # The operation `dependant`.
+
+                  # The reverse of `certificates`.
+                  as_pem() (
+                    for der in $(echo "$1" | tr , ' '); do
+                      echo "-----BEGIN CERTIFICATE-----" && echo "$der" | fold -w 64 && echo "-----END CERTIFICATE-----"
+                    done
+                  )
+
+                  # It only adds, so there is nothing to put back. The dependant must trust what etcd serves now, and what it will.
+                  add_new_ca() {
+                    [ -f "$ca_file" ] || refuse "$HOST_FAULT" "$ca_file is missing"
+                    held=",$(certificates "$ca_file")"
+                    cp "$ca_file" "$scratch/ca"
+                    for der in $(echo "$add_ca" | tr , ' '); do
+                      case $held in *",$der,"*) ;; *) { echo && as_pem "$der"; } >>"$scratch/ca" ;; esac
+                    done
+                    if [ "$served" != none ]; then
+                      as_pem "$served" >"$scratch/served"
+                      ca_covers "$scratch/ca" "$scratch/served" ||
+                        refuse "$HOST_FAULT" "$ca_file lacks the CA of the certificate that etcd serves now; put that CA back in it"
+                    fi
+                    same_content "$ca_file" "$scratch/ca" || prepare "$ca_file" "$scratch/ca"
+                    swap_in_prepared
+                  }
+
+                  restart_dependant() {
+                    noted=$work/$marker # Holds the pid from before the restart.
+                    if [ ! -s "$noted" ]; then
+                      [ "$ca_file" = none ] || add_new_ca
+                      pid=$(main_pid "$unit")
+                      [ -s "$noted.begun" ] || echo "$pid" >"$noted.begun"
+                      changing=true
+                      before=$(cat "$noted.begun")
+                      if [ "$pid" = "$before" ] || [ "$pid" = 0 ]; then restart_unit; fi
+                      mv "$noted.begun" "$noted"
+                      sleep 1
+                    fi
+                    pid=$(main_pid "$unit")
+                    before=$(cat "$noted")
+                    if [ "$pid" != "$before" ] && systemctl is-active --quiet "$unit"; then echo "running as process $pid"; fi
+                  }
+
 
                   # ---- The command
 
                   trap on_exit EXIT
-                  for tool in openssl curl flock systemctl; do
+                  for tool in openssl curl flock; do
                     command -v "$tool" >/dev/null || refuse "$HOST_FAULT" "$tool is not installed"
                   done
                   require_in_time
@@ -1731,8 +1933,7 @@ Resources:
 
                   work=$home/$roll
                   if [ -e "$work/closed" ] && [ "$operation" != clean ]; then
-                    [ "$operation" = inspect ] || refuse "$CLOSED" "this roll has ended"
-                    roll=none
+                    case $operation in locate | inspect) roll=none ;; *) refuse "$CLOSED" "this roll has ended" ;; esac
                   fi
                   [ "$roll" != none ] || work=$scratch/roll
                   staged=$work/staged fetched=$scratch/fetched steps=$work/steps-$epoch released_backups=$work/backup-$epoch
@@ -1741,6 +1942,7 @@ Resources:
                   touch -c "$work" || :
 
                   case $operation in
+                  locate) locate ;;
                   inspect) inspect ;;
                   change) change ;;
                   restore) restore ;;

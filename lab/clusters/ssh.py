@@ -12,7 +12,8 @@ _SUDO = """#!/bin/sh
 [ "$1" = -n ] || exit 99
 [ ! -e "$HOME/sudo-needs-a-password" ] || { echo "sudo: a password is required" >&2 && exit 1; }
 shift
-echo "$*" >>"$HOME/sudo.log"
+echo "$1" >>"$HOME/sudo.log"
+unset SSH_CONNECTION
 exec "$@"
 """
 """A stand-in, since nothing in the lab is root. It notes each command in the host's `sudo.log`."""

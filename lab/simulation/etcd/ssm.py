@@ -25,8 +25,9 @@ class Ssm:
         self.before = lambda host, operation: None
         """Called while a command waits in SSM. If it returns False, the command stays there."""
 
-    def offline(self, ids):
-        return self._faulty(lambda: [name for name in ids if not self.world.hosts[name].online], RemoteError)
+    def unreachable(self, ids):
+        offline = self._faulty(lambda: [name for name in ids if not self.world.hosts[name].online], RemoteError)
+        return {name: f"the SSM agent of {name} is not online" for name in offline}
 
     def inspect(self, instances, roll, *, check_source=True):
         def inspect_one(instance):
@@ -49,7 +50,7 @@ class Ssm:
     def restage(self, instance, roll, *, source_digest):
         self._send(instance, "restage", lambda host: self.script.restage(host, roll, source_digest))
 
-    def restart_dependant(self, instance, roll, *, unit, marker):
+    def restart_dependant(self, instance, roll, *, unit, marker, new_ca):
         return self._send(instance, "dependant", lambda host: self.script.restart_dependant(host, roll, marker))
 
     def clean_up(self, instance, roll):

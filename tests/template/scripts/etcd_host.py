@@ -65,6 +65,7 @@ class Host:
     def __init__(self, directory, port, pids):
         self.directory, self.port, self._pids = directory, port, pids
         self.instance = Instance("i-1", "running", "127.0.0.1")
+        self.voter = Instance("i-2", "running", "127.0.0.2")
         self.paths = {part: directory / "tls" / part for part in PARTS}
         self.work = directory / "home/etcd" / ROLL
         self.full_disk = self.runs_the_release = False
@@ -185,7 +186,7 @@ class Host:
         values |= {name: str(value) for name, value in parameters.items() if value != ""}
         values["Deadline"] = str(int(time.time()) + 30 - self.delay)
         (script,) = _document()["mainSteps"][0]["inputs"]["runCommand"]
-        if self.runs_the_release:
+        if self.runs_the_release and values["Operation"] != "locate":
             script = released("template")["etcd script"]
         script = re.sub(r"\{\{(\w+)\}\}", lambda found: values[found[1]], script)
         counted = f"{self.directory}/counted:" if self._fault else ""

@@ -141,7 +141,7 @@ def test_a_late_command_does_nothing(etcd_host, operation):
 
 
 def test_a_change_that_becomes_late_while_it_checks_the_voters_does_nothing(etcd_host):
-    change = etcd_host.planned(restart=True, voters=[etcd_host.instance])
+    change = etcd_host.planned(restart=True, voters=[etcd_host.voter])
     etcd_host.stand_in("curl", """#!/bin/sh\ntouch "$HOST/slow"; echo '{"health":"true"}'\n""")
     etcd_host.stand_in("date", '#!/bin/sh\nif [ -e "$HOST/slow" ]; then echo 9999999999; else echo 1; fi\n')
     assert refusal(lambda: etcd_host.change(change)) == Refusal.LATE

@@ -66,7 +66,7 @@ def test_the_peer_port_s_own_files_are_installed_and_restored_too(etcd_host):
 
 @pytest.mark.parametrize("when", ["in SSM", "during the voters' check"])
 def test_a_change_is_refused_if_puppet_has_rewritten_a_file(etcd_host, when):
-    change = etcd_host.planned(restart=True, voters=[etcd_host.instance])
+    change = etcd_host.planned(restart=True, voters=[etcd_host.voter])
     if when == "in SSM":
         etcd_host.put_live(ca=b"Puppet's\n")
     etcd_host.stand_in("curl", f'#!/bin/sh\necho "Puppet\'s" >"$HOST/tls/ca"; {HEALTHY}\n')
@@ -86,7 +86,7 @@ def test_a_file_that_puppet_rewrites_between_the_install_and_the_restart_is_not_
 
 
 def test_a_voter_that_dies_during_the_install_holds_the_restart_and_so_does_a_rewrite_after_it(etcd_host):
-    change = etcd_host.planned(Install.BUNDLE, restart=True, voters=[etcd_host.instance])
+    change = etcd_host.planned(Install.BUNDLE, restart=True, voters=[etcd_host.voter])
     etcd_host.stand_in("curl", f'#!/bin/sh\ncase $* in */health) mkdir "$HOST/asked" && {HEALTHY} ;; esac\n')
     with pytest.raises(FailedPartWay, match="is not healthy"):
         etcd_host.change(change)
@@ -254,7 +254,8 @@ def test_the_peers_are_asked_about_a_new_certificate_once_a_ca_of_the_same_name_
 
 def voters_that(host, answers):
     """Two other voters. No call leaves the stand-in for curl, where the second one does as `answers` say."""
-    host.configure(client_port=2379, peer_port=2380)
+    host.configure(peer_port=2380)
+    answers = answers.replace("CLIENT", str(host.port))
     host.stand_in("openssl", f'#!/bin/sh\n[ "$1" != s_client ] && exec {program("openssl")} "$@"\n')
     host.stand_in("curl", f"#!/bin/sh\ncase $* in {answers} ;; *) {HEALTHY} ;; esac\n")
     return [replace(host.instance, id=f"i-{number}", address=f"127.0.0.{number}") for number in (2, 3)]
@@ -262,19 +263,19 @@ def voters_that(host, answers):
 
 @pytest.mark.parametrize("curl_status", [28, 7, 56], ids=["dropped", "rejected", "another client CA"])
 def test_members_that_reach_each_other_only_on_the_peer_port_restart(etcd_host, curl_status):
-    voters = voters_that(etcd_host, f"*.[23]:2379/*) exit {curl_status}")
+    voters = voters_that(etcd_host, f"*.[23]:CLIENT/*) exit {curl_status}")
     etcd_host.install(Install.NONE, restart=True, voters=voters)
     assert etcd_host.restarts == ["etcd"]
 
 
 @pytest.mark.parametrize(
     "answers",
-    ["*.3:23*) exit 28", "*.3:2379/* | *.1:2379/health) exit 28", "*.3:2379/health) exit 28"],
+    ["*.0.3:*) exit 28", "*.3:CLIENT/* | *.1:CLIENT/health) exit 28", "*.3:CLIENT/health) exit 28"],
     ids=["neither port answers", "its own etcd has no quorum", "the client port is open, and gives no health"],
 )
 def test_the_peer_port_does_not_vouch_for_a_voter_in_doubt(etcd_host, answers):
     voters = voters_that(etcd_host, answers)
-    with pytest.raises(Refused, match=r"127\.0\.0\.3:2379 is not healthy"):
+    with pytest.raises(Refused, match=r"127\.0\.0\.3:\d+ is not healthy"):
         etcd_host.install(Install.NONE, restart=True, voters=voters)
     assert etcd_host.restarts == []
 

@@ -25,8 +25,10 @@ from fleetmend.core.window import checked
 Region = Annotated[str, Matching(r"[a-z]{2,4}(-[a-z]+)+-\d", "a region such as us-east-1")]
 RoleArn = Annotated[str, Matching(r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", "the ARN of an IAM role")]
 VpcId = Annotated[str, Matching(r"vpc-[0-9a-f]{8,17}", "a VPC id such as vpc-0123456789abcdef0")]
-HostPath = Annotated[str, Matching(r"(/[A-Za-z0-9_.@+-]+){1,30}", "an absolute path of letters, digits and _.@+-")]
-Unit = Annotated[str, Matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}", "a name of letters, digits and _.@-")]
+HOST_PATH = r"(/[A-Za-z0-9_.@+-]+){1,30}"
+UNIT = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,99}"
+HostPath = Annotated[str, Matching(HOST_PATH, "an absolute path of letters, digits and _.@+-")]
+Unit = Annotated[str, Matching(UNIT, "a name of letters, digits and _.@-")]
 AcmArn = Annotated[str, Matching(r"arn:aws[a-z-]*:acm:[a-z0-9-]+:[0-9]{12}:certificate/[0-9a-f-]{36}", "an ACM ARN")]
 SshHost = Annotated[
     str,
@@ -197,20 +199,28 @@ class TlsFiles(Strict):
 
     cert: HostPath
     key: HostPath
-    ca: HostPath
+    ca: HostPath | None = None
 
 
 class Dependant(Selector):
-    """A systemd unit that is restarted after etcd, and the instances that run it."""
+    """A systemd unit that is restarted when etcd gets a new CA, and the hosts that run it."""
 
     unit: Unit
+    hosts: Annotated[tuple[SshHost, ...], OneOrMore] = Field((), max_length=100)
+    """In place of instances or tags, if the members are reached over SSH."""
+    ca: HostPath | None = None
+    """The CA file by which it checks etcd's certificate. A new CA is added to it before the restart."""
 
 
 class EtcdCluster(Selector):
     """One etcd cluster: its hosts, its certificates, and when a member may be restarted."""
 
     name: Name = "default"
-    files: TlsFiles
+    ssh: SshHosts | None = None
+    supervised: bool = False
+    """Restart a member by SIGTERM, and wait for its supervisor to start it again."""
+    files: TlsFiles | None = None
+    """If left out, each member's process says them. So it is with `unit`, `user` and `peer_port`."""
     peer_files: TlsFiles | None = None
     puppet: HostPath | None = None
     acm: AcmArn | dict[InstanceId, AcmArn] | None = None
@@ -235,6 +245,17 @@ class EtcdCluster(Selector):
         in_one_file = any(files and files.cert == files.key for files in (self.files, self.peer_files))
         if in_one_file and (self.puppet or self.acm):
             raise ValueError("a certificate and its key must be separate files to be installed")
+        return self
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        selectors: list[Selector] = [self, *self.dependants]
+        if self.ssh and any(selector.instances or selector.tags for selector in selectors):
+            raise ValueError("with ssh, the members and the dependants take `hosts`, and no instances or tags")
+        if not self.ssh and any(dependant.hosts for dependant in self.dependants):
+            raise ValueError("a dependant's `hosts` are reached as the members are, so the cluster needs `ssh`")
+        if self.ssh and isinstance(self.acm, dict):
+            raise ValueError("with ssh, acm takes one ARN, since the hosts have no instance ids")
         return self
 
 

@@ -57,8 +57,8 @@ def out_of_date(certificate: Certificate, now: float) -> str:
     return f"expired at {stamp(expiry(certificate))}" if now >= expiry(certificate) else ""
 
 
-def unusable(certificate: Certificate) -> str:
-    """A member is both a server and a client, with one certificate."""
+def unusable(certificate: Certificate, *, as_client: bool = True) -> str:
+    """Where a port checks its callers, a member is both a server and a client, with one certificate."""
     from cryptography import x509
     from cryptography.x509.oid import ExtendedKeyUsageOID
 
@@ -66,7 +66,9 @@ def unusable(certificate: Certificate) -> str:
         if isinstance(value, x509.KeyUsage) and not value.digital_signature:
             return "lacks the key usage digitalSignature"
         if isinstance(value, x509.ExtendedKeyUsage) and ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE not in value:
-            needed = {"serverAuth": ExtendedKeyUsageOID.SERVER_AUTH, "clientAuth": ExtendedKeyUsageOID.CLIENT_AUTH}
+            needed = {"serverAuth": ExtendedKeyUsageOID.SERVER_AUTH}
+            if as_client:
+                needed["clientAuth"] = ExtendedKeyUsageOID.CLIENT_AUTH
             if missing := [name for name, usage in needed.items() if usage not in value]:
                 return f"lacks the key usage {missing[0]}"
     return ""

@@ -23,8 +23,11 @@ def _members(fix: EtcdRestart) -> Finding:
     if finding := offline_hosts(fix.etcd.ssm, [instance.id for instance in instances]):
         return finding
     members = fix.etcd.inspect(instances, roll="")
-    unhealthy = [f"{member} is not healthy" for member in members if not member.healthy]
+    unhealthy = [member.not_healthy for member in members if not member.healthy]
     if problems := [*faults(members, fix.context.clock()), *unhealthy]:
         remedy = "correct it on that member; `fleetmend plan etcd-restart` lists every fault"
         return Finding("failed", problems[0], remedy)
-    return Finding("ok", f"{len(members)} healthy, with valid files; etcd {members[0].status.get('version')}")
+    if stuck := next((member for member in members if member.cannot_restart), None):
+        return Finding("warning", f"{stuck} could not be restarted for a new CA", stuck.cannot_restart)
+    files = "valid files" if members[0].sides else "no certificate files"
+    return Finding("ok", f"{len(members)} healthy, with {files}; etcd {members[0].status.get('version')}")

@@ -76,11 +76,9 @@ def _health_summary(seen: SeenCluster) -> str:
     total = len(seen.members) + len(seen.absent)
     if not total:
         return "every member is gone"
-    down = [str(member) for member in seen.members if not member.healthy]
+    down = [member.not_healthy for member in seen.members if not member.healthy]
     summary = f"{len(seen.members) - len(down)} of {total} members are healthy"
-    notes = []
-    if down:
-        notes.append(f"not {', '.join(down)}")
+    notes = list(down)
     if seen.absent:
         notes.append(f"{', '.join(seen.absent)} not seen")
     return f"{summary} ({'; '.join(notes)})" if notes else summary

@@ -1,4 +1,4 @@
-"""etcd-restart: gets new certificates loaded through SSM, one member at a time."""
+"""etcd-restart: gets new certificates loaded through SSM or SSH, one member at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,6 +26,7 @@ from fleetmend.fixes.etcd.steps import (
 )
 from fleetmend.systems.calls import each
 from fleetmend.systems.etcd import MEMBER_SCRIPT, ChangeCommand, Etcd, FailedPartWay, OutcomeUnknown, Restart
+from fleetmend.systems.remote.ssh import Ssh
 
 __all__ = ["EtcdRestart", "State", "build"]
 
@@ -47,7 +48,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
         )
         self.config = config
         self.context = context
-        self.etcd = Etcd(config, context.transport(MEMBER_SCRIPT))
+        self.etcd = Etcd(config, Ssh(MEMBER_SCRIPT, config.ssh) if config.ssh else context.transport(MEMBER_SCRIPT))
         self._hosts = Hosts(config, context.provider, self.etcd)
 
     def members(self) -> list[Instance]:
@@ -138,7 +139,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
         return self._on_hosts(list(inspected), change)
 
     def _restart_dependant(self, host: Instance, step: RestartDependant) -> Outcome:
-        running = self.etcd.restart_dependant(host, step.roll, unit=step.unit, marker=step.marker)
+        running = self.etcd.restart_dependant(host, step.roll, unit=step.unit, marker=step.marker, new_ca=step.new_ca)
         return Outcome("done", running) if running else Outcome("waiting", "it is starting")
 
     def _restore(self, host: Instance, step: RestoreFiles) -> Outcome:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fleetmend.core.config import EtcdCluster
+from fleetmend.core.config import Dependant, EtcdCluster
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, Provider
 from fleetmend.fixes.etcd.seen import Absence, AbsentHost, DependantUnit, SeenCluster
@@ -19,10 +19,14 @@ class Hosts:
         self._config, self._provider, self._etcd = config, provider, etcd
 
     def members(self) -> list[Instance]:
+        if self._config.ssh:
+            return _named(self._config.ssh.hosts)
         return self._provider.select(self._config.instances, self._config.tags or {"fleetmend:etcd": self._config.name})
 
     def existing(self, ids: Sequence[str]) -> list[Instance]:
-        """As EC2 has them at this moment."""
+        """As EC2 has them at this moment. Over SSH nothing can say that a host is gone, so each one exists."""
+        if self._config.ssh:
+            return _named(ids)
         found = self._provider.own(list(dict.fromkeys(ids))) if ids else []
         return sorted((instance for instance in found if instance.state != "terminated"), key=lambda host: host.id)
 
@@ -64,28 +68,28 @@ class Hosts:
         seen = self._with_absences(seen, members, dependants)
         return replace(seen, absent={**seen.absent, **unlisted}), members
 
-    def _dependants(self, members: Sequence[Instance]) -> list[tuple[Instance, str]]:
-        """Each host with its unit. A dependant that names no hosts runs on the members."""
-        found: list[tuple[Instance, str]] = []
+    def _dependants(self, members: Sequence[Instance]) -> list[tuple[Instance, Dependant]]:
+        """Each host with its entry. A dependant that names no hosts runs on the members."""
+        found: list[tuple[Instance, Dependant]] = []
         for dependant in self._config.dependants:
-            hosts = members
+            hosts = _named(dependant.hosts) or members
             if dependant.tags or dependant.instances:
                 hosts = self._provider.select(dependant.instances, dependant.tags)
-            found += [(host, dependant.unit) for host in hosts]
+            found += [(host, dependant) for host in hosts]
         return found
 
     def _with_absences(
-        self, seen: SeenCluster, members: Sequence[Instance], dependants: Sequence[tuple[Instance, str]]
+        self, seen: SeenCluster, members: Sequence[Instance], dependants: Sequence[tuple[Instance, Dependant]]
     ) -> SeenCluster:
         """Adds the dependants, and each host that is exempt or out of reach."""
         hosts = {host.id: host for host in members} | {host.id: host for host, _ in dependants}
         absent = {host.id: AbsentHost(Absence.EXEMPT, exemption(host)) for host in hosts.values() if host.ignored}
-        for host_id in self._etcd.ssm.offline([host_id for host_id in hosts if host_id not in absent]):
-            absent[host_id] = AbsentHost(Absence.UNREACHABLE, f"the SSM agent of {host_id} is not online")
+        for host_id, why in self._etcd.ssm.unreachable([name for name in hosts if name not in absent]).items():
+            absent[host_id] = AbsentHost(Absence.UNREACHABLE, why)
         return replace(
             seen,
             absent={host.id: absent[host.id] for host in members if host.id in absent},
-            dependants=[DependantUnit(host.id, unit) for host, unit in dependants],
+            dependants=[DependantUnit(host.id, entry.unit, entry.ca or "") for host, entry in dependants],
             absent_dependants={host.id: absent[host.id] for host, _ in dependants if host.id in absent},
         )
 
@@ -102,6 +106,11 @@ class Hosts:
         absent = {host: answer for host, answer in found.items() if isinstance(answer, AbsentHost)}
         members = [answer for answer in found.values() if isinstance(answer, Member)]
         return replace(seen, members=members, absent={**seen.absent, **absent}, sources_read=False)
+
+
+def _named(hosts: Sequence[str]) -> list[Instance]:
+    """Hosts that SSH reaches. They have no tags, and each finds its own address."""
+    return [Instance(host, "running") for host in sorted(set(hosts))]
 
 
 def exemption(host: Instance) -> str:

@@ -6,8 +6,8 @@ from fleetmend.core.guards import quorum_objection
 from fleetmend.fixes.etcd import checks, trust
 from fleetmend.fixes.etcd.order import Due
 from fleetmend.fixes.etcd.seen import SeenCluster
-from fleetmend.fixes.etcd.steps import AnyCommand, InstallCertificate, RestartMember
-from fleetmend.systems.etcd import Handshake, Member
+from fleetmend.fixes.etcd.steps import AnyCommand, InstallCertificate, MemberChange, RestartMember
+from fleetmend.systems.etcd import Handshake, Install, Member
 
 FEWEST_FOR_NO_DOWNTIME = 3
 """A smaller cluster loses its quorum while one member restarts."""
@@ -29,8 +29,15 @@ def to_roll(due: Sequence[Due], seen: SeenCluster) -> str:
     """Why the roll cannot go on with the first of these steps, or cannot end if there is none."""
     members = seen.members
     if locked := checks.locked_out(members, seen.now):
-        return _unknown_voters(members) if seen.config.coordinated_restart else LOCKED_OUT.format(member=locked)
-    if why := _refuses_only_itself(members) or _unhealthy_members(members) or _unknown_voters(members):
+        if not seen.config.coordinated_restart:
+            return LOCKED_OUT.format(member=locked)
+        return _unknown_voters(members) or _restart_that_cannot_work(due, seen)
+    match due:
+        case [Due(step=InstallCertificate(replaces_expired=True)), *_]:
+            pass
+        case _ if why := _refuses_only_itself(members) or _unhealthy_members(members):
+            return why
+    if why := _unknown_voters(members) or _learner_left_behind(due, members) or _restart_that_cannot_work(due, seen):
         return why
     # A member asks its peers about its new certificate only once its own CA file covers that.
     if not (due and due[0].phase == "trusting") and (why := trust.dead_end(members, seen.now)):
@@ -67,8 +74,8 @@ def to_finishing(step: AnyCommand, seen: SeenCluster) -> str:
 
 def _refuses_only_itself(members: Sequence[Member]) -> str:
     for member in members:
-        side = member.sides["client"]
-        if not member.healthy and side.handshake == Handshake.REFUSED and checks.peers_accept(member, side):
+        side = member.sides.get("client")
+        if side and not member.healthy and side.handshake == Handshake.REFUSED and checks.peers_accept(member, side):
             return (
                 f"{member} refuses its own certificate, which its peers accept. {trust.BUNDLE_FIRST}, "
                 "and restart that member alone"
@@ -77,17 +84,44 @@ def _refuses_only_itself(members: Sequence[Member]) -> str:
 
 
 def _unhealthy_members(members: Sequence[Member]) -> str:
-    down = [str(member) for member in members if not member.healthy]
-    return f"{', '.join(down)} is not healthy" if down else ""
+    return "; ".join(member.not_healthy for member in members if not member.healthy)
+
+
+def _restart_that_cannot_work(due: Sequence[Due], seen: SeenCluster) -> str:
+    restarting = {
+        name for _, step in due if isinstance(step, MemberChange) and step.restarts for name in step.member_names
+    }
+    for member in seen.members:
+        if str(member) in restarting and member.cannot_restart:
+            return f"{member} needs a restart, but {member.cannot_restart}"
+    return ""
 
 
 def _unknown_voters(members: Sequence[Member]) -> str:
     """Every voter must be among the hosts that were checked, and every host in the one cluster."""
-    found = {member.id for member in members if member.id}
+    hosts_by_id: dict[str, Member] = {}
+    for member in members:
+        if member.id and hosts_by_id.setdefault(member.id, member) is not member:
+            return f"{hosts_by_id[member.id]} and {member} lead to the same etcd member"
+    found = set(hosts_by_id)
     for member in members:
         if not member.roster and not member.healthy:
             continue
+        if not member.roster:
+            return f"neither the gateway nor the peer port of {member} gave the list of members"
+        if learners := [entry["ID"] for entry in member.roster if entry.get("isLearner") and entry["ID"] in found]:
+            return f"{hosts_by_id[learners[0]]} is a learner; promote it, or leave it out of the hosts"
         voters = {entry["ID"] for entry in member.roster if not entry.get("isLearner")}
         if len(voters) != len(members) or not found <= voters:
             return f"{member} counts {len(voters)} voting members, which are not the {len(members)} configured hosts"
+    return ""
+
+
+def _learner_left_behind(due: Sequence[Due], members: Sequence[Member]) -> str:
+    """No roll reaches a learner, so it would lose its peers when their CA changes."""
+    learners = [entry for member in members for entry in member.roster if entry.get("isLearner")]
+    installs = {step.install for _, step in due if isinstance(step, MemberChange)}
+    if learners and trust.with_peer_tls(members) and installs & {Install.BUNDLE, Install.CA}:
+        name = learners[0].get("name") or ", ".join(learners[0].get("peerURLs", ()))
+        return f"the learner {name} would not get the new CA; promote or remove it first"
     return ""

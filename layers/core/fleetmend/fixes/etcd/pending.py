@@ -7,7 +7,15 @@ from fleetmend.core.steps import Decision
 from fleetmend.fixes.etcd import trust
 from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.fixes.etcd.state import Backup, Pending, State
-from fleetmend.fixes.etcd.steps import AnyCommand, Inspected, MemberChange, RestartAll, RestartDependant, RestartMember
+from fleetmend.fixes.etcd.steps import (
+    AnyCommand,
+    Inspected,
+    InstallCertificate,
+    MemberChange,
+    RestartAll,
+    RestartDependant,
+    RestartMember,
+)
 from fleetmend.systems.etcd import Handshake, Install, Member
 
 
@@ -81,7 +89,7 @@ def progress(pending: Pending, seen: SeenCluster) -> Progress:
     rest = [member for member in members if step.marker not in member.finished]
     if begun and rest:
         if isinstance(step, RestartMember) and is_down(rest[0], seen, restarted=[step.host]):
-            return NotBack(f"{step.host} is not healthy")
+            return NotBack(rest[0].not_healthy)
         why = f"the step on {', '.join(map(str, rest))} has not finished"
         if pending.detail:
             why += f": {pending.detail}"
@@ -123,7 +131,7 @@ def _replanned(step: RestartAll, rest: Sequence[Member]) -> RestartAll:
 def _of_dependant(step: RestartDependant, pending: Pending, seen: SeenCluster) -> Progress:
     if absent := seen.absent_dependants.get(step.host):
         return Unknown(absent.why)
-    if (step.host, step.unit) not in seen.dependants:
+    if (step.host, step.unit) not in [(dependant.host, dependant.unit) for dependant in seen.dependants]:
         return Unknown(seen.problem) if seen.problem else HostGone()
     if pending.answer == "done":
         return Worked()
@@ -136,15 +144,17 @@ def _setback(member: Member, step: MemberChange, raft_index: int, seen: SeenClus
     """Why a step that the member's host has finished cannot count as having worked yet."""
     before = {inspected.member: inspected.process for inspected in step.members}
     if step.restarts and member.process in ("", before[str(member)]):
-        return NotBack(f"{member} has not started again")
-    peers = seen.others(str(member)) if step.install == Install.LEAF else []
+        by = "; does a supervisor start it when it ends?" if seen.config.supervised and not member.process else ""
+        return NotBack(f"{member} has not started again{by}")
+    peers = trust.with_peer_tls(seen.others(str(member))) if step.install == Install.LEAF else []
     for peer in peers:
         if trust.admission(member, peer).live == Handshake.REFUSED:
             return Rejected(trust.refusal(member, peer))
-    if not member.healthy:
-        why = f"{member} is not healthy"
+    needs_health = not (isinstance(step, InstallCertificate) and step.replaces_expired)
+    if needs_health and not member.healthy:
+        why = member.not_healthy
         return NotBack(why) if is_down(member, seen, restarted=step.member_names) else Unknown(why)
-    if int(member.status.get("raftAppliedIndex") or member.status["raftIndex"]) < raft_index:
+    if needs_health and int(member.status.get("raftAppliedIndex") or member.status["raftIndex"]) < raft_index:
         return NotBack(f"{member} has not caught up")
     if peers and not any(trust.admission(member, peer).live == Handshake.ACCEPTED for peer in peers):
         return Unknown(f"no peer has accepted the new certificate of {member} yet")

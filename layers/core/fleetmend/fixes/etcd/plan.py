@@ -9,7 +9,7 @@ from fleetmend.core.model import Skip
 from fleetmend.core.steps import Decision
 from fleetmend.core.values import stamp
 from fleetmend.core.window import opens
-from fleetmend.fixes.etcd import checks, dropped_cas, ending, objections, order, previous_roll, trust
+from fleetmend.fixes.etcd import checks, clients, dropped_cas, ending, objections, order, previous_roll, trust
 from fleetmend.fixes.etcd.back_out import back_out, cancel, fail
 from fleetmend.fixes.etcd.order import Due
 from fleetmend.fixes.etcd.pending import HostGone, NotBack, Rejected, Unfinished, Unknown, Worked, progress, send
@@ -52,7 +52,7 @@ def _begin(seen: SeenCluster) -> Decision[State]:
         return decision.refuse(f"nothing was restarted: {faults[0]}")
     decision.warnings = checks.expiring(seen.members, seen.now + seen.config.warn_before)
     state = _with_goal(previous_roll.new_roll(seen), seen)
-    decision.warnings += dropped_cas.warnings(state, seen)
+    decision.warnings += dropped_cas.warnings(state, seen) + clients.warnings(seen)
     due = order.remaining(state, seen)
     if due and not seen.by_person and (why := previous_roll.objection_to_retry(seen)):
         return decision.refuse(why)
@@ -176,9 +176,12 @@ def _take_first(state: State, due: Sequence[Due], seen: SeenCluster) -> Decision
         step = step.changed(if_healthy=[str(other) for other in seen.others(step.host)])
         if why := quorum_objection(seen.quorum, step.action()):
             return _blocked(state, seen, why)
-    if phase in ("restarting-dependants", "distrusting"):
-        state = state.committing(seen.members[0].sides["client"].wanted)
+    # A dependant that goes before the certificates trusts both CAs, so the old files can still come back.
+    moves_on = phase in ("restarting-dependants", "distrusting") and not order.dependants_go_first(seen)
+    if moves_on and (side := seen.members[0].first_side):
+        state = state.committing(side.wanted)
     ca_changed = state.ca_changed or phase in ("trusting", "distrusting", "restarting-all")
+    ca_changed = ca_changed or order.clients_get_a_new_issuer(seen.members)
     return send(state.changed(phase=phase, sign=None, ca_changed=ca_changed), step, seen)
 
 

@@ -57,9 +57,9 @@ def _objection_to_old_certificate(old: Mapping[str, Files], member: Member, stat
 
 
 def _objection_to_old_ca_file(old: Mapping[str, Files], member: Member, state: State, seen: SeenCluster) -> str:
-    cas = {port: certificates.read(files.ca) for port, files in old.items()}
+    cas = {port: certificates.read(files.ca) for port, files in old.items() if files.ca}
     new_chains = [new.chain for new in _commitments(member, state) if new.chain]
-    if not all(certificates.verifies(chain, cas["client"], seen.now) for chain in new_chains):
+    if "client" in cas and not all(certificates.verifies(chain, cas["client"], seen.now) for chain in new_chains):
         return "a dependant may already have a certificate of the new CA"
     if shut_out := trust.shut_out_by(cas, seen.members, seen.now):
         return f"the old CA file does not cover the certificate that {shut_out} uses"
@@ -70,7 +70,7 @@ def _objection_to_first_release_backup(backup: Backup, state: State, seen: SeenC
     """It did not note the old files. It kept one backup until it committed, under epoch 0, and another from then on."""
     if state.committed and (backup.epoch == 0 or backup.has_certificate):
         return COMMITTED
-    peer_ports = [member.sides["peer"] for member in seen.members]
+    peer_ports = [member.sides["peer"] for member in trust.with_peer_tls(seen.members)]
     old_cas = {frozenset(side.live.ca) - frozenset(side.wanted.ca) for side in peer_ports}
     members_differ = len(old_cas) > 1
     if backup.has_certificate and members_differ:
@@ -85,8 +85,8 @@ def _has_mismatched_key(member: Member) -> bool:
 
 
 def _commitments(member: Member, state: State) -> list[_Commitment]:
-    if state.committed and not state.committed_to:  # The first release never staged twice.
-        staged = member.sides["client"].wanted
+    if state.committed and not state.committed_to and member.first_side:  # The first release never staged twice.
+        staged = member.first_side.wanted
         return [_Commitment(chain=staged.chain, ca=staged.ca)]
     return [
         _Commitment(chain=certificates.read(files.chain), ca=certificates.read(files.ca))

@@ -36,6 +36,8 @@ class DependantUnit(NamedTuple):
 
     host: str
     unit: str
+    ca_file: str = ""
+    """Where it keeps the CAs that it trusts, if the config says."""
 
     def __str__(self) -> str:
         return f"{self.unit} on {self.host}"

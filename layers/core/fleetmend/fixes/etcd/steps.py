@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from fleetmend.core.model import Action
 from fleetmend.core.steps import Step
 from fleetmend.core.work import Record
-from fleetmend.systems.etcd import Install, Member
+from fleetmend.systems.etcd import Install, Member, NewCa
 
 
 class Inspected(Record):
@@ -57,6 +57,16 @@ class InstallCertificate(MemberChange):
     name = "install-certificate"
     restarts = False
     kind: Literal["certificate"] = "certificate"
+    replaces_expired: bool = False
+    """That can only help, and the cluster may have no quorum until it is done. So it asks for no healthy member."""
+
+
+class InstallCaFile(MemberChange):
+    """Installs a CA file that etcd does not read, and its clients on that host do."""
+
+    name = "install-ca-file"
+    restarts = False
+    kind: Literal["ca-file"] = "ca-file"
 
 
 class RestartMember(MemberChange):
@@ -87,6 +97,7 @@ class RestartDependant(Command):
     name = "restart-dependant"
     kind: Literal["dependant"] = "dependant"
     unit: str
+    new_ca: NewCa | None = None
     only_asks: bool = False
     """It has been seen to run since its restart."""
 
@@ -129,5 +140,5 @@ class CleanUp(Housekeeping):
     hosts: tuple[str, ...]
 
 
-AnyCommand = InstallCertificate | RestartMember | RestartAll | RestartDependant
-STEPS = (InstallCertificate, RestartMember, RestartAll, RestartDependant, RestoreFiles, Restage, CleanUp)
+AnyCommand = InstallCertificate | InstallCaFile | RestartMember | RestartAll | RestartDependant
+STEPS = (InstallCertificate, InstallCaFile, RestartMember, RestartAll, RestartDependant, RestoreFiles, Restage, CleanUp)

@@ -22,8 +22,8 @@ def wanted_chains(member: Member) -> dict[str, Chain]:
 
 
 def ca_after(member: Member, install: Install) -> dict[str, Chain]:
-    """What each port's CA file will hold."""
-    sides = member.sides.items()
+    """What the CA file will hold, for each port that has one."""
+    sides = [(port, side) for port, side in member.sides.items() if side.has_ca_file]
     match install:
         case Install.NONE | Install.LEAF:
             return {port: side.live.ca for port, side in sides}
@@ -37,6 +37,8 @@ def shut_out_by(trusted: Mapping[str, Chain], members: Sequence[Member], now: fl
     """A member with a certificate in use that these CA files would not let in."""
     for member in members:
         for port, side in member.sides.items():
+            if port not in trusted:
+                continue
             in_use = [side.live.chain]
             if side.served[:1] != side.live.chain[:1]:
                 in_use.append(side.served)
@@ -50,7 +52,11 @@ def trusts(member: Member, chain: Chain, *, port: str, members: Sequence[Member]
 
     A process that is older than its CA file must have been seen to accept a certificate of the same CA.
     """
-    side = member.sides[port]
+    side = member.sides.get(port)
+    if not side:
+        return False
+    if not side.checks_callers:
+        return True
     issuers = [ca for ca in side.live.ca if chain and verifies(chain, [ca], now)]
     if not issuers:
         return False
@@ -64,9 +70,10 @@ def _accepted_by(member: Member, port: str, members: Sequence[Member]) -> Iterat
     side = member.sides[port]
     if side.handshake == Handshake.ACCEPTED:
         yield side.live.chain
-    if side.live.ca != member.sides["peer"].live.ca:  # Others call only the peer port.
+    peer = member.sides.get("peer")
+    if not peer or not peer.checks_callers or side.live.ca != peer.live.ca:  # Others call only the peer port.
         return
-    for caller in members:
+    for caller in with_peer_tls(members):
         answer = admission(caller, member)
         if answer.live == Handshake.ACCEPTED:
             yield caller.sides["peer"].live.chain
@@ -90,7 +97,7 @@ def dead_end(members: Sequence[Member], now: float) -> str:
 
 def refusal_of_a_new_certificate(members: Sequence[Member]) -> str:
     """The peers have turned down a staged certificate, although they trust its CA."""
-    for member in members:
+    for member in with_peer_tls(members):
         own = member.sides["peer"]
         for peer in members:
             if own.wanted.chain != own.live.chain and admission(member, peer).wanted == Handshake.REFUSED:
@@ -111,7 +118,10 @@ def objection_to_restart(member: Member, install: Install, members: Sequence[Mem
         return f"after a restart, {member} would not trust the certificate that {shut_out} uses. {BUNDLE_FIRST}"
     for peer in _peers(member, members):
         if admission(member, peer).live != Handshake.ACCEPTED:
-            return f"{member} might not rejoin after a restart: {peer} has not accepted its certificate"
+            sign = "accepted its certificate" if "peer" in member.sides else "answered on its peer port"
+            return f"{member} might not rejoin after a restart: {peer} has not {sign}"
+        if "peer" not in peer.sides:
+            continue
         trusts_its_ca = trusts(member, peer.sides["peer"].live.chain, port="peer", members=members, now=now)
         if trusts_its_ca and admission(peer, member).live == Handshake.REFUSED:
             return f"{member} might not rejoin after a restart: it refuses the certificate of {peer}"
@@ -120,7 +130,7 @@ def objection_to_restart(member: Member, install: Install, members: Sequence[Mem
 
 def objection_to_certificate(member: Member, members: Sequence[Member], now: float) -> str:
     """Why the member's staged certificate might not work."""
-    for peer in _peers(member, members):
+    for peer in _peers(member, with_peer_tls(members)):
         if admission(member, peer).wanted != Handshake.ACCEPTED:
             return f"{peer} has not accepted the new certificate of {member}"
     return distrust_of(wanted_chains(member), member, members, now)
@@ -133,6 +143,10 @@ def distrust_of(chains: Mapping[str, Chain], owner: Member, members: Sequence[Me
             if not trusts(member, chain, port=port, members=members, now=now):
                 return f"{member} is not known to trust that certificate of {owner}"
     return ""
+
+
+def with_peer_tls(members: Sequence[Member]) -> list[Member]:
+    return [member for member in members if "peer" in member.sides]
 
 
 def _peers(member: Member, members: Sequence[Member]) -> list[Member]:

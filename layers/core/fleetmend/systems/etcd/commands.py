@@ -46,6 +46,17 @@ class ChangeCommand:
     restart: Restart | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class NewCa:
+    """What a dependant's CA file gets before its restart. Certificates are in the form of `certificates.as_text`."""
+
+    file: str
+    add: str
+    """The CAs to add, unless the file has them."""
+    served: str
+    """A chain that the members serve now. If the file would not cover it, nothing is changed or restarted."""
+
+
 class Left(StrEnum):
     """Why a restore left a file as it is."""
 
@@ -111,5 +122,5 @@ class FailedPartWay(RemoteError):
 
 
 class OutcomeUnknown(RemoteError):
-    """SSM failed or did not say in time. The script may have run, or may start until `ssm.DELIVERY` seconds after
-    the call began. Sending the same command again is safe, and `Member.finished` shows whether it ran."""
+    """The transport failed or did not say in time. The script may have run, or may start until `DELIVERY` seconds
+    after the call began. Sending the same command again is safe, and `Member.finished` shows whether it ran."""

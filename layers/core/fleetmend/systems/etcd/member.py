@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum
 from urllib.parse import urlsplit
 
 from fleetmend.core.hosts import Instance
@@ -21,6 +21,16 @@ class Handshake(StrEnum):
     """No connection, a reset, a timeout or a strange answer. This says nothing about the certificate."""
 
 
+class CaFile(Enum):
+    """What a port's CA file is to etcd."""
+
+    LOADED = "loaded"
+    """etcd reads it as it starts, and lets in only callers that it covers."""
+    UNREAD = "unread"
+    """The config names one, and etcd has no trusted CA. It is there for etcd's clients."""
+    NONE = "none"
+
+
 @dataclass(frozen=True)
 class Material:
     """A certificate with its chain, its key, and a CA file. What cannot be read or parsed is empty."""
@@ -33,7 +43,7 @@ class Material:
 
 @dataclass(frozen=True)
 class Side:
-    """The client port or the peer port."""
+    """The client port or the peer port, if it has certificate files."""
 
     live: Material
     """The files that etcd reads."""
@@ -44,7 +54,16 @@ class Side:
     handshake: str
     """A `Handshake`: what this port does with the certificate in `live`. Only a TLS alert counts as a refusal."""
     stale: bool
-    """The CA file is newer than the process."""
+    """etcd loads the CA file, and that is newer than the process."""
+    ca_file: CaFile = CaFile.LOADED
+
+    @property
+    def checks_callers(self) -> bool:
+        return self.ca_file == CaFile.LOADED
+
+    @property
+    def has_ca_file(self) -> bool:
+        return self.ca_file != CaFile.NONE
 
 
 @dataclass(frozen=True)
@@ -53,7 +72,8 @@ class Admission:
 
     A refusal is a TLS alert (an untrusted issuer, `--peer-cert-allowed-cn`), or an orderly close straight after the
     handshake, which is how etcd treats a caller whose address is not in its certificate. Open raft streams are not
-    checked again, so a member that is refused stays healthy until it next connects.
+    checked again, so a member that is refused stays healthy until it next connects. A plain port accepts whoever
+    reaches it.
     """
 
     live: Handshake
@@ -84,7 +104,7 @@ class Member:
     problems: Sequence[str]
     """A live file is missing, unreadable or in two roles, or nothing could be staged."""
     sides: Mapping[str, Side]
-    """`client` and `peer`."""
+    """`client` and `peer`, less a port that has no TLS or makes its own certificate."""
     healthy: bool
     """It says so, it gave its status, and what its peer port does is not unknown."""
     status: Json
@@ -99,11 +119,27 @@ class Member:
     source_problem: str = ""
     """Why the source could not be read this time. The staged files are still good."""
     finished: frozenset[str] = frozenset()
-    """The markers of this roll's steps that have run to their end on this host. A restart has then been asked of
-    systemd, and may not have happened yet. Release 406b47b's script left this mark as it began a step."""
+    """The markers of this roll's steps that have run to their end on this host. A restart has then been asked
+    for, and may not have happened yet. Release 406b47b's script left this mark as it began a step."""
     unfinished: frozenset[str] = frozenset()
     """The markers of changes that stopped part-way, and were not restored. The key may not match the certificate
     until the change is sent again or restored. A marker that is in neither set has changed nothing so far."""
+    ailment: str = ""
+    """Why it is not healthy."""
+    cannot_restart: str = ""
+    """Why a restart of the unit would not be a restart of this process."""
+    advertised: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The URLs that its flags give for each port."""
+
+    @property
+    def not_healthy(self) -> str:
+        """For a member that is not: the sentence that says so, and why."""
+        return f"{self} is not healthy: {self.ailment}" if self.ailment else f"{self} is not healthy"
+
+    @property
+    def first_side(self) -> Side | None:
+        """The client port, or else the peer port."""
+        return next(iter(self.sides.values()), None)
 
     @property
     def id(self) -> str:
@@ -117,7 +153,8 @@ class Member:
     def hosts(self) -> dict[str, list[str]]:
         """The names that others reach each port by."""
         own = next((entry for entry in self.roster if entry["ID"] == self.id), {})
-        return {side: [urlsplit(url).hostname or "" for url in own.get(f"{side}URLs", ())] for side in self.sides}
+        urls = {side: own.get(f"{side}URLs") or self.advertised.get(side, ()) for side in self.sides}
+        return {side: [urlsplit(url).hostname or "" for url in urls[side]] for side in self.sides}
 
     def __str__(self) -> str:
         return self.instance.id

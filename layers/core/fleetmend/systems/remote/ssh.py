@@ -29,6 +29,9 @@ _BEGIN = "fleetmend-script-begins"
 """The shell prints this first. What comes before is a login script's chatter, and without it nothing has run."""
 _HOME = '[ "$(id -u)" = 0 ] || : "${FLEETMEND_HOME:=$HOME/.local/state/fleetmend}"'
 """A script keeps its markers under /var/lib unless it is told otherwise, and that takes root."""
+_ADDRESS = 'FLEETMEND_ADDRESS=$(echo "$1" | cut -d" " -f3)'
+"""The address at which the host was reached. It comes as an argument, since sudo drops the variable that holds it."""
+_SHELL = 'sh -s "$SSH_CONNECTION"'
 _SSH_FAILED = 255
 
 
@@ -59,7 +62,7 @@ class Ssh:
             self._read_clock(instance)
         deadline = int(time.time() + self._clock_errors[instance]) + DELIVERY
         given = {name: value for name, value in parameters.items() if value != ""}
-        return self._shell(instance, f"{_HOME}\n{self._script.text({'Deadline': deadline, **given})}")
+        return self._shell(instance, f"{_HOME}\n{_ADDRESS}\n{self._script.text({'Deadline': deadline, **given})}")
 
     def _read_clock(self, host: str) -> None:
         answer = self._shell(host, "date +%s").strip()
@@ -83,7 +86,7 @@ class Ssh:
     def _ssh(self, host: str, text: str) -> subprocess.CompletedProcess[str]:
         config = ["-F", os.path.expanduser(self._settings.config_file)] if self._settings.config_file else []
         options = [f"-o{option}" for option in _OPTIONS]
-        command = ["ssh", *config, *options, "--", host, "sudo -n sh" if self._settings.sudo else "sh"]
+        command = ["ssh", *config, *options, "--", host, f"sudo -n {_SHELL}" if self._settings.sudo else _SHELL]
         try:
             # A jump host does not get the options. With no terminal and no askpass, it cannot prompt either.
             process = subprocess.Popen(

@@ -1,4 +1,4 @@
-# The operations `change` and `dependant`.
+# The operation `change`.
 
 # The epoch's steps, the newest first.
 list_begun_steps() (
@@ -26,6 +26,7 @@ require_good_staged_files() {
 
 # Copies a live file into the draft of a step, and beside it the content $2, if that is given and is different.
 draft_file() {
+  [ -n "$1" ] || return 0
   name=$(flat_name "$1")
   [ ! -e "$draft/old/$name" ] || return 0 # Both ports may use one file.
   cp "$1" "$draft/old/$name"
@@ -44,7 +45,7 @@ draft_side() {
   ca | all) new_ca=$staged/ca ;;
   bundle)
     new_ca=$scratch/bundle
-    bundle_of "$ca" "$staged/ca" >"$new_ca" || refuse "$HOST_FAULT" "cannot write to $home; is the disk full?"
+    bundle_of "${ca:-/dev/null}" "$staged/ca" >"$new_ca" || refuse "$HOST_FAULT" "cannot write to $home; is the disk full?"
     ;;
   esac
   draft_file "$cert" "$new_cert"
@@ -99,7 +100,7 @@ restart_once() {
   require_healthy_voters
   [ "$(live_digest "")" = "$installed" ] || refuse "$CHANGED" "its files changed just before the restart"
   changing=true
-  restart_unit
+  restart_member
 }
 
 change() {
@@ -113,20 +114,4 @@ change() {
   swap_in_prepared
   if $restart; then restart_once; fi
   touch "$work/$marker"
-}
-
-restart_dependant() {
-  noted=$work/$marker # Holds the pid from before the restart.
-  if [ ! -s "$noted" ]; then
-    pid=$(main_pid)
-    [ -s "$noted.begun" ] || echo "$pid" >"$noted.begun"
-    changing=true
-    before=$(cat "$noted.begun")
-    if [ "$pid" = "$before" ] || [ "$pid" = 0 ]; then restart_unit; fi
-    mv "$noted.begun" "$noted"
-    sleep 1
-  fi
-  pid=$(main_pid)
-  before=$(cat "$noted")
-  if [ "$pid" != "$before" ] && systemctl is-active --quiet "$unit"; then echo "running as process $pid"; fi
 }

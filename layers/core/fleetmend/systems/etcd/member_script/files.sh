@@ -6,6 +6,9 @@ same_content() (
 
 one_line() { tr -d '\n'; }
 
+# SSM cuts a command's output at 24,000 characters.
+packed() { gzip | base64 | one_line; }
+
 short_digest() { sha256sum | cut -c1-32; }
 
 # The name of a live file's copies.
@@ -54,7 +57,7 @@ bundle_of() { cat "$1" && echo && cat "$2"; }
 shared_file() (
   for pair in "certificate $client_cert" "key $client_key" "CA $client_ca" \
     "certificate $peer_cert" "key $peer_key" "CA $peer_ca"; do
-    echo "${pair%% *} $(readlink -f "${pair#* }")"
+    [ -z "${pair#* }" ] || echo "${pair%% *} $(readlink -f "${pair#* }")"
   done | awk '{ path = substr($0, length($1) + 2) }
     path != "" && path in role && role[path] != $1 && !said++ {
       print path " is both the " role[path] " and the " $1 " file; they must be separate files to be installed"

@@ -4,7 +4,7 @@ describe() (
   name=$1 cert=$2 key=$3 ca=$4
   echo "$name.cert $(certificates "$cert")"
   echo "$name.key $(public_key "$key")"
-  echo "$name.ca $(certificates "$ca")"
+  [ -z "$ca" ] || echo "$name.ca $(certificates "$ca")"
 )
 
 describe_directory() {
@@ -25,7 +25,7 @@ inspect_source() {
 }
 
 etcd_can_read() {
-  if [ "$(id -un)" = "$user" ]; then test -r "$1"; else su -s /bin/sh -c "test -r $1" "$user"; fi
+  if [ "$user" = none ] || [ "$(id -un)" = "$user" ]; then test -r "$1"; else su -s /bin/sh -c "test -r $1" "$user"; fi
 }
 
 # By the time of the last change of the file, or of the link to it. Unlike the modification time, it cannot be set.
@@ -35,42 +35,85 @@ is_newer_than_process() (
   [ -n "$(find -L "$1" -newerct "@$born" && find "$1" -newerct "@$born")" ]
 )
 
-inspect_side() (
-  side=$1 cert=$2 key=$3 ca=$4 endpoint=$5
-  for file in "$cert" "$key" "$ca"; do
-    [ -f "$file" ] || { echo "problem $file is missing" && return; }
-    etcd_can_read "$file" || { echo "problem $user cannot read $file" && return; }
+# A path that etcd's flags give is a path in its container, if it has one.
+is_what_etcd_reads() {
+  case " $found_files " in
+  *" $1 "*) [ ! -e "/proc/${process%-*}/root$1" ] || [ "/proc/${process%-*}/root$1" -ef "$1" ] ;;
+  esac
+}
+
+inspect_files() (
+  side=$1 cert=$2 key=$3 ca=$4
+  for file in $cert $key $ca; do
+    is_what_etcd_reads "$file" ||
+      { echo "problem etcd reads $file in its container; give the host's paths as \`files\`" && return 1; }
+    [ -f "$file" ] || { echo "problem $file is missing" && return 1; }
+    etcd_can_read "$file" || { echo "problem $user cannot read $file" && return 1; }
   done
   describe "$side" "$cert" "$key" "$ca"
+  if [ -n "$process" ] && [ -n "$ca" ] && is_newer_than_process "$ca"; then echo "$side.stale"; fi
+)
+
+# health.py says why there are several ways to the same facts.
+inspect_health() (
+  cert=$1 key=$2
+  health=$(request "$cert" "$key" "$health_url/health" | one_line)
+  echo "health $health"
+  case $health in
+  '') return ;;
+  *'"true"'*) status=$(request "$cert" "$key" --data '{}' "$health_url/v3/maintenance/status" | one_line) ;;
+  *) status='' && echo "health.but-for-space $(request "$cert" "$key" "$health_url/health?exclude=NOSPACE" | one_line)" ;;
+  esac
+  case $status in
+  *'"member_id"'*)
+    echo "status $status"
+    echo "members $(request "$cert" "$key" --data '{}' "$health_url/v3/cluster/member/list" | one_line)"
+    ;;
+  *)
+    request "$cert" "$key" "$health_url/metrics" |
+      sed -En 's/^etcd_server_(id|version|is_leader|has_leader|proposals_(applied|committed)_total)[ {]/metric &/p'
+    ;;
+  esac
+)
+
+inspect_side() (
+  side=$1 cert=$2 key=$3 ca=$4 url=$5
+  if [ -n "$cert" ]; then inspect_files "$side" "$cert" "$key" "$ca" || return 0; fi
   [ -n "$process" ] || return 0
-  if is_newer_than_process "$ca"; then echo "$side.stale"; fi
-  echo "$side.served $(tls_client "$endpoint" "$cert" "$key" </dev/null 2>/dev/null | certificates)"
-  case $(judge_port "$endpoint" "$cert" "$key") in
+  [ -z "$cert" ] || echo "$side.served $(tls_client "$url" "$cert" "$key" </dev/null 2>/dev/null | certificates)"
+  case $(judge_port "$url" "$cert" "$key") in
   accepted) echo "$side.handshake accepted" ;;
   alert)
     echo "$side.handshake refused"
     cert=$staged/cert key=$staged/key # These may still get in, to ask for the status.
     ;;
+  *) [ "$side" = client ] || return 0 ;;
   esac
-  [ "$side" = client ] || return 0
-  echo "health $(https "$cert" "$key" "https://$endpoint/health" | one_line)"
-  echo "status $(https "$cert" "$key" --data '{}' "https://$endpoint/v3/maintenance/status" | one_line)"
-  echo "members $(https "$cert" "$key" --data '{}' "https://$endpoint/v3/cluster/member/list" | one_line)"
+  case $side in
+  client) inspect_health "$cert" "$key" ;;
+  peer) echo "peer.members {\"members\": $(request "$cert" "$key" "$url/members" | one_line)}" ;;
+  esac
 )
 
 # A peer port ends the connection in good order, with no alert, if the caller's address is not in its certificate.
 probe_peer() (
-  name=$1 endpoint=$2 cert=$3 key=$4
-  case $(judge_port "$endpoint" "$cert" "$key") in
-  accepted) echo "$name@$endpoint accepted" ;;
-  alert | closed) echo "$name@$endpoint refused" ;;
+  name=$1 url=$2 cert=$3 key=$4
+  case $(judge_port "$url" "$cert" "$key") in
+  accepted) echo "$name@$url accepted" ;;
+  alert | closed) echo "$name@$url refused" ;;
   esac
 )
+
+# Whether the staged certificate is new to the peer port, and worth showing to the peers yet.
+can_try_staged() {
+  [ -n "$peer_cert" ] && [ -d "$staged" ] && ! same_content "$staged/cert" "$peer_cert" &&
+    { [ -z "$peer_ca" ] || ca_covers "$peer_ca" "$staged/cert"; }
+}
 
 # All at once, so that silent peers cost one timeout between them.
 probe_peers() {
   for peer in $peers; do probe_peer live "$peer" "$peer_cert" "$peer_key" & done
-  if [ -d "$staged" ] && ! same_content "$staged/cert" "$peer_cert" && ca_covers "$peer_ca" "$staged/cert"; then
+  if can_try_staged; then
     for peer in $peers; do probe_peer staged "$peer" "$staged/cert" "$staged/key" & done
   fi
   wait
@@ -92,8 +135,8 @@ report() {
   echo "process $process"
   echo "digest $(live_digest "$process")"
   [ "$source" = none ] || inspect_source
-  inspect_side client "$client_cert" "$client_key" "$client_ca" "$client_endpoint"
-  inspect_side peer "$peer_cert" "$peer_key" "$peer_ca" "$peer_endpoint"
+  inspect_side client "$client_cert" "$client_key" "$client_ca" "$client_url"
+  inspect_side peer "$peer_cert" "$peer_key" "$peer_ca" "$peer_url"
   probe_peers
   list_steps
 }
@@ -102,5 +145,5 @@ report() {
 inspect() {
   process=$(current_process)
   lines=$(report)
-  printf '%s\n' "$lines" | gzip | base64 | one_line
+  printf '%s\n' "$lines" | packed
 }

@@ -1,35 +1,47 @@
 # etcd's process, and what its ports and those of its peers answer.
 
 main_pid() (
-  property=$(systemctl show --property MainPID "$unit") && echo "${property#MainPID=}"
+  property=$(systemctl show --property MainPID "$1") && echo "${property#MainPID=}"
 )
 
 # Prints PID-START, with the start in clock ticks since boot, because a pid alone comes round again. Empty if none runs.
+# It is the etcd on the client port. The unit stands in while that starts or ends, and for one behind Docker's proxy.
 current_process() (
-  pid=$(main_pid) || exit
-  started=$(sed 's/.*) //' "/proc/$pid/stat" 2>/dev/null | cut -d' ' -f20)
+  pid=$(etcd_sockets | choose_etcd)
+  if [ -z "$pid" ] && ! $supervised && command -v systemctl >/dev/null; then pid=$(main_pid "$unit") || exit; fi
+  started=$(sed 's/.*) //' "/proc/${pid:-0}/stat" 2>/dev/null | cut -d' ' -f20)
   echo "${started:+$pid-$started}"
 )
 
 # Stored steps hold this digest, so its recipe cannot change.
 # shellcheck disable=SC2086
-live_digest() { { echo "$1" && cat $files 2>/dev/null; } | short_digest; }
+live_digest() { { echo "$1" && cat $files 2>/dev/null; } </dev/null | short_digest; }
 
 # systemd must not inherit the lock.
 restart_unit() { systemctl restart --no-block "$unit" 9>&-; }
 
+# A supervisor starts a member that is down by itself. The pid is looked up anew, as the voters have taken a while.
+restart_member() {
+  if ! $supervised; then
+    restart_unit
+  elif [ -n "$process" ] && [ "$(current_process)" = "$process" ]; then
+    kill -TERM "${process%-*}"
+  fi
+}
+
 # The server's certificate is not verified, because it may be the expired one that is being replaced.
-https() (
+request() (
   cert=$1 key=$2
   shift 2
-  curl --silent --http1.1 --insecure --noproxy '*' --max-time 2 --cert "$cert" --key "$key" "$@"
+  if [ -n "$cert" ]; then set -- --cert "$cert" --key "$key" "$@"; fi
+  curl --disable --silent --globoff --http1.1 --insecure --noproxy '*' --max-time 2 "$@"
 )
 
 # -CAfile makes openssl send the certificate's chain, and SSL_CERT_FILE saves it from loading public authorities.
 tls_client() (
-  endpoint=$1 cert=$2 key=$3
+  url=$1 cert=$2 key=$3
   shift 3
-  SSL_CERT_FILE=/dev/null timeout 2 openssl s_client -connect "$endpoint" \
+  SSL_CERT_FILE=/dev/null timeout 2 openssl s_client -connect "${url#https://}" \
     -cert "$cert" -key "$key" -pass pass: -CAfile "$cert" "$@"
 )
 
@@ -43,14 +55,15 @@ tls_transcript() {
 # Prints `accepted`; `alert` or `closed` if that happened three times in five more tries; or nothing, for unknown.
 # curl gives an alert and a reset the same exit status, so openssl is asked why it failed.
 judge_port() (
-  endpoint=$1 cert=$2 key=$3 alerts=0 closes=0 status=0
-  https "$cert" "$key" "https://$endpoint/version" >/dev/null || status=$?
+  url=$1 cert=$2 key=$3 alerts=0 closes=0 status=0
+  request "$cert" "$key" "$url/version" >/dev/null || status=$?
   case $status in
   0) echo accepted && return ;;
   28) return 0 ;; # No answer in time.
   esac
+  [ -n "$cert" ] || return 0 # Such a port has no certificate to refuse.
   for _ in 1 2 3 4 5; do
-    case $(tls_transcript "$endpoint" "$cert" "$key") in
+    case $(tls_transcript "$url" "$cert" "$key") in
     *HTTP/1.[01]\ [1-5][0-9][0-9]*) echo accepted && return ;;
     # The alerts that are about a certificate (RFC 8446, section 6).
     *"SSL alert number "4[2-689]* | *"SSL alert number 116"*) alerts=$((alerts + 1)) ;;
@@ -64,13 +77,13 @@ judge_port() (
 
 # Prints `healthy` or `unhealthy`, or nothing if that client port does not let this host in.
 health_at() (
-  endpoint=$1 cert=$client_cert key=$client_key
+  url=$1 cert=$client_cert key=$client_key
   for _ in live staged; do
     status=0
-    https "$cert" "$key" "https://$endpoint/version" >/dev/null || status=$?
+    request "$cert" "$key" "$url/version" >/dev/null || status=$?
     [ "$status" != 28 ] || return 0 # No answer in time, which another certificate will not mend.
     if [ "$status" = 0 ]; then
-      if https "$cert" "$key" "https://$endpoint/health" | grep -q '"health": *"true"'; then
+      if request "$cert" "$key" "$url/health" | grep -q '"health": *"true"'; then
         echo healthy && return
       fi
       echo unhealthy && return
@@ -81,15 +94,15 @@ health_at() (
 
 # Members need reach only each other's peer port. Then that must answer, and this host's own etcd must have a quorum.
 is_healthy_voter() (
-  voter=$1 its_peer_port=${1%:*}:${peer_endpoint#*:}
-  health=$(health_at "$voter")
-  if [ -z "$health" ] && https "$peer_cert" "$peer_key" "https://$its_peer_port/version" >/dev/null; then
-    health=$(health_at "$client_endpoint")
+  its_health_url=${1%,*} its_peer_url=${1#*,}
+  health=$(health_at "$its_health_url")
+  if [ -z "$health" ] && request "$peer_cert" "$peer_key" "$its_peer_url/version" >/dev/null; then
+    health=$(health_at "$health_url")
   fi
   [ "$health" = healthy ]
 )
 
-# A command can wait in SSM while another member dies, so the planner's own look at them is not enough.
+# A command can be held up while another member dies, so the planner's own look at them is not enough.
 # All at once, so that closed ports cost one timeout between them.
 require_healthy_voters() {
   healthy=$(
@@ -99,7 +112,7 @@ require_healthy_voters() {
   for voter in $voters; do
     case $healthy in
     *" $voter "*) ;;
-    *) refuse "$VOTER_UNHEALTHY" "the member at $voter is not healthy, so this one was not restarted" ;;
+    *) refuse "$VOTER_UNHEALTHY" "the member at ${voter%,*} is not healthy, so this one was not restarted" ;;
     esac
   done
 }

@@ -58,6 +58,7 @@ restore_file() {
 # A certificate and its key go back only if they then fit. Adds the certificate that will be live to $leaves.
 restore_pair() {
   cert=$1 key=$2
+  [ -n "$cert" ] || return 0
   old_cert=$(backup_to_restore "$cert")
   old_key=$(backup_to_restore "$key")
   key_fits "$old_cert" "$old_key" || old_cert=$cert old_key=$key
@@ -69,6 +70,7 @@ restore_pair() {
 # If somebody else's certificate stays, so does the CA file that it needs: without it, a restart would lock etcd out.
 restore_ca() {
   ca=$1
+  [ -n "$ca" ] || return 0
   old_ca=$(backup_to_restore "$ca")
   for leaf in $leaves; do
     if [ "$old_ca" != "$ca" ] && ca_covers "$ca" "$leaf" && ! ca_covers "$old_ca" "$leaf"; then old_ca=$ca; fi
