@@ -27,11 +27,12 @@ PROGRAMS = {
     # Its Python is also the one that `sam build` needs for the functions' runtime.
     "sam": ("sam", ["python=3.13", "pip"], ["aws-sam-cli==1.170.0"]),
     "sshd": ("sshd", ["openssh=10.2p1", "nss_wrapper"], []),
+    "ssh": ("ssh", ["openssh=10.2p1", "nss_wrapper"], []),
     "helm": ("helm", ["kubernetes-helm=4.1.3"], []),
     "curl": ("curl", ["curl"], []),
     "openssl": ("openssl", ["openssl"], []),
 }
-FROM_THE_SYSTEM = ("curl", "openssl", "puppet")
+FROM_THE_SYSTEM = ("curl", "ssh", "openssl", "puppet")
 """Any version will do, so these are installed only where the system lacks them."""
 
 _EXCLUDES = "timelib"

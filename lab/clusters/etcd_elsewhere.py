@@ -82,6 +82,7 @@ class EtcdElsewhere(EtcdCluster):
         if self.style == "config file":
             nested = {"client-transport-security": tls[""], "peer-transport-security": tls["peer-"]}
             (host.folder("etcd") / "etcd.yml").write_text(yaml.safe_dump(flags | nested))
+            hand_over(host.folder("etcd"))
             arguments = ["--config-file", "etcd.yml"]
         elif self.style == "variables":
             variables = {f"ETCD_{flag.upper().replace('-', '_')}": value for flag, value in as_text.items()}

@@ -129,6 +129,50 @@ _BEFORE_A_STEP = {
         test="test_a_puppet_that_keeps_undoing_the_bundle_ends_the_roll",
     ),
 }
+_OTHER_SET_UPS = {
+    "each host is another member": Guard(
+        code="hosts_by_id.setdefault(member.id, member) is not member",
+        without="hosts_by_id.setdefault(member.id, member) is None",
+        test="test_two_hosts_that_lead_to_one_member_do_not_stand_for_two_voters",
+    ),
+    "no learner is left behind": Guard(
+        code="_learner_left_behind(due, members)",
+        without='""',
+        test="test_a_learner_holds_a_new_ca_but_no_renewal",
+    ),
+    "no restart of another unit": Guard(
+        code="str(member) in restarting and member.cannot_restart",
+        without="False",
+        test="test_a_member_that_cannot_be_restarted_holds_a_new_ca_but_no_renewal",
+    ),
+    "the unit runs this etcd": Guard(
+        code='main in facts.all("lineage")',
+        without="True",
+        test="test_a_unit_is_restarted_only_if_it_runs_this_etcd",
+    ),
+    "only an expiry waives health": Guard(
+        code="has_expired(member, now)",
+        without="True",
+        test="test_only_an_expired_certificate_is_replaced_on_a_member_that_is_not_healthy",
+    ),
+    "the dependants trust a new issuer first": Guard(
+        code="dependants_go_first(seen)",
+        without="False",
+        test="test_a_new_issuer_reaches_the_dependants_first",
+        within="remaining",
+    ),
+    "no new issuer for peers with no CA file": Guard(
+        code='port == "peer" and not side.checks_callers and has_new_issuer(side)',
+        without="False",
+        test="test_peers_that_trust_the_system_s_cas_get_no_new_issuer",
+    ),
+    "no voter is asked on loopback": Guard(
+        code="not url.is_local",
+        without="True",
+        test="test_no_peer_is_sent_to_a_url_that_leads_to_itself",
+        within="for_peers",
+    ),
+}
 _AFTER_A_STEP = {
     "a new process": Guard(
         code='member.process in ("", before[str(member)])',
@@ -293,6 +337,5 @@ _GOING_BACK = {
         test="test_the_same_certificates_are_held",
     ),
 }
-GUARDS = {
-    f"etcd: {name}": guard for name, guard in (_BEFORE_A_STEP | _AFTER_A_STEP | _LASTING_SIGNS | _GOING_BACK).items()
-}
+_ALL = _BEFORE_A_STEP | _OTHER_SET_UPS | _AFTER_A_STEP | _LASTING_SIGNS | _GOING_BACK
+GUARDS = {f"etcd: {name}": guard for name, guard in _ALL.items()}

@@ -322,6 +322,10 @@ def test_the_sample_manifest_copies_and_publishes_under_real_puppet(etcd, lab):
     }
     assert puppet() == 0
 
+    (home / "site.pp").write_text((home / "site.pp").read_text().replace("bucket => 'published', ", ""))
+    (home / "tls/published-ca.crt").unlink()
+    assert puppet() == 0
+
 
 @pytest.fixture
 def single(etcd, lab):
