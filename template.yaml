@@ -2008,6 +2008,17 @@ Resources:
         detail-type: [Salt Key Rotated, Salt Master Started]
       Targets:
         - {Id: salt-wake, Arn: !GetAtt SaltWakeFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  SaltTerminatedRule:
+    Type: AWS::Events::Rule
+    Condition: HasSalt
+    Properties:
+      Name: !Sub ${AWS::StackName}-salt-terminated
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance State-change Notification]
+        detail: {state: [terminated]}
+      Targets:
+        - {Id: salt-wake, Arn: !GetAtt SaltWakeFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
   SaltSweepRule:
     Type: AWS::Events::Rule
     Condition: HasSalt
@@ -2057,6 +2068,7 @@ Resources:
                   """
 
                   import base64
+                  import collections
                   import hashlib
                   import json
                   import os
@@ -2086,7 +2098,9 @@ Resources:
                   ]
                   PUBLIC_KEY = re.compile(b"-----BEGIN [A-Z ]*PUBLIC KEY-----([A-Za-z0-9+/=\\s]{64,})-----END ")
                   UNUSABLE = "unusable"
+                  ONLY_DENIED = "denied"
                   MOST_ADDRESSES = 20
+                  OLDEST_SALT = (2017, 7)
 
 
                   class Keys:
@@ -2095,6 +2109,7 @@ Resources:
                       def __init__(self, opts):
                           self.fingerprints = {}  # Of the accepted keys that can be used, by name.
                           self.digests = {}  # The same, by a hash that does not depend on Salt's version or settings.
+                          self.denied = {}  # The digest of each denied key, or UNUSABLE.
                           self.bad = []  # Each bad key's name, its state, and what is wrong with it.
                           self._opts = opts
                           self._manager = salt.key.Key(opts)
@@ -2110,6 +2125,8 @@ Resources:
                           return dict(list(self.fingerprints.items()) + list(unusable.items()))
 
                       def _add(self, name, state, folder):
+                          if state == "denied":
+                              self.denied[name] = UNUSABLE
                           try:
                               text, fingerprint = self._from_cache(name, state) if self._in_cache else self._from_file(name, folder)
                           except Exception as error:
@@ -2120,9 +2137,13 @@ Resources:
                           found = PUBLIC_KEY.search(text)
                           if not found:
                               self.bad.append([name, state, "it is not a public key" if text.strip() else "it is empty"])
-                          elif state == "accepted":
+                              return
+                          digest = hashlib.sha256(b"".join(found.group(1).split())).hexdigest()[:8]
+                          if state == "accepted":
                               self.fingerprints[name] = fingerprint.replace(":", "")[:8]
-                              self.digests[name] = hashlib.sha256(b"".join(found.group(1).split())).hexdigest()[:8]
+                              self.digests[name] = digest
+                          elif state == "denied":
+                              self.denied[name] = digest
 
                       def _from_cache(self, name, state):
                           if state == "denied":
@@ -2159,6 +2180,8 @@ Resources:
                       if with_details:
                           listing["bad_keys"] = keys.bad
                           listing["digests"] = [keys.digests[name] for name in sorted(keys.fingerprints)]
+                          # A denied key's file can outlast its acceptance.
+                          listing["denied"] = {name: found for name, found in keys.denied.items() if found != keys.digests.get(name)}
                       return listing
 
 
@@ -2185,13 +2208,25 @@ Resources:
                       return addresses[:MOST_ADDRESSES] if isinstance(addresses, list) else []
 
 
-                  def delete(opts, fingerprints):
-                      """Deletes the keys that still have these fingerprints, in one call and so with one rotation. Returns the rest."""
-                      accepted = Keys(opts).accepted()
+                  def delete(opts, asked):
+                      """Deletes the keys that are still as asked, in one call and so with one rotation. Returns the rest.
+
+                      Each name has its accepted key's fingerprint, or a list of that and its denied key's digest.
+                      """
+                      fingerprints = {name: given[0] if isinstance(given, list) else given for name, given in asked.items()}
+                      digests = {name: given[1] for name, given in asked.items() if isinstance(given, list)}
+                      keys = Keys(opts)
+                      accepted = keys.accepted()
                       unchanged = [name for name, fingerprint in fingerprints.items() if accepted.get(name) == fingerprint]
+                      denied = [name for name in unchanged if name in digests and keys.denied.get(name) == digests[name]]
                       if unchanged:
-                          salt.key.Key(opts).delete_key(match_dict={"minions": unchanged})
-                      return {name: fingerprint for name, fingerprint in Keys(opts).accepted().items() if name in fingerprints}
+                          # In this order, because after a crash only an accepted key is found again.
+                          both = collections.OrderedDict([("minions_denied", denied), ("minions", unchanged)])
+                          salt.key.Key(opts).delete_key(match_dict=both)
+                      left = Keys(opts)
+                      remaining = {name: ONLY_DENIED for name in digests if name in left.denied}
+                      remaining.update((name, fingerprint) for name, fingerprint in left.accepted().items() if name in asked)
+                      return remaining
 
 
                   def write_result(path, result):
@@ -2207,6 +2242,8 @@ Resources:
 
 
                   def main(operation, directory, result_file, packed_argument):
+                      if tuple(salt.version.__version_info__[:2]) < OLDEST_SALT:
+                          die("Salt %s is too old; 2017.7 is the oldest that works" % salt.version.__version__)
                       opts = salt.config.master_config(os.path.join(directory, "master"))
                       argument = json.loads(zlib.decompress(base64.b64decode(packed_argument)).decode("utf-8"))
                       try:
@@ -2233,6 +2270,7 @@ Resources:
                   results=${FLEETMEND_HOME:-/var/lib/fleetmend}/salt
                   result=$results/$marker
                   draft=$result.$$
+                  program=$draft.py
 
                   die() {
                     echo "fleetmend: $*" >&2
@@ -2244,13 +2282,15 @@ Resources:
                     find "$results" -type f -mmin +60 -exec rm -f {} + 2>/dev/null || true
                   }
 
-                  # Salt's own Python is beside the command in a package, and in its first line otherwise.
+                  # Salt's own Python is beside the command from 3006 on, and in its first line before that. In 3005's onedir, the
+                  # command is a shell script that calls a frozen program, which also runs Python files.
                   find_python() {
                     salt=$(command -v salt) || die "salt is not installed"
                     salt=$(readlink -f "$salt")
                     python=${salt%/*}/bin/python3
-                    [ -x "$python" ] || python=$(sed -n '1s/^#! *//p' "$salt")
-                    [ -n "$python" ] || die "$salt does not say which Python it runs in"
+                    [ -x "$python" ] || python=$(sed -n '1s/^#! *\(.*python.*\)/\1/p' "$salt")
+                    [ -n "$python" ] || python=$(sed -n 's|^[^#/]*\(/[^ "]*/run/run\)[ "].*|\1 python|p' "$salt")
+                    [ -n "$python" ] || die "$salt does not say which Python it runs in; Salt's packages and pip installs from 2017.7 on do"
                   }
 
                   # Before the work, so that no key is deleted where the outcome could not be reported.
@@ -2262,11 +2302,13 @@ Resources:
                   make_result() {
                     [ -r "$directory/master" ] || [ -d "$directory/master.d" ] || die "$directory holds no master's config"
                     find_python
-                    trap 'rm -f "$draft"' EXIT
+                    trap 'rm -f "$draft" "$program"' EXIT
                     check_for_room
                     cd /
-                    # print_program prints on_master.py. $python is not quoted, because it may be `/usr/bin/env python3`.
-                    print_program | $python - "$operation" "$directory" "$draft" "$argument" >&2
+                    # print_program prints on_master.py. It goes into a file, since 3005's onedir reads none from a pipe.
+                    print_program >"$program" || die "cannot write to $results; is the disk full?"
+                    # $python is not quoted, because it may be `/usr/bin/env python3`.
+                    $python "$program" "$operation" "$directory" "$draft" "$argument" </dev/null >&2
                     [ -s "$draft" ] || die "Salt's Python gave no result; is the disk full?"
                     # Only a whole result gets its name. A link replaces nothing, so all pages come from the first delivery to finish.
                     ln "$draft" "$result" 2>/dev/null || [ -s "$result" ] || die "cannot keep the result in $results"

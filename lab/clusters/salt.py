@@ -16,13 +16,15 @@ _QUIET = {"enable_fqdns_grains": False, "enable_gpu_grains": False, "metadata_se
 
 
 class Salt:
-    """One master. With `twin`, it has that master's own key, as failover needs."""
+    """One master. With `twin`, it has that master's own key, as failover needs. `settings` are Salt's own."""
 
-    def __init__(self, lab, twin=None):
-        self.lab, self.bin = lab, program("salt").parent
-        self.host = host = lab.launch(tags={"fleetmend:salt": "master"})
-        host.environment = {"PATH": f"{lab.ssm.bin}:{self.bin}:{PATH}"}
+    def __init__(self, lab, twin=None, *, version="salt", on_premises=False, **settings):
+        self.lab, self.bin = lab, program(version).parent
+        self._on_premises = on_premises
+        self.host = host = self._new_host("master")
         self.folder = folder = host.folder("salt-master")
+        # `ping_on_rotate` reads the config again, from /etc/salt unless this variable says otherwise.
+        host.environment = {"PATH": f"{lab.ssm.bin}:{self.bin}:{PATH}", "SALT_MASTER_CONFIG": str(folder / "master")}
         self.keys = folder / "etc/salt/pki/master/minions"
         if twin:
             self.keys.mkdir(parents=True)
@@ -45,9 +47,20 @@ class Salt:
             "pillar_roots": {"base": [str(folder / "pillar")]},
             "log_level": "info",
         }
-        (folder / "master").write_text(yaml.safe_dump(config))
+        self._config = config
+        self.configure(**settings)
         host.run("salt-master", [self.bin / "salt-master", "-c", folder], lab.ssm.environment(host))
-        self.announced("Salt Master Started")
+        if self._config["engines"]:
+            self.announced("Salt Master Started")
+
+    def configure(self, **settings):
+        """They count from the next start. None gives a setting Salt's default."""
+        self._config |= settings
+        given = {name: value for name, value in self._config.items() if value is not None}
+        (self.folder / "master").write_text(yaml.safe_dump(given))
+
+    def _new_host(self, role):
+        return self.lab.on_premises() if self._on_premises else self.lab.launch(tags={"fleetmend:salt": role})
 
     def settings(self, **changes):
         usual = {"name": "lab", "instances": self.host.id, "config_dir": str(self.folder)}
@@ -60,9 +73,9 @@ class Salt:
 
     def add(self, *names, **settings):
         """`{id}` in a name stands for the minion's instance."""
-        hosts = [self.lab.launch(tags={"fleetmend:salt": "minion"}) for _ in names]
+        hosts = [self._new_host("minion") for _ in names]
         for host, name in zip(hosts, names, strict=True):
-            host.minion = name.replace("{id}", host.id)
+            host.minion = name.replace("{id}", host.id or "")
         return self._start(hosts, settings)
 
     def move(self, old, new, **settings):
@@ -72,7 +85,16 @@ class Salt:
         self._start([new], settings)
         return new
 
-    def _start(self, hosts, settings):
+    def rebuild(self, name):
+        """A new host offers a key of its own under a name that is taken. Its minion is denied, and exits."""
+        host = self._new_host("minion")
+        host.minion = name
+        self._launch([host], {})
+        until((self.keys.with_name("minions_denied") / name).exists, "the denied key", 120)
+        host.kill()
+        return host
+
+    def _launch(self, hosts, settings):
         for host in hosts:
             folder = host.folder("salt-minion")
             config = {
@@ -84,6 +106,9 @@ class Salt:
             config |= {"acceptance_wait_time": 1, "mine_enabled": False, "log_level": "info"}
             (folder / "minion").write_text(yaml.safe_dump(_QUIET | config | settings))
             host.run("salt-minion", [self.bin / "salt-minion", "-c", folder], self.lab.ssm.environment(host))
+
+    def _start(self, hosts, settings):
+        self._launch(hosts, settings)
         for host in hosts:
             until(
                 lambda host=host: "Minion is ready" in host.processes["salt-minion"].log.read_text(), host.minion, 120

@@ -110,6 +110,7 @@ GUARDS = {
         code="minion_of(key) in unusable",
         without="False",
         test="test_a_minions_answers_outlast_a_bad_key_file",
+        within="update",
     ),
     "salt: a cancel stops it": Guard(
         code="state and seen.cancelled",
@@ -203,5 +204,55 @@ GUARDS = {
         code="last.at >= self._state.asked_at",
         without="False",
         test=scenario("a short window allows no second restart for one request"),
+    ),
+    "salt: a denied key needs proof": Guard(
+        code='name in seen.denied and host.verdict.kind != "proven"',
+        without="False",
+        test="test_weak_evidence_does_not_free_a_name_for_a_denied_key",
+    ),
+    "salt: a host that EC2 leaves out may be exempt": Guard(
+        code="_objection(shown.get(step.host))",
+        without="step.host in shown and _objection(shown[step.host])",
+        test="test_a_minion_whose_host_ec2_leaves_out_at_the_last_check_is_not_restarted",
+    ),
+    "salt: so may a master": Guard(
+        code='return Outcome("kept", f"EC2 does not show the master {instance}, which may be exempt")',
+        without="return None",
+        test="test_no_key_is_deleted_on_a_master_that_ec2_leaves_out_at_the_last_check",
+    ),
+    "salt: without AWS, EC2 is not asked": Guard(
+        code="not has_ec2(self._config, self._context)",
+        without="False",
+        test="test_minions_are_woken_with_no_call_to_aws",
+    ),
+    "salt: one run gathers the terminations": Guard(
+        code="not self._turn.take(now + max(settle, LOOK_AGAIN) + SLACK)",
+        without="False",
+        test="test_500_terminations_at_once_are_one_run_and_two_pings_for_a_live_minion",
+    ),
+    "salt: a termination starts no wake-up again": Guard(
+        code="self._is_being_woken(master)",
+        without="False",
+        test="test_terminations_that_never_cease_do_not_put_the_deletions_off",
+    ),
+    "salt: nor does it wait without end": Guard(
+        code="now - gathering.since < PATIENCE",
+        without="True",
+        test="test_a_run_does_not_wait_without_end_for_a_wake_up_that_nobody_carries_on",
+    ),
+    "salt: a stranger's termination wakes nobody": Guard(
+        code="notes.keys() & self._hosts_of(master)",
+        without="True",
+        test="test_an_instance_that_had_no_minion_causes_no_ping",
+    ),
+    "salt: a silence is news once": Guard(
+        code="name not in seen.silence_told",
+        without="True",
+        test="test_another_minions_silence_and_return_do_not_tell_it_again",
+    ),
+    "salt: and is told only by the last pass": Guard(
+        code="result.groups and not self.underway",
+        without="result.groups",
+        test="test_a_deletion_in_the_same_run_does_not_swallow_the_news",
     ),
 }

@@ -11,6 +11,7 @@ def test_no_live_key_goes_no_connected_minion_is_restarted_and_every_dead_key_go
     exercised += ["a moved key", "a reused name", "a reused address", "a missed ping", "kept for a master's sake"]
     exercised += ["woke_after_retry", "answered_elsewhere", "restart-minion (weak): done"]
     exercised += ["delete-key: done", "delete-key (weak): done", "delete-key (weak): refused"]
+    exercised += ["delete-key with a denied key", "a wake-up for a termination"]
     exercised += ["a pause", "a cancel in the middle of a pass"]
     exercised += [f"a cancel while {phase}" for phase in ("settling", "unreachable", "pinging", "acting")]
     assert [what for what in exercised if not tally[what]] == []
@@ -28,7 +29,7 @@ def test_the_callers_clocks_change_nothing():
 def test_a_failing_witness_never_adds_a_deletion_or_a_restart():
     added = {}
     prevented = set()
-    for seed in range(8):
+    for seed in range(12):
         harms = harm_by_fault(seed, runs=3)
         usual = harms.pop(None)
         added |= {(seed, fault): harm - usual for fault, harm in harms.items() if harm - usual}

@@ -22,7 +22,7 @@ ROUTES = {
     "autoscaling-returned": {"NomadReturnedRule": {"nomad-drain"}},
     "autoscaling-terminated": {"GroupTerminatedRule": HOSTS},
     "ec2-running": {"LaunchedRule": {"ledger"}, "NomadStartedRule": {"nomad-drain"}},
-    "ec2-terminated": {"TerminatedRule": HOSTS},
+    "ec2-terminated": {"TerminatedRule": HOSTS, "SaltTerminatedRule": {"salt-wake"}},
     "s3-certificate": {"EtcdUploadRule": {"etcd-restart"}},
     "salt-rotated": {"SaltRotationRule": {"salt-wake"}},
     "salt-started": {"SaltRotationRule": {"salt-wake"}},

@@ -2,7 +2,8 @@
 
 No key of a minion that is alive and reachable is deleted, nor one that has answered from the live host that it is on.
 No minion that is connected to some master is restarted. Nothing is restarted or deleted during a pause, nor after a
-cancel until somebody asks again. Every workflow ends, whatever fails. Once things are calm, every dead key goes.
+cancel until somebody asks again. No name is freed for a denied key on weak evidence. Every workflow ends, whatever
+fails. Once things are calm, every dead key goes, unless a denied key waits for its name.
 """
 
 import copy
@@ -157,6 +158,10 @@ class Simulation(World):
             minion.misses = self.random.randint(0, MOST_MISSES)
             self.tally["a moved key"] += 1
 
+    def rebuild_or_clone(self):
+        self.offer_another_key(self.random.choice(self.minions).name)
+        self.tally["a denied key"] += 1
+
     def crash_minion(self):
         self.some_minion().master = None
 
@@ -173,6 +178,8 @@ class Simulation(World):
     def change(self):
         changes = (self.join, self.die, self.move_key, self.move_key, self.crash_minion, self.stop, self.reconnect)
         self.random.choice(changes)()
+        if self.random.random() < 0.15:
+            self.rebuild_or_clone()
 
     def elapse(self):
         self.now += self.random.choice((5, 60, 400, GRACE, 4000))
@@ -244,10 +251,13 @@ class Simulation(World):
     # ---- Runs
 
     def start_run(self):
-        """A sweep, or an event that names one master. Earlier runs may still be going."""
+        """A sweep, an event that names one master, or a termination. Earlier runs may still be going."""
         self.now += 2
         event = {"trigger": "event", "instance_ids": [self.random.choice(self.masters).machine.id]}
-        request = Request(mode="apply", **self.random.choice(({"trigger": "schedule"}, event)))
+        kinds = [{"trigger": "schedule"}, event] * 2
+        if ended := [machine.id for machine in self.machines if machine.state == "terminated"]:
+            kinds.append({"trigger": "event", "extra": {"terminated": ended[-1]}})
+        request = Request(mode="apply", **self.random.choice(kinds))
         self.caller_skew = self.skews[self.tally["a run"] % len(self.skews)]
         self.tally["a run"] += 1
         self.runs = [*self.runs[-1:], (self.new_run(), request, self.now)]
@@ -293,6 +303,12 @@ class Simulation(World):
             for action in result.actions:
                 kind = f"{action.action} (weak)" if action.weak else action.action
                 self.tally[f"{kind}: {action.outcome}"] += 1
+                if action.data.get("denied"):
+                    self.tally[f"{kind} with a denied key"] += 1
+                    if action.weak:
+                        raise Violation(f"the name {action.target} is to be freed for a denied key on weak evidence")
+            if "a wake-up follows" in result.message and not result.cluster:
+                self.tally["a wake-up for a termination"] += 1
             self.tally.update(group for group, names in result.groups.items() if names)
             if any("may be connected" in skip.reason for skip in result.skipped):
                 self.tally["kept for a master's sake"] += 1
@@ -381,6 +397,7 @@ class Simulation(World):
         for minion, machines in heard_from.items():
             on_ec2 = machines and all(machine.on_ec2 for machine in (*machines, minion.machine))
             left = [master for master in self.masters if master.keys.get(minion.name) == minion.key]
+            left = [master for master in left if minion.name not in master.denied]
             if minion.machine.state == "terminated" and on_ec2 and left:
                 raise Violation(f"the dead key of {minion.name} is still accepted")
         if not all(minion.connected for minion in vouching):

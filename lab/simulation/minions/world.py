@@ -51,6 +51,8 @@ class Master:
 
     machine: Machine
     keys: dict = field(default_factory=dict)
+    denied: dict = field(default_factory=dict)
+    """The other key that it was last offered under a name."""
     empty_files: set = field(default_factory=set)
     fault: str = ""
     """`offline` for its SSM agent, `down` for Salt, `hangs` for every command, `refuses pings`, or `deaf`."""
@@ -173,14 +175,18 @@ class Ssm:
         keys = master.readable()
         if operation == "delete":
             for name in sorted(argument.keys() & keys.keys()):
-                if argument[name] == master.fingerprint(keys[name]):
+                fingerprint, denied = argument[name] if isinstance(argument[name], list) else (argument[name], None)
+                if fingerprint == master.fingerprint(keys[name]):
                     self.world.delete(master, name)
+                    if name in master.denied and denied == _hash(master.denied[name]):
+                        del master.denied[name]
             return {name: master.fingerprint(key) for name, key in master.keys.items() if name in argument}
         fingerprints = {name: master.fingerprint(key) for name, key in keys.items()}
         listing = {"keys": fingerprints, "rotating": False, "running": master.fault != "down", "version": "3008"}
         details = {
             "bad_keys": [[name, "accepted", "it is empty"] for name in sorted(master.empty_files & master.keys.keys())],
             "digests": [_hash(keys[name]) for name in sorted(keys)],
+            "denied": {name: _hash(key) for name, key in master.denied.items()},
         }
         return listing | details if argument else listing
 
@@ -234,6 +240,12 @@ class World:
             accepting.keys[name] = minion.key
         self.minions.append(minion)
         return minion
+
+    def offer_another_key(self, name):
+        """As a rebuilt host or a clone does. Its minion is denied, and exits."""
+        for master in self.masters:
+            if name in master.keys:
+                master.denied[name] = f"denied-{self.now}"
 
     def move(self, minion, address=None):
         """Its machine is terminated, and a new one starts with its name and key."""

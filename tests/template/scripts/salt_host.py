@@ -32,19 +32,20 @@ echo "$*" >>"$HOST/restarts"
 _SALT = """
 import hashlib, os, sys, types
 
-HOST = os.environ["HOST"]
+HOST, VERSION = os.environ["HOST"], os.environ.get("SALT_VERSION", "3000")
 
 
 class Key:
     def __init__(self, opts):
-        self.folder = os.path.join(opts["pki_dir"], "minions")
+        pass
 
     def list_keys(self):
-        return {"minions": os.listdir(self.folder)}
+        return {folder: os.listdir(os.path.join(HOST, folder)) for folder in ("minions", "minions_denied")}
 
     def delete_key(self, match_dict):
-        for name in match_dict["minions"]:
-            os.remove(os.path.join(self.folder, name))
+        for folder, names in match_dict.items():
+            for name in names:
+                os.remove(os.path.join(HOST, folder, name))
         with open(os.path.join(HOST, "rotations"), "a") as file:
             file.write("one\\n")
 
@@ -65,7 +66,7 @@ for name, names in dict(
     exceptions=dict(SaltException=type("SaltException", (Exception,), {})),
     key=dict(Key=Key),
     utils=dict(pem_finger=pem_finger),
-    version=dict(__version__="3000"),
+    version=dict(__version__=VERSION, __version_info__=tuple(map(int, VERSION.split(".")))),
 ).items():
     globals()[name] = sys.modules["salt." + name] = types.ModuleType(name)
     vars(globals()[name]).update(names)
@@ -73,13 +74,17 @@ for name, names in dict(
 """As much of Salt as it takes to list and delete keys. Pings are tested on a real master."""
 
 
+def _public_key(seed):
+    return f"-----BEGIN PUBLIC KEY-----\n{seed.encode().hex().ljust(64, '0')}\n-----END PUBLIC KEY-----\n"
+
+
 class SaltHost:
     """A master and a minion in one directory."""
 
     def __init__(self, directory: Path, port, python=sys.executable):
         self.directory, self.home, self.bin = directory, directory / "home", directory / "bin"
-        self.keys = directory / "minions"
-        for folder in (self.bin, self.keys, directory / "master.d", directory / "stand-ins"):
+        self.keys, self.denied = directory / "minions", directory / "minions_denied"
+        for folder in (self.bin, self.keys, self.denied, directory / "master.d", directory / "stand-ins"):
             folder.mkdir(parents=True)
         (directory / "salt.py").write_text(_SALT)
         for name in PROGRAMS:
@@ -104,8 +109,11 @@ class SaltHost:
 
     def accept(self, *names):
         for name in names:
-            body = name.encode().hex().ljust(64, "0")
-            (self.keys / name).write_text(f"-----BEGIN PUBLIC KEY-----\n{body}\n-----END PUBLIC KEY-----\n")
+            (self.keys / name).write_text(_public_key(name))
+
+    def deny(self, name, key="another"):
+        """The `key` of an accepted minion is its name."""
+        (self.denied / name).write_text(_public_key(key))
 
     def accepted(self):
         return {path.name for path in self.keys.iterdir()}

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from fleetmend.core.errors import RemoteError
-from fleetmend.systems.salt import MASTER_SCRIPT, MINION_SCRIPT, Master
+from fleetmend.systems.salt import MASTER_SCRIPT, MINION_SCRIPT, ONLY_DENIED, Master
 from tests.template.scripts.salt_host import SaltHost, finished
 
 RESTART = "restart --no-block salt-minion"
@@ -175,6 +175,66 @@ def test_after_a_crash_at_any_command_the_next_delivery_has_deleted_the_key_with
         assert host.lines("rotations") == ["one"], crash
 
 
+def test_a_denied_key_goes_with_the_accepted_one_in_one_rotation(host):
+    host.deny("old")
+    assert host.master().delete(key_of("old", host), host.master().listing().denied) == {}
+    assert host.accepted() == {"web"}
+    assert list(host.denied.iterdir()) == []
+    assert host.lines("rotations") == ["one"]
+
+
+def test_a_denied_key_stays_if_the_accepted_one_has_changed(host):
+    host.deny("old")
+    host.master().delete({"old": "00000000"}, host.master().listing().denied)
+    assert (host.denied / "old").exists()
+
+
+def test_a_denied_key_that_has_changed_since_the_plan_stays(host):
+    host.deny("old")
+    planned = host.master().listing().denied
+    host.deny("old", key="a third")
+    assert host.master().delete(key_of("old", host), planned) == {"old": ONLY_DENIED}
+
+
+def test_a_denied_key_counts_only_beside_another_accepted_key_of_its_name(host):
+    host.deny("old", key="old")
+    host.deny("stranger")
+    assert host.master().listing().denied == {}
+
+
+def test_a_denied_key_that_cannot_be_read_counts(host):
+    (host.denied / "old").write_text("")
+    assert host.master().listing().denied.keys() == {"old"}
+
+
+_FROZEN = """#!/bin/sh
+[ "$1" = python ] && [ -f "$2" ] || exit 1
+shift
+exec python "$@"
+"""
+"""Like the program in Salt 3005's onedir, it runs Python only from a file, and only after the word `python`."""
+
+
+@pytest.mark.parametrize("call", ['{} "$@"', "exec {} ${{@}}", '"{}" "$@"'])
+def test_the_python_of_a_3005_onedir_is_found_through_its_wrapper(host, call):
+    (host.directory / "run").mkdir()
+    host.install("../run/run", _FROZEN)
+    host.install("salt", f"#!/bin/bash\n\n{call.format(host.directory / 'run/run')}\n")
+    assert host.master().keys().keys.keys() == {"web", "old"}
+
+
+def test_a_wrapper_that_names_no_python_is_refused_by_name(host):
+    host.install("salt", '#!/bin/sh\nexec something "$@"\n')
+    with pytest.raises(RemoteError, match="does not say which Python"):
+        host.master().keys()
+
+
+def test_a_salt_that_is_too_old_names_the_oldest_that_works(host):
+    host.env["SALT_VERSION"] = "2016.11.10"
+    with pytest.raises(RemoteError, match=r"2016\.11\.10 is too old; 2017\.7 is the oldest"):
+        host.master().keys()
+
+
 def test_on_a_full_disk_no_key_is_deleted(host):
     with pytest.raises(RemoteError, match="is the disk full"):
         host.master(room=0).delete(key_of("old", host))
@@ -193,7 +253,7 @@ def test_a_result_that_the_disk_cut_short_is_not_given_to_the_next_delivery(host
 
 
 def test_a_program_that_does_not_reach_python_is_an_error(host):
-    host.install("cat", "#!/bin/sh\nexit 1\n")
+    host.install("cat", "#!/bin/sh\n")
     with pytest.raises(RemoteError, match="gave no result"):
         host.master().keys()
 
@@ -215,7 +275,7 @@ def test_results_and_drafts_are_removed_after_an_hour(host):
     for path in old:
         os.utime(path, (0, time.time() - 3700))
     host.master().keys()
-    assert [path.exists() for path in old] == [False, False]
+    assert [path.exists() for path in old] == [False] * 3
 
 
 @pytest.mark.parametrize("output", ["", "120\n", "no size\ntext"])

@@ -504,7 +504,8 @@ def test_many_masters_that_hang_do_not_make_a_pass_outlive_its_lease():
     world, settings = with_a_dead_and_a_crashed_minion(masters=12)
     for master in world.masters[1:]:
         master.fault = "hangs"
-    assert len(ending(wake_the_first(world, settings)).warnings) == 11
+    warnings = ending(wake_the_first(world, settings)).warnings
+    assert sum("could not be asked" in warning for warning in warnings) == 11
 
 
 # ---- Bad key files

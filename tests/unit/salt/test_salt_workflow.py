@@ -297,3 +297,23 @@ def test_a_minion_whose_host_becomes_exempt_after_the_plan_is_not_restarted(worl
     monkeypatch.setattr(SaltWake, "take", tag_first)
     world.wake(CONFIG)
     assert not world.restarted
+
+
+def test_a_minion_whose_host_ec2_leaves_out_at_the_last_check_is_not_restarted(world, monkeypatch):
+    take = SaltWake.take
+
+    def leave_out(fix, steps):
+        with monkeypatch.context() as patch:
+            patch.setattr(world.ec2, "by_id", lambda ids: [])
+            return take(fix, steps)
+
+    monkeypatch.setattr(SaltWake, "take", leave_out)
+    world.wake(CONFIG)
+    assert not world.restarted
+
+
+def test_no_key_is_deleted_on_a_master_that_ec2_leaves_out_at_the_last_check(world):
+    world.ec2.own = lambda ids: []
+    reports = world.wake(CONFIG)
+    assert not world.deleted
+    assert any("EC2 does not show the master" in action.detail for r in reports for action in r.results[0].actions)

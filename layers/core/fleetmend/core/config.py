@@ -260,7 +260,7 @@ class EtcdCluster(Selector):
 
 
 class SaltMaster(Selector):
-    """One Salt master, on this host or on the instances that are selected."""
+    """Salt masters: the one on this host, those that `ssh` reaches, or the instances that are selected."""
 
     name: Annotated[str, Matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}", "up to 40 letters, digits and _.-")] = "default"
     local: bool = False
@@ -278,6 +278,8 @@ class SaltMaster(Selector):
     def _consistent(self) -> Self:
         if self.local and (self.instances or self.tags):
             raise ValueError("a local master takes no instances or tags")
+        if self.ssh and (self.local or self.instances or self.tags):
+            raise ValueError("`ssh` names the masters, so leave out local, instances and tags")
         if self.batch > 20 * self.rate:
             raise ValueError("a batch may take 20 s at most: lower batch or raise rate")
         return self

@@ -126,4 +126,5 @@ def _as_released(work: Work[State]) -> Json:
 
 
 def build(context: Context, request: Request) -> list[SaltWake]:
-    return [SaltWake(one.config, one.cluster, one.instance, context, request) for one in fix.build(context, request)]
+    fixes = fix.wake_ups(context, request)
+    return [SaltWake(one.config, one.cluster, one.instance, context, request) for one in fixes]

@@ -1,15 +1,34 @@
 """The end of a wake-up: sorts the minions, and works out what the opt-ins do about the silent ones."""
 
+from collections.abc import Sequence
+
 from fleetmend.core.model import Skip
 from fleetmend.core.steps import Decision
 from fleetmend.core.testimony import Verdict
+from fleetmend.core.values import stamp
 from fleetmend.fixes.salt.hosts import Host
 from fleetmend.fixes.salt.seen import SaltSeen
-from fleetmend.fixes.salt.state import State
+from fleetmend.fixes.salt.state import NAMES_KEPT, State
 from fleetmend.fixes.salt.steps import DeleteKey, RestartMinion
 from fleetmend.fixes.salt.verdicts import about_deletion, about_restart
 
 GROUPS = ("answered_at_once", "woke_after_retry", "host_terminated", "running_but_silent", "silent_otherwise")
+DENIED = "another key was denied under its name"
+NO_OPT_INS_WITHOUT_EC2 = "without EC2 nothing shows a minion's host, so no key is deleted and no minion is restarted"
+
+
+def about_denied_keys(names: Sequence[str]) -> list[str]:
+    """The warning, if there are any."""
+    advice = (
+        "Each is a rebuilt host, or a clone. For a rebuilt one, delete both keys with `salt-key -d`, "
+        "start its minion again, and accept the new key."
+    )
+    return [f"A key was denied under the name of {_listed(list(map(repr, names)))}. {advice}"] if names else []
+
+
+def _listed(items: Sequence[str]) -> str:
+    more = f" and {len(items) - NAMES_KEPT} more" if len(items) > NAMES_KEPT else ""
+    return ", ".join(items[:NAMES_KEPT]) + more
 
 
 def name_bad_keys(decision: Decision[State], seen: SaltSeen) -> Decision[State]:
@@ -45,7 +64,8 @@ class Conclusion:
             return "answered_elsewhere"
         host = seen.hosts.get(name)
         if host is None:
-            self.report.skipped.append(Skip(name, "silent"))
+            why = "silent, and without EC2 nothing says whether its host is gone" if seen.without_ec2 else "silent"
+            self.report.skipped.append(Skip(name, why))
             return "silent_otherwise"
         if host.verdict.removes or host.doubt:
             self._consider_deletion(name, host)
@@ -69,8 +89,9 @@ class Conclusion:
         verdict = about_deletion(name, host, self._state.wake_up, seen, approved=seen.approval is not None)
         deletion = DeleteKey(
             target=name,
-            why=verdict.why,
+            why=f"{verdict.why}; the denied key of that name goes too" if name in seen.denied else verdict.why,
             host=host.id,
+            denied=seen.denied.get(name, ""),
             fingerprint=seen.keys[name],
             weak=verdict.kind != "proven",
             needs_approval=not verdict.removes,
@@ -126,11 +147,15 @@ class Conclusion:
         report = self.report
         opted_in = seen.config.delete_keys or seen.config.restart_minions
         counts = [f"{len(names)} {group.replace('_', ' ')}" for group, names in report.groups.items() if names]
-        report.end("done", ", ".join(counts))
         if seen.problem and opted_in:
             report.end("failed", seen.problem)
         elif seen.problem and report.skipped:
             report.warnings.append(seen.problem)
+        # A refusal or a failure is news whenever its message changes, which the counts do with any other minion.
+        if report.status == "done" and not self.restarts and not self.deletions:
+            report.end("done", ", ".join(counts))
+        if seen.without_ec2 and opted_in:
+            report.warnings.append(NO_OPT_INS_WITHOUT_EC2)
         if report.skipped:
             report.warnings += [
                 f"the master {master} could not be asked, so no silent minion is restarted or loses its key: {why}"
@@ -141,4 +166,26 @@ class Conclusion:
                 f"no minion has answered the master {master}, so none of its minions is restarted or loses its key"
                 for master in sorted(set(seen.deaf_master_of.values()) - seen.unheard.keys())
             ]
+        self._name_new_silences()
+        self._name_denied_keys()
         name_bad_keys(report, seen)
+
+    def _name_new_silences(self) -> None:
+        """The time of the last answer tells one silence of a minion from its next."""
+        seen = self._seen
+        left_alone = [skip.target for skip in self.report.skipped if skip.target in seen.last_heard]
+        new = {name: seen.last_heard[name] for name in left_alone if name not in seen.silence_told}
+        named = [f"{name!r} (last heard {stamp(at) if at else 'never'})" for name, at in new.items()]
+        if named:
+            self.report.warnings.append(f"Newly silent: {_listed(named)}")
+
+    def _name_denied_keys(self) -> None:
+        seen = self._seen
+        report = self.report
+        report.skipped = [
+            skip._replace(reason=f"{skip.reason}; {DENIED}") if skip.target in seen.denied else skip
+            for skip in report.skipped
+        ]
+        answering = [name for name in sorted(seen.denied) if seen.answered(name) or name in seen.answered_elsewhere]
+        report.skipped += [Skip(name, f"it answers, but {DENIED}") for name in answering]
+        report.warnings += about_denied_keys([name for name in sorted(seen.denied) if name not in seen.denial_told])

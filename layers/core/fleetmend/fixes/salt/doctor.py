@@ -5,13 +5,24 @@ from functools import partial
 
 from fleetmend.core.checks import Examiner, Finding
 from fleetmend.core.model import Request
-from fleetmend.fixes.salt.fix import SaltWake, build
+from fleetmend.fixes.salt.conclusion import NO_OPT_INS_WITHOUT_EC2
+from fleetmend.fixes.salt.fix import SaltWake, wake_ups
+from fleetmend.fixes.salt.masters import has_ec2
 from fleetmend.fixes.shared.probes import offline_hosts
 
 
 def examine(doctor: Examiner, needs: Collection[str]) -> None:
-    for fix in build(doctor.context, Request()):
+    for fix in wake_ups(doctor.context, Request()):
         doctor.check(f"salt {fix.cluster}", "master", partial(_master, fix))
+        if not has_ec2(fix.config, doctor.context):
+            doctor.check(f"salt {fix.cluster}", "without EC2", partial(_without_ec2, fix))
+
+
+def _without_ec2(fix: SaltWake) -> Finding:
+    if fix.config.delete_keys or fix.config.restart_minions:
+        remedy = "turn delete_keys and restart_minions off, or set AWS_REGION if the minions are on EC2"
+        return Finding("warning", NO_OPT_INS_WITHOUT_EC2, remedy)
+    return Finding("ok", "minions are woken, and the silent ones named; no key can be proven dead")
 
 
 def _master(fix: SaltWake) -> Finding:
@@ -25,4 +36,8 @@ def _master(fix: SaltWake) -> Finding:
         named = "; ".join(map(str, listing.bad_keys[:5]))
         detail = f"{found}, {len(listing.bad_keys)} bad key files: {named}"
         return Finding("warning", detail, "restore or remove those files")
+    if listing.denied:
+        named = ", ".join(map(repr, sorted(listing.denied)[:5]))
+        detail = f"{found}, {len(listing.denied)} with a denied key of the same name: {named}"
+        return Finding("warning", detail, "if such a host was rebuilt, delete both keys with `salt-key -d`")
     return Finding("ok", found)

@@ -1,6 +1,6 @@
 """salt-wake: pings the accepted minions until they have re-authenticated after a key rotation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from fleetmend.core.config import SaltMaster
@@ -8,19 +8,22 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.machine import Machine, Triggers, Turn
-from fleetmend.core.model import Outcome, Request
+from fleetmend.core.model import Outcome, Request, Result
 from fleetmend.core.state import Cell
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import EARLIER_RELEASE
 from fleetmend.fixes.salt import outcomes
 from fleetmend.fixes.salt.deletions import delete_keys
 from fleetmend.fixes.salt.look import Observer
-from fleetmend.fixes.salt.masters import Location, find_masters
+from fleetmend.fixes.salt.masters import Location, find_masters, is_over_ssm
 from fleetmend.fixes.salt.plan import plan
 from fleetmend.fixes.salt.restarts import restart_minions
 from fleetmend.fixes.salt.seen import ApprovedRun, SaltSeen
+from fleetmend.fixes.salt.spec import TERMINATED
 from fleetmend.fixes.salt.state import State
 from fleetmend.fixes.salt.steps import DeleteKey, ListKeys, Ping, RestartMinion
+from fleetmend.fixes.salt.terminations import Terminations
+from fleetmend.fixes.salt.told import Told
 
 __all__ = ["SaltWake", "State", "build"]
 
@@ -55,6 +58,7 @@ class SaltWake(Machine[State, SaltSeen]):
         self._pass_began = context.clock()
         self._failed_masters: set[str] = set()
         """The other masters that have failed in this pass. Each further step through one would wait in vain."""
+        self._last_heard: Mapping[str, float] = {}
 
     def batch_size(self, action: str) -> int:
         return {ListKeys.name: 1, Ping.name: 1, RestartMinion.name: 8, DeleteKey.name: 1000}[action]
@@ -86,7 +90,16 @@ class SaltWake(Machine[State, SaltSeen]):
         )
 
     def decide(self, turn: Turn[State], seen: SaltSeen) -> Decision[State]:
+        self._last_heard = seen.last_heard
         return plan(turn.state, seen)
+
+    def report(self, result: Result) -> None:
+        """People hear only the warnings of a run's last pass, so only those count as told."""
+        super().report(result)
+        concluded_the_work = result.groups and not self.underway
+        if concluded_the_work:
+            silent = [skip.target for skip in result.skipped if skip.target in self._last_heard]
+            Told(self.context.store, self.cluster, self._own.listing).note(self._last_heard, silent)
 
     def after(self, state: State, step: Step, outcome: Outcome) -> State:
         return outcomes.after(state, step, outcome)
@@ -98,7 +111,8 @@ class SaltWake(Machine[State, SaltSeen]):
                 return restart_minions(restarts, self.cluster, self.context, window=self._window)
             case DeleteKey():
                 deletions = [step for step in steps if isinstance(step, DeleteKey)]
-                return delete_keys(deletions, self.master, instance=self.instance, provider=self.context.provider)
+                instance = self.instance if is_over_ssm(self.config) else ""
+                return delete_keys(deletions, self.master, instance=instance, provider=self.context.provider)
             case Ping(master="") as ping:
                 return [self._ping(ping)]
             case Ping() | ListKeys() as question:
@@ -150,7 +164,19 @@ class SaltWake(Machine[State, SaltSeen]):
         return last_asked <= work.state.asked_at
 
 
-def build(context: Context, request: Request) -> list[SaltWake]:
+def build(context: Context, request: Request) -> Sequence[SaltWake | Terminations]:
+    if TERMINATED not in request.extra or request.trigger != "event":  # An approval repeats the event's request.
+        return wake_ups(context, request)
+    terminations = Terminations(context, request)
+    chosen = terminations.chosen()
+    if chosen is None:
+        return [terminations]
+    # A master that cannot be looked up just now has its entry's name, and its fix says why.
+    fixes = wake_ups(context, request)
+    return [fix for fix in fixes if fix.cluster in chosen] or fixes
+
+
+def wake_ups(context: Context, request: Request) -> list[SaltWake]:
     """One fix for each master. Masters that go by tags are looked up here; if that fails, their fix says why."""
     fix_for = partial(SaltWake, context=context, request=request)
     if request.cancel and request.cluster:  # A cancel needs only the store, so the master may be long gone.

@@ -10,11 +10,12 @@ from fleetmend.core.ledger import Ledger
 from fleetmend.core.state import Sheet
 from fleetmend.fixes.salt.answers import Answer, LastAnswers, key_id, newest, with_instances
 from fleetmend.fixes.salt.hosts import bindings_of, replacements, silent_hosts
-from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters
+from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters, has_ec2
 from fleetmend.fixes.salt.pings import NOT_PINGED, Pinger, PingRecord
 from fleetmend.fixes.salt.restarts import LastRestart, restarts_of
 from fleetmend.fixes.salt.seen import SaltSeen
 from fleetmend.fixes.salt.state import State, WakeUp
+from fleetmend.fixes.salt.told import NEVER, Told
 from fleetmend.fixes.salt.verdicts import deadline_of
 
 
@@ -51,7 +52,9 @@ class Observer:
             listing = self.own.list_keys()
         except RemoteError as error:
             return replace(seen, outage=str(error))
-        seen = replace(seen, keys=listing.keys, rotating=listing.rotating, bad_keys=listing.bad_keys)
+        seen = replace(
+            seen, keys=listing.keys, rotating=listing.rotating, bad_keys=listing.bad_keys, denied=listing.denied
+        )
         if wake_up is None:
             return seen
         seen = replace(seen, pings=self.own.records(wake_up.began, seen.keys))
@@ -65,12 +68,17 @@ class Observer:
         others = [self._read_other_master(location, wake_up, seen) for location in locations] if seen.silent() else []
         seen = self._with_other_masters(wake_up, seen, others)
         their_answers = [other.answers for other in others]
+        all_answers = newest(self.own.answers.read(), their_answers)
+        seen = self._with_what_was_told(seen, all_answers)
+        if not has_ec2(self._config, self._context):
+            self.own.answers.update(self._by_name(all_answers), self.own.listing, seen.now)
+            return replace(seen, without_ec2=True)
         try:
             absent = absent_masters(self._cluster, locations, self._context)
             missing = dict.fromkeys(absent.missing, "EC2 no longer lists it, and has not shown that it is retired")
             seen = replace(seen, unheard={**missing, **seen.unheard})
-            their_answers += [LastAnswers(store, master).read() for master in absent.missing + absent.retired]
-            return self._with_hosts(wake_up, seen, their_answers)
+            left_behind = [LastAnswers(store, master).read() for master in absent.missing + absent.retired]
+            return self._with_hosts(wake_up, seen, newest(all_answers, left_behind))
         except FleetmendError as error:  # The pings do not need EC2.
             return replace(seen, problem=f"the silent minions' hosts are unknown: {error}")
 
@@ -111,12 +119,25 @@ class Observer:
             restarted_hosts={restart.host for restart in restarts if seen.now - restart.at < seen.window},
         )
 
-    def _with_hosts(self, wake_up: WakeUp, seen: SaltSeen, their_answers: Sequence[Mapping[str, Answer]]) -> SaltSeen:
+    def _with_what_was_told(self, seen: SaltSeen, all_answers: Mapping[str, Answer]) -> SaltSeen:
+        """A silence is news once, whichever master's wake-up finds it first."""
+        last_answers = self._by_name(all_answers)
+        unheard = [name for name in seen.silent() if name not in seen.answered_elsewhere]
+        last_heard = {name: last_answers[name].at if name in last_answers else NEVER for name in unheard}
+        own, *others = (Told(self._context.store, master, self.own.listing) for master in (self._cluster, *self.others))
+        told = {name for master in (own, *others) for name in master.silent(last_heard)}
+        return replace(seen, last_heard=last_heard, silence_told=told, denial_told=own.denied())
+
+    def _by_name(self, all_answers: Mapping[str, Answer]) -> dict[str, Answer]:
+        """Those of the keys that this master accepts."""
+        listing = self.own.listing
+        return {name: all_answers[key] for name in listing.keys if (key := key_id(name, listing)) in all_answers}
+
+    def _with_hosts(self, wake_up: WakeUp, seen: SaltSeen, all_answers: Mapping[str, Answer]) -> SaltSeen:
         """`all_answers` has every key of every master, by `key_id`. `last_answers` has this master's, by name."""
         listing = self.own.listing
         ledger = Ledger(self._context.store, f"salt-wake/{self._cluster}")
-        all_answers = newest(self.own.answers.read(), their_answers)
-        last_answers = {name: all_answers[key] for name in seen.keys if (key := key_id(name, listing)) in all_answers}
+        last_answers = self._by_name(all_answers)
         last_answers = with_instances(last_answers, bindings_of(seen.keys, ledger), self._context.provider)
         self.own.answers.update(last_answers, listing, seen.now)
 

@@ -7,16 +7,19 @@ from typing import NamedTuple, NoReturn
 
 from fleetmend.core.config import SaltMaster
 from fleetmend.core.context import Context
-from fleetmend.core.errors import RemoteError
+from fleetmend.core.errors import NoRegion, RemoteError
 from fleetmend.core.hosts import Provider
 from fleetmend.core.model import Json
 from fleetmend.core.remote import Transport
-from fleetmend.core.state import Cell
+from fleetmend.core.state import Cell, digest
 from fleetmend.systems.remote.local import Local
+from fleetmend.systems.remote.ssh import Ssh
 from fleetmend.systems.salt import MASTER_SCRIPT, KeyListing, Master
 
 MISSED_FOR = 3600
 """Seconds for which a master counts after EC2 stopped showing it. By then, a terminated one looks the same."""
+LONGEST_NAME = 63
+"""Of a cluster, as `--cluster` takes it."""
 
 
 class Location(NamedTuple):
@@ -26,7 +29,7 @@ class Location(NamedTuple):
     cluster: str
     """Its name in reports and in the store."""
     instance: str
-    """Empty if it is local, or if its entry's masters could not be looked up."""
+    """Or its SSH host. Empty if it is local, or if its entry's masters could not be looked up."""
 
     @property
     def lookup_failed(self) -> bool:
@@ -39,7 +42,7 @@ class Connection:
     def __init__(self, location: Location, context: Context) -> None:
         self._location = location
         self._provider = context.provider
-        self.transport: Transport = Local(MASTER_SCRIPT) if location.config.local else context.transport(MASTER_SCRIPT)
+        self.transport = _transport(location.config, context)
         self.master = Master(partial(self.transport.run, location.instance), location.config.config_dir)
 
     def instance(self) -> str:
@@ -50,28 +53,55 @@ class Connection:
 
     def listing(self) -> KeyListing:
         """Raises unless the master is running."""
-        if self.transport.offline([self.instance()]):
-            raise RemoteError(f"the SSM agent of the master {self._location.instance} is not online")
+        for why in self.transport.unreachable([self.instance()]).values():
+            raise RemoteError(why)
         listing = self.master.listing()
         if not listing.running:
             raise RemoteError("the Salt master is not answering: nothing listens on its port")
         return listing
 
 
+def _transport(config: SaltMaster, context: Context) -> Transport:
+    if config.ssh:
+        return Ssh(MASTER_SCRIPT, config.ssh)
+    return Local(MASTER_SCRIPT) if config.local else context.transport(MASTER_SCRIPT)
+
+
+def is_over_ssm(config: SaltMaster) -> bool:
+    """Only then is the master's own instance known."""
+    return not config.local and not config.ssh
+
+
+def has_ec2(config: SaltMaster, context: Context) -> bool:
+    """Whether EC2 is a witness for this master's minions. Finding that out makes no call."""
+    accounts = context.config.accounts
+    if is_over_ssm(config) or any(account.regions for account in accounts):
+        return True
+    try:
+        return bool(accounts and context.aws.name)
+    except NoRegion:
+        return False
+
+
 def find_masters(context: Context) -> list[Location]:
     """An entry whose masters cannot be looked up gets one location with no instance."""
     found = []
     for config in context.config.salt:
-        instances = list(config.instances)
+        instances = listed = list(config.ssh.hosts if config.ssh else config.instances)
         if _by_tags(config):
             with suppress(RemoteError):
                 instances = [instance.id for instance in context.provider.select((), _tags(config))]
         if not instances:
             found.append(Location(config, cluster=config.name, instance=""))
         for instance in instances:
-            cluster = config.name if len(config.instances) == 1 else f"{config.name}.{instance}"
+            cluster = config.name if len(listed) == 1 else _cluster_name(config.name, instance)
             found.append(Location(config, cluster=cluster, instance=instance))
     return found
+
+
+def _cluster_name(entry: str, host: str) -> str:
+    name = f"{entry}.{host.replace('@', '_')}"
+    return name if len(name) <= LONGEST_NAME else f"{entry}.{digest(host)}"
 
 
 def raise_lookup_error(config: SaltMaster, provider: Provider) -> NoReturn:
@@ -134,7 +164,7 @@ def absent_masters(cluster: str, others: Sequence[Location], context: Context) -
 
 
 def _by_tags(config: SaltMaster) -> bool:
-    return not config.local and not config.instances
+    return is_over_ssm(config) and not config.instances
 
 
 def _tags(config: SaltMaster) -> dict[str, str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.values import chunks
 from fleetmend.core.work import Wait
-from fleetmend.fixes.salt.conclusion import Conclusion, name_bad_keys
+from fleetmend.fixes.salt.conclusion import Conclusion, about_denied_keys, name_bad_keys
 from fleetmend.fixes.salt.pings import NOT_PINGED, PingRecord
 from fleetmend.fixes.salt.seen import SaltSeen
 from fleetmend.fixes.salt.state import Changes, State, WakeUp
@@ -57,7 +57,8 @@ def _preview(seen: SaltSeen) -> Decision[State]:
     """An apply is a new request, so it begins with the first round, also while work is under way."""
     if seen.outage:
         return Decision[State]().end("failed", seen.outage)
-    return name_bad_keys(Decision(remaining=_pings(list(seen.keys), _new_wake_up(seen), seen)), seen)
+    pings = _pings(list(seen.keys), _new_wake_up(seen), seen)
+    return name_bad_keys(Decision(remaining=pings, warnings=about_denied_keys(sorted(seen.denied))), seen)
 
 
 def _first_pass(seen: SaltSeen) -> Decision[State]:
@@ -132,7 +133,10 @@ def _conclude(state: State, seen: SaltSeen) -> Decision[State]:
     ready = [*conclusion.restarts, *(deletion for deletion in conclusion.deletions if not deletion.needs_approval)]
     if ready and state.lap >= MOST_LAPS:
         left = f"{len(ready)} restarts or deletions are still due after {state.lap} wake-ups"
-        report.end("failed", f"{left}. `fleetmend history {seen.run}` shows why; the next sweep tries again")
+        if state.changes.went_well():  # Hosts keep ending, and each wake-up has found more.
+            report.end("done", f"{left}, and are left to the next one")
+        else:
+            report.end("failed", f"{left}. `fleetmend history {seen.run}` shows why; the next sweep tries again")
     elif steps:
         changes = state.changes.changed(unconfirmed=state.changes.unconfirmed + len(steps))
         acting = state.changed(phase="acting", wait=None, steps_to_clear=len(steps), changes=changes)

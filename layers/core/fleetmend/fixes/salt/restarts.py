@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
+from fleetmend.core.hosts import Instance
 from fleetmend.core.model import DONE, Outcome
 from fleetmend.core.remote import Transport
 from fleetmend.core.state import Sheet, Store
 from fleetmend.fixes.salt.steps import RestartMinion
 from fleetmend.systems.calls import each
 from fleetmend.systems.salt import MINION_SCRIPT
-
-BECAME_EXEMPT = Outcome("kept", "its host has become exempt by fleetmend=ignore")
 
 
 class LastRestart(NamedTuple):
@@ -29,20 +28,26 @@ def restarts_of(store: Store, cluster: str) -> dict[str, LastRestart]:
 
 
 def restart_minions(steps: Sequence[RestartMinion], cluster: str, context: Context, *, window: float) -> list[Outcome]:
-    """Through the transport, because Salt is what does not work. Exemptions are read once more first."""
+    """Through the transport, because Salt is what does not work. Each host is read once more first."""
     transport = context.transport(MINION_SCRIPT)
-    exempt = {instance.id for instance in context.provider.by_id({step.host for step in steps}) if instance.ignored}
-    outcomes = each(lambda step: BECAME_EXEMPT if step.host in exempt else _restart(step, transport), steps)
+    shown = {instance.id: instance for instance in context.provider.by_id({step.host for step in steps})}
+    outcomes = each(lambda step: _objection(shown.get(step.host)) or _restart(step, transport), steps)
 
     now = context.clock()
     sheet = _sheet(context.store, cluster)
     before = sheet.read()
     after = {name: row for name, row in before.items() if now - LastRestart(**row).at < window}
     for step, outcome in zip(steps, outcomes, strict=True):
-        if step.host not in exempt:
+        if outcome.state != "kept":
             after[step.target] = LastRestart(at=now, run=context.run_id, error=outcome.detail, host=step.host)._asdict()
     sheet.save(before, after)
     return outcomes
+
+
+def _objection(host: Instance | None) -> Outcome | None:
+    if host is None:
+        return Outcome("kept", "EC2 no longer shows its host, which may have become exempt")
+    return Outcome("kept", "its host has become exempt by fleetmend=ignore") if host.ignored else None
 
 
 def _restart(step: RestartMinion, transport: Transport) -> Outcome:

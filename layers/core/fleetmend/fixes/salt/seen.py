@@ -53,6 +53,8 @@ class SaltSeen:
     """The fingerprint of each accepted key."""
     rotating: bool = False
     bad_keys: tuple[BadKey, ...] = ()
+    denied: Mapping[str, str] = field(default_factory=dict)
+    """The digest of another key that was offered under an accepted one's name."""
     pings: Mapping[str, PingRecord] = field(default_factory=dict)
     """For each minion that this wake-up has pinged."""
 
@@ -66,6 +68,14 @@ class SaltSeen:
     restarted_hosts: Collection[str] = ()
     """The instances whose minion was restarted lately, by any master's wake-up."""
 
+    last_heard: Mapping[str, float] = field(default_factory=dict)
+    """For each minion that no master hears: when one last did, or 0."""
+    silence_told: Collection[str] = ()
+    denial_told: Collection[str] = ()
+    """The minions of which an earlier report has warned: that they are silent, or that a key was denied."""
+
+    without_ec2: bool = False
+    """No AWS is configured, so there are no `hosts`."""
     hosts: Mapping[str, Host] = field(default_factory=dict)
     problem: str = ""
     """Why the hosts are unknown."""

@@ -1,5 +1,6 @@
 """How salt-wake is called, and what it needs."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import Field
@@ -10,7 +11,10 @@ from fleetmend.core.model import Json
 from fleetmend.core.settings import Settings
 from fleetmend.core.spec import Spec
 from fleetmend.core.values import InstanceId
-from fleetmend.fixes.shared.host_spec import INSTANCE_OPTION
+from fleetmend.fixes.shared.host_spec import INSTANCE_OPTION, STATE_CHANGED, StateChange
+
+TERMINATED = "terminated"
+"""The key of `Request.extra` for a terminated instance. `instance_ids` name masters."""
 
 
 class _FromTheEngine(Detail):
@@ -20,6 +24,10 @@ class _FromTheEngine(Detail):
 def _which_master(event: Envelope) -> Json:
     instance = event.detail_as(_FromTheEngine).instance
     return {"instance_ids": [instance]} if instance else {}
+
+
+def _which_host(event: Envelope) -> Json:
+    return {TERMINATED: event.detail_as(StateChange).instance}
 
 
 def _on_a_master(settings: Settings) -> Settings:
@@ -36,6 +44,7 @@ SPEC = Spec(
     events=(
         Event(source="fleetmend.salt", detail_type="Salt Key Rotated", read=_which_master, fields=("instance_ids",)),
         Event(source="fleetmend.salt", detail_type="Salt Master Started", read=_which_master, fields=("instance_ids",)),
+        replace(STATE_CHANGED, read=_which_host, fields=(TERMINATED,)),
     ),
     checks=(
         Check("fleetmend.fixes.shared.doctor:examine", needs=("absence",)),

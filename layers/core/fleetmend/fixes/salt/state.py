@@ -33,6 +33,9 @@ class Changes(Record):
     unconfirmed: int = 0
     """The restarts and deletions that were meant, and of which it is not known whether they were made."""
 
+    def went_well(self) -> bool:
+        return bool(self.restarted.count or self.deleted.count) and not self.unconfirmed
+
 
 class WakeUp(Record):
     """One series of pings, from its first round to its deadline. Every time is the engine's own."""

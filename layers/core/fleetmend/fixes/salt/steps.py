@@ -51,6 +51,8 @@ class DeleteKey(Step):
     name = "delete-key"
 
     fingerprint: str
+    denied: str = ""
+    """The digest of the denied key of that name, which goes with it."""
     weak: bool = False
     needs_approval: bool = False
     """It is listed so that it can be approved, and is not taken."""

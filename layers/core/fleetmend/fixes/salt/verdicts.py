@@ -25,12 +25,20 @@ def deadline_of(wake_up: WakeUp, seen: SaltSeen) -> float:
 def about_deletion(name: str, host: Host, wake_up: WakeUp, seen: SaltSeen, *, approved: bool) -> Verdict:
     """Only EC2 can say `gone`. The masters can only object."""
     doubts = [host.doubt] if host.doubt and not approved else []
-    return weigh([*host.testimony, *doubts, *_from_the_masters(name, wake_up, seen)])
+    return weigh(
+        [*host.testimony, *doubts, *_from_a_denied_key(name, host, seen), *_from_the_masters(name, wake_up, seen)]
+    )
 
 
 def about_restart(name: str, host: Host, wake_up: WakeUp, seen: SaltSeen) -> Verdict:
     """What a restart removes is the minion's process, so silence is the evidence, and it is never proof."""
     return weigh([*_from_its_host(name, host, seen), *_from_the_masters(name, wake_up, seen)])
+
+
+def _from_a_denied_key(name: str, host: Host, seen: SaltSeen) -> Iterator[Testimony]:
+    """The deletion frees the name for whoever offered that key, who may be a clone of a live minion."""
+    if name in seen.denied and host.verdict.kind != "proven":
+        yield unheard("silent, and its host is not proven to be terminated")
 
 
 def _from_its_host(name: str, host: Host, seen: SaltSeen) -> Iterator[Testimony]:

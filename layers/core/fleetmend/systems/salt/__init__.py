@@ -1,4 +1,4 @@
-"""A Salt master, through the template's salt document: over SSM, or run here when the CLI is on the master."""
+"""A Salt master, through its host script: over SSM or SSH, or run here when the command is on the master."""
 
 import base64
 import json
@@ -21,6 +21,8 @@ MINION_SCRIPT = HostScript(name="salt-minion", package=__name__, shell="on_minio
 Run = Callable[[Mapping[str, object]], str]
 UNUSABLE = "unusable"
 """What `Master.delete` gives as the fingerprint of a key whose file is bad."""
+ONLY_DENIED = "denied"
+"""What it gives if the accepted key has gone, and the denied key that was to go with it has not."""
 
 
 class BadKey(NamedTuple):
@@ -47,6 +49,8 @@ class KeyListing(NamedTuple):
     bad_keys: tuple[BadKey, ...] = ()
     digests: Mapping[str, str] = MappingProxyType({})
     """Like `keys`, but the same on every master: a fingerprint depends on Salt's version and its `hash_type`."""
+    denied: Mapping[str, str] = MappingProxyType({})
+    """For those of `keys` under whose name the master has denied another key: that one's digest, or `UNUSABLE`."""
 
     def unusable(self) -> dict[str, BadKey]:
         """The accepted keys that are missing from `keys`."""
@@ -94,6 +98,7 @@ class Master:
             version=found["version"],
             bad_keys=tuple(bad_keys),
             digests=dict(zip(sorted(found["keys"]), found.get("digests", ()), strict=False)),
+            denied={name: digest for name, digest in found.get("denied", {}).items() if name in keys},
         )
 
     def keys(self) -> Listing:
@@ -104,9 +109,13 @@ class Master:
         answers = self._call("ping", {"ids": ids, "timeout": timeout})
         return {name: list(filter(_is_address, answers[name])) for name in ids if name in answers}
 
-    def delete(self, keys: Mapping[str, str]) -> dict[str, str]:
-        """Deletes those that still have the given fingerprint, with one rotation. Returns those that remain."""
-        return dict(self._call("delete", keys))
+    def delete(self, keys: Mapping[str, str], denied: Mapping[str, str] = MappingProxyType({})) -> dict[str, str]:
+        """Deletes those that still have the given fingerprint, with one rotation. Returns those that remain.
+
+        A `denied` key goes only with the accepted key of its name, and only if it still has the given digest.
+        """
+        both = {name: [fingerprint, denied[name]] for name, fingerprint in keys.items() if name in denied}
+        return dict(self._call("delete", {**keys, **both}))
 
     def _call(self, operation: str, argument: object) -> Any:
         packed = base64.b64encode(zlib.compress(json.dumps(argument).encode())).decode()

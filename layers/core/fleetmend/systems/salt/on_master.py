@@ -5,6 +5,7 @@ argument. That and the result are JSON, compressed and in base64.
 """
 
 import base64
+import collections
 import hashlib
 import json
 import os
@@ -34,7 +35,9 @@ FOLDERS = [
 ]
 PUBLIC_KEY = re.compile(b"-----BEGIN [A-Z ]*PUBLIC KEY-----([A-Za-z0-9+/=\\s]{64,})-----END ")
 UNUSABLE = "unusable"
+ONLY_DENIED = "denied"
 MOST_ADDRESSES = 20
+OLDEST_SALT = (2017, 7)
 
 
 class Keys:
@@ -43,6 +46,7 @@ class Keys:
     def __init__(self, opts):
         self.fingerprints = {}  # Of the accepted keys that can be used, by name.
         self.digests = {}  # The same, by a hash that does not depend on Salt's version or settings.
+        self.denied = {}  # The digest of each denied key, or UNUSABLE.
         self.bad = []  # Each bad key's name, its state, and what is wrong with it.
         self._opts = opts
         self._manager = salt.key.Key(opts)
@@ -58,6 +62,8 @@ class Keys:
         return dict(list(self.fingerprints.items()) + list(unusable.items()))
 
     def _add(self, name, state, folder):
+        if state == "denied":
+            self.denied[name] = UNUSABLE
         try:
             text, fingerprint = self._from_cache(name, state) if self._in_cache else self._from_file(name, folder)
         except Exception as error:
@@ -68,9 +74,13 @@ class Keys:
         found = PUBLIC_KEY.search(text)
         if not found:
             self.bad.append([name, state, "it is not a public key" if text.strip() else "it is empty"])
-        elif state == "accepted":
+            return
+        digest = hashlib.sha256(b"".join(found.group(1).split())).hexdigest()[:8]
+        if state == "accepted":
             self.fingerprints[name] = fingerprint.replace(":", "")[:8]
-            self.digests[name] = hashlib.sha256(b"".join(found.group(1).split())).hexdigest()[:8]
+            self.digests[name] = digest
+        elif state == "denied":
+            self.denied[name] = digest
 
     def _from_cache(self, name, state):
         if state == "denied":
@@ -107,6 +117,8 @@ def list_keys(opts, with_details):
     if with_details:
         listing["bad_keys"] = keys.bad
         listing["digests"] = [keys.digests[name] for name in sorted(keys.fingerprints)]
+        # A denied key's file can outlast its acceptance.
+        listing["denied"] = {name: found for name, found in keys.denied.items() if found != keys.digests.get(name)}
     return listing
 
 
@@ -133,13 +145,25 @@ def addresses_in(answer):
     return addresses[:MOST_ADDRESSES] if isinstance(addresses, list) else []
 
 
-def delete(opts, fingerprints):
-    """Deletes the keys that still have these fingerprints, in one call and so with one rotation. Returns the rest."""
-    accepted = Keys(opts).accepted()
+def delete(opts, asked):
+    """Deletes the keys that are still as asked, in one call and so with one rotation. Returns the rest.
+
+    Each name has its accepted key's fingerprint, or a list of that and its denied key's digest.
+    """
+    fingerprints = {name: given[0] if isinstance(given, list) else given for name, given in asked.items()}
+    digests = {name: given[1] for name, given in asked.items() if isinstance(given, list)}
+    keys = Keys(opts)
+    accepted = keys.accepted()
     unchanged = [name for name, fingerprint in fingerprints.items() if accepted.get(name) == fingerprint]
+    denied = [name for name in unchanged if name in digests and keys.denied.get(name) == digests[name]]
     if unchanged:
-        salt.key.Key(opts).delete_key(match_dict={"minions": unchanged})
-    return {name: fingerprint for name, fingerprint in Keys(opts).accepted().items() if name in fingerprints}
+        # In this order, because after a crash only an accepted key is found again.
+        both = collections.OrderedDict([("minions_denied", denied), ("minions", unchanged)])
+        salt.key.Key(opts).delete_key(match_dict=both)
+    left = Keys(opts)
+    remaining = {name: ONLY_DENIED for name in digests if name in left.denied}
+    remaining.update((name, fingerprint) for name, fingerprint in left.accepted().items() if name in asked)
+    return remaining
 
 
 def write_result(path, result):
@@ -155,6 +179,8 @@ def die(why):
 
 
 def main(operation, directory, result_file, packed_argument):
+    if tuple(salt.version.__version_info__[:2]) < OLDEST_SALT:
+        die("Salt %s is too old; 2017.7 is the oldest that works" % salt.version.__version__)
     opts = salt.config.master_config(os.path.join(directory, "master"))
     argument = json.loads(zlib.decompress(base64.b64decode(packed_argument)).decode("utf-8"))
     try:
