@@ -16,6 +16,7 @@ from lab import LabError
 from lab.clusters import puppet
 from lab.process import PATH
 
+_FOR_PYTHON_2 = ["python=2.7", "pip", "futures", "jinja2", "msgpack-python<0.6", "pyyaml<5", "requests"]
 # name: (binary, conda packages, PyPI packages)
 PROGRAMS = {
     "consul": ("consul", ["consul=1.7.3"], []),
@@ -24,6 +25,7 @@ PROGRAMS = {
     "etcd": ("etcd", ["etcd=3.4.16"], []),
     "kube-apiserver": ("kube-apiserver", ["kubernetes-server=1.34.3"], []),
     "salt": ("salt-master", ["python=3.11", "pip"], ["salt==3008.4"]),
+    "old-salt": ("salt-master", [*_FOR_PYTHON_2, "pycrypto", "pyzmq", "tornado<5"], ["salt==2017.7.8"]),
     # Its Python is also the one that `sam build` needs for the functions' runtime.
     "sam": ("sam", ["python=3.13", "pip"], ["aws-sam-cli==1.170.0"]),
     "sshd": ("sshd", ["openssh=10.2p1", "nss_wrapper"], []),
@@ -100,7 +102,9 @@ def _run(*command):
 
 def _from_conda_and_pypi(conda, pypi, prefix, run):
     run(sys.executable, "-c", _INSTALL, prefix, *conda)
-    if pypi:
+    if "python=2.7" in conda:  # Too old for uv.
+        run(prefix / "bin/python", "-m", "pip", "install", "--no-deps", *pypi)
+    elif pypi:
         (prefix / "excludes.txt").write_text(_EXCLUDES)
         options = ["--compile", "--python", prefix / "bin/python", "--excludes", prefix / "excludes.txt"]
         run(sys.executable, "-m", "uv", "pip", "install", *options, *pypi)

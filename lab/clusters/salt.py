@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import yaml
 
@@ -15,17 +16,31 @@ from lab.programs import program
 _QUIET = {"enable_fqdns_grains": False, "enable_gpu_grains": False, "metadata_server_grains": False, "user": USER}
 
 
+def master_cluster(lab):
+    """Two peers that share their keys. The one with the lower address founds the cluster, so it starts first."""
+    shared = lab.directory / "salt-cluster"
+    shared.mkdir()
+    hand_over(shared)
+    hosts = sorted((lab.launch(tags={"fleetmend:salt": "master"}) for _ in range(2)), key=lambda host: host.address)
+    common = {"cluster_id": "lab", "cluster_pki_dir": str(shared), "cluster_secret": "lab"}
+    return [
+        Salt(lab, host=host, id=host.address, cluster_peers=[peer.address], **common)
+        for host, peer in zip(hosts, reversed(hosts), strict=True)
+    ]
+
+
 class Salt:
     """One master. With `twin`, it has that master's own key, as failover needs. `settings` are Salt's own."""
 
-    def __init__(self, lab, twin=None, *, version="salt", on_premises=False, **settings):
+    def __init__(self, lab, twin=None, *, version="salt", on_premises=False, host=None, **settings):
         self.lab, self.bin = lab, program(version).parent
         self._on_premises = on_premises
-        self.host = host = self._new_host("master")
+        self.host = host = host or self._new_host("master")
         self.folder = folder = host.folder("salt-master")
         # `ping_on_rotate` reads the config again, from /etc/salt unless this variable says otherwise.
         host.environment = {"PATH": f"{lab.ssm.bin}:{self.bin}:{PATH}", "SALT_MASTER_CONFIG": str(folder / "master")}
-        self.keys = folder / "etc/salt/pki/master/minions"
+        self.keys = Path(settings.get("cluster_pki_dir", folder / "etc/salt/pki/master")) / "minions"
+        self.denied = self.keys.with_name("minions_denied")
         if twin:
             self.keys.mkdir(parents=True)
             for name in ("master.pem", "master.pub"):
@@ -90,7 +105,7 @@ class Salt:
         host = self._new_host("minion")
         host.minion = name
         self._launch([host], {})
-        until((self.keys.with_name("minions_denied") / name).exists, "the denied key", 120)
+        until((self.denied / name).exists, "the denied key", 120)
         host.kill()
         return host
 
@@ -120,6 +135,8 @@ class Salt:
         names = {host.minion for host in minions}
         for name in self.accepted() - names:
             (self.keys / name).unlink()  # Unlike salt-key, this causes no rotation.
+        for path in self.denied.iterdir():
+            path.unlink()
         if not self.host.processes["salt-master"].running:
             self.restart()
             for host in minions:
@@ -155,9 +172,10 @@ class Salt:
         ]
 
     def ping(self):
-        """What an operator's own command reaches."""
-        answers = json.loads(self.command("salt", "--static", "--out=json", "*", "test.ping") or "{}")
-        return {name for name, answer in answers.items() if answer is True}
+        """What an operator's own command reaches. Not with `--static`, which sends a ping of its own first."""
+        lines = self.command("salt", "--out=json", "--out-indent=-1", "*", "test.ping").splitlines()
+        answers = (json.loads(line) for line in lines if line.startswith("{"))
+        return {name for answer in answers for name, value in answer.items() if value is True}
 
     def rotate(self, like):
         self.accept(["spare"], like)
@@ -172,7 +190,14 @@ class Salt:
     def announced(self, kind):
         """The event that the engine has sent, as EventBridge would deliver it."""
         events = self.lab.ssm.events
-        entry = until(lambda: next((entry for entry in events if entry["DetailType"] == kind), None), kind, 90)
+
+        def own():
+            assert self.host.processes["salt-master"].running, self.host.processes["salt-master"].log.read_text()[
+                -2000:
+            ]
+            return next((one for one in events if one["DetailType"] == kind and self.host.id in one["Detail"]), None)
+
+        entry = until(own, kind, 90)
         events.remove(entry)
         fields = {"source": entry["Source"], "detail-type": kind, "detail": json.loads(entry["Detail"])}
         return sample("salt-rotated") | fields

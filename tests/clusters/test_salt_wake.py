@@ -5,6 +5,7 @@ import signal
 import subprocess
 import uuid
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
@@ -161,6 +162,47 @@ def test_the_opt_ins_restart_the_silent_and_delete_exactly_the_dead_keys_with_on
     assert lab.ssm.restarts == [(salt.minions["web"], "salt-minion")]
     assert not list(lab.directory.rglob("pwned"))
     assert not os.path.exists("/pwned")
+
+
+def test_a_termination_event_frees_the_name_of_a_rebuilt_host_and_a_clone_changes_nothing(salt, lab):
+    (old,) = salt.add("app")
+    stack = Stack(lab, {"salt": [salt.settings(delete_keys=True, deadline=0, timeout=2)]})
+    stack.emit(sample("schedule-salt"))
+    stack.finished()
+    old.terminate()
+    for name in ("app", "web"):
+        salt.rebuild(name)
+    terminated = sample("ec2-terminated")
+    terminated["detail"]["instance-id"] = old.id
+
+    with lab.burst:
+        for _ in range(10):
+            stack.emit(terminated)
+
+    assert stack.finished() == ["SUCCEEDED", "SUCCEEDED"]  # The sweep's, and one for all the events.
+    assert salt.accepted() == LIVE
+    assert [path.name for path in salt.denied.iterdir()] == ["web"]
+    assert "denied under the name of 'web'" in last(stack)["warnings"][0]
+
+
+def test_a_master_is_woken_over_ssh_with_no_aws(salt, lab, cli, monkeypatch, tmp_path):
+    lab.ssh.serve(salt.host, "salt1")
+    salt.rotate(salt.minions["web"])
+    since, calls = len(salt.authentications()), Mock(side_effect=AssertionError("a call to AWS"))
+    cli.config = {"salt": [salt.settings(instances=[], ssh=lab.ssh.settings(salt.host, sudo=True))]}
+    with monkeypatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(tmp_path))
+        patch.setattr(Aws, "client", calls)
+        assert "Salt 30" in cli("doctor").out
+        ran = cli("apply", "salt-wake")
+        salt.host.processes["sshd"].stop()
+        assert "ssh to salt1 failed" in cli("apply", "salt-wake").message
+    assert ran.code == 0
+    assert woken(ran.report["results"][0]["groups"]) == LIVE
+    assert set(salt.authentications()[since:]) == LIVE
+    assert calls.call_count == 0
 
 
 def test_a_key_that_moved_stays_through_a_missed_ping_and_through_a_later_silence(salt, lab, cli, monkeypatch):

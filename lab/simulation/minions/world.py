@@ -97,12 +97,12 @@ class Ec2:
         self.world = world
         self.fault = ""
 
-    def _instances(self, cut_short_by=None):
+    def _instances(self, cut_short_by=None, *, own=False):
         """A terminated instance has no address and no tags, and vanishes after an hour."""
         if self.fault == "fails":
             raise RemoteError("EC2 is failing")
         then = self.world.now - (LAG if self.fault == "lags" else 0)
-        machines = [] if self.fault == "wrong account" else self.world.machines
+        machines = [] if self.fault == "wrong account" and not own else self.world.machines
         if self.fault == cut_short_by:
             machines = machines[::2]
         for machine in machines:
@@ -117,7 +117,9 @@ class Ec2:
     def by_id(self, ids):
         return [found for found in self._instances("part by id") if found.id in ids] if ids else []
 
-    own = by_id
+    def own(self, ids):
+        """It does not go by the configured accounts, so it cannot ask the wrong one."""
+        return [found for found in self._instances("part by id", own=True) if found.id in ids] if ids else []
 
     def by_address(self, addresses):
         listed = self._instances("part by address") if addresses else ()

@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from fleetmend.core.config import SaltMaster
 from fleetmend.core.context import Context
-from fleetmend.core.errors import NoRegion, RemoteError
+from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Provider
 from fleetmend.core.model import Json
 from fleetmend.core.remote import Transport
@@ -73,14 +73,8 @@ def is_over_ssm(config: SaltMaster) -> bool:
 
 
 def has_ec2(config: SaltMaster, context: Context) -> bool:
-    """Whether EC2 is a witness for this master's minions. Finding that out makes no call."""
-    accounts = context.config.accounts
-    if is_over_ssm(config) or any(account.regions for account in accounts):
-        return True
-    try:
-        return bool(accounts and context.aws.name)
-    except NoRegion:
-        return False
+    """Whether EC2 is a witness for this master's minions."""
+    return is_over_ssm(config) or (bool(context.config.accounts) and not context.without_aws)
 
 
 def find_masters(context: Context) -> list[Location]:
