@@ -108,7 +108,7 @@ def test_the_process_stays_flat_over_1000_sweeps(consul, cli, slack):
         print(early, late)
         assert serve.terminate() == 0
     # The margins are what one pass has in use while it runs.
-    assert late["memory"] - early["memory"] < 3 * 2**20
+    assert late["memory"] - early["memory"] < 6 * 2**20  # The allocator alone moves it by 2 MiB either way.
     assert late["descriptors"] - early["descriptors"] < 20
     assert late["threads"] - early["threads"] < 20
     assert late["file"] - early["file"] <= 16 * 2**10  # Midnight adds a record.
