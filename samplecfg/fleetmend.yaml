@@ -34,7 +34,6 @@ nomad:
 
 etcd:
   - name: prod
-    files: {cert: /etc/etcd/tls/etcd.crt, key: /etc/etcd/tls/etcd.key, ca: /etc/etcd/tls/ca.crt}
     puppet: /etc/puppetlabs/puppet/ssl
 
 salt:

@@ -1,4 +1,4 @@
-"""Real etcd clusters as people run them outside AWS: reached over SSH, and set up in ways that fleetmend must find out."""
+"""Real etcd clusters outside AWS: reached over SSH, and set up in ways that fleetmend must find out."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Rolls of clusters that are not mutual TLS on both ports under systemd, or that have lost their quorum to an expiry."""
+"""Rolls of clusters that are not mutual TLS on both ports under systemd, or whose certificates have expired."""
 
 from dataclasses import replace
 
