@@ -19,6 +19,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/shellcheck --external-sources --check-sourced --source-path=SCRIPTDIR layers/core/fleetmend/systems/*/*.sh
+	$(BIN)/shellcheck samplecfg/systemd/fleetmend
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/cfn-lint template.yaml samplecfg/second-account.yaml samplecfg/lifecycle-hook.yaml samplecfg/own-fix/template.yaml

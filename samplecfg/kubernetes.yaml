@@ -1,4 +1,5 @@
-# consul-zombies as a CronJob, with no AWS account. Build an image with `pip install .`, name it below, and add the token:
+# consul-zombies as a CronJob, with no AWS account. The chart in helm/ runs `fleetmend serve` instead.
+# Build the image of Dockerfile, name it below, and add the token:
 #   kubectl -n fleetmend create secret generic consul --from-file=token
 # It only plans until you change `plan` to `apply`.
 apiVersion: v1

@@ -86,9 +86,19 @@ class Kubernetes:
         until(lambda: self.api("GET", "api/v1/namespaces/default"), "kube-apiserver")
         for manifest in yaml.safe_load_all((ROOT / "samplecfg/kubernetes.yaml").read_text()):
             self.create(manifest)
-        self.token = self.api("POST", "api/v1/namespaces/fleetmend/serviceaccounts/fleetmend/token", {})["status"][
-            "token"
-        ]
+        self.token = self.token_of("fleetmend", "fleetmend")
+
+    def token_of(self, namespace, account):
+        return self.api("POST", f"api/v1/namespaces/{namespace}/serviceaccounts/{account}/token", {})["status"]["token"]
+
+    def admin_kubeconfig(self):
+        return self.kubeconfig(token=str(self._admin))
+
+    def run_statefulsets(self):
+        """Starts the real controller, which makes and replaces their pods. No node ever runs those."""
+        manager = program("kube-apiserver").with_name("kube-controller-manager")
+        flags = ["--controllers=statefulset", "--leader-elect=false", "--secure-port=0"]
+        self.host.run("controllers", [manager, f"--kubeconfig={self.admin_kubeconfig()}", *flags])
 
     def api(self, method, path, body=None):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -128,7 +138,7 @@ class Kubernetes:
         self.create(rbac | {"kind": "ClusterRole", "metadata": name, "rules": rules})
         binding = {"roleRef": name | {"kind": "ClusterRole"}, "subjects": [account | {"kind": "ServiceAccount"}]}
         self.create(rbac | {"kind": "ClusterRoleBinding", "metadata": name} | binding)
-        return self.api("POST", "api/v1/namespaces/fleetmend/serviceaccounts/lister/token", {})["status"]["token"]
+        return self.token_of("fleetmend", "lister")
 
     def kubeconfig(self, changes=None, /, **user):
         """`changes` are to its cluster."""
