@@ -26,7 +26,7 @@ def installed():
     with _reachable_directory() as directory:
         commands = INSTALL.replace("VENV", str(directory / "venv"))
         # That user may not reach the tests' own Python either, so this takes the one that the lab has for Salt.
-        env = os.environ | {"PATH": f"{program('salt').parent}:{os.environ['PATH']}"}
+        env = os.environ | {"PATH": f"{program('salt').parent}:{os.environ['PATH']}", "PIP_QUIET": "1"}
         subprocess.run(["bash", "-ec", commands], cwd=copy_of_source(directory), env=env, umask=0o022, check=True)
         yield directory / "venv"
 
