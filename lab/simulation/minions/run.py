@@ -276,7 +276,7 @@ class Simulation(World):
         self.cancels_in_a_pass = 0.005
         try:
             report = self.one_pass(self.config, request, run, self._faulty_store(failures))
-        except Crash:
+        except (Crash, StoreError):  # The state machine tries a step again that has raised.
             self.now += 180
             return
         finally:
