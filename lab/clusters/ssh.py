@@ -52,6 +52,7 @@ class SshServers:
             f"ListenAddress {host.address}:{PORT}\nHostKey {folder}/host_key\nPidFile none\nStrictModes no\n"
             f"AuthorizedKeysFile {folder}/authorized_keys\nPasswordAuthentication yes\nPerSourcePenalties no\n"
             f"SetEnv {variables}\n"
+            "KexAlgorithms curve25519-sha256\n"  # Some clients' default takes 0.1 s of CPU for each connection.
         )
         hand_over(folder)
         users = {"NSS_WRAPPER_PASSWD": str(folder / "passwd"), "NSS_WRAPPER_GROUP": str(folder / "group")}
