@@ -18,13 +18,13 @@ PATIENCE = 25
 
 
 class Transport(Protocol):
-    """Runs one script on hosts. It adds the parameter `Deadline`, after which the script refuses to begin."""
+    """Runs one script on hosts: through SSM, over SSH, or here.
+
+    It adds the parameter `Deadline`, after which the script refuses to begin.
+    """
 
     def unreachable(self, hosts: Sequence[str]) -> dict[str, str]:
         """Those that it cannot reach, each with a sentence that names it and says why."""
-
-    def offline(self, instances: Sequence[str]) -> list[str]:
-        """Those that it cannot reach."""
 
     def run(self, instance: str, parameters: Mapping[str, object]) -> str:
         """The script's output. A `RemoteError` that is no `ScriptExited` does not say whether the script ran."""

@@ -108,6 +108,8 @@ def _too_soon_or_elsewhere(survey: Survey, node: Node, grace: float) -> Testimon
     died = survey.died(node)
     if not node.address:
         return unknown(f"{node.status}, and nothing says which host it ran on")
+    if not survey.subnets:
+        return unknown(f"{node.status}, but no subnet of EC2 is known, so nothing can say that its host is gone")
     if not any(subnet.holds(node.address) for subnet in survey.subnets):
         return unknown(f"{node.status}, but {node.address} is in no subnet of the configured accounts")
     for holder in survey.holders.get(node.address, ()):

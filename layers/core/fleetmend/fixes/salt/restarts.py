@@ -52,7 +52,7 @@ def _objection(host: Instance | None) -> Outcome | None:
 
 def _restart(step: RestartMinion, transport: Transport) -> Outcome:
     try:
-        if transport.offline([step.host]):
+        if transport.unreachable([step.host]):
             return Outcome("failed", "its SSM agent is not online in this account and region")
         transport.run(step.host, {"Marker": step.marker})
     except RemoteError as error:

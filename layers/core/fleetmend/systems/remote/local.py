@@ -19,9 +19,6 @@ class Local:
     def unreachable(self, hosts: Sequence[str]) -> dict[str, str]:
         return {}
 
-    def offline(self, instances: Sequence[str]) -> list[str]:
-        return []
-
     def run(self, instance: str, parameters: Mapping[str, object]) -> str:
         text = self._script.text({"Deadline": int(time.time()) + DELIVERY, **parameters})
         # The script keeps its markers under /var/lib unless it is told otherwise, and that takes root.

@@ -54,9 +54,6 @@ class Ssh:
 
         return {host: why for host, why in zip(hosts, each(reason, hosts), strict=True) if why}
 
-    def offline(self, instances: Sequence[str]) -> list[str]:
-        return list(self.unreachable(instances))
-
     def run(self, instance: str, parameters: Mapping[str, object]) -> str:
         if instance not in self._clock_errors:
             self._read_clock(instance)
