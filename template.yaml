@@ -1030,7 +1030,7 @@ Resources:
         schemaVersion: "2.2"
         description: Inspects an etcd member's certificates, installs staged ones, and restarts it. It prints no key.
         parameters: # SSM pastes these into the script, so no pattern allows a character that a shell reads.
-          Operation: {type: String, allowedValues: [locate, inspect, change, restore, restage, dependant, clean]}
+          Operation: {type: String, allowedValues: [locate, inspect, change, restore, restage, dependant, find, clean]}
           Deadline: {type: String, allowedPattern: '^[0-9]{10}$'}
           Unit: {type: String, allowedPattern: '^[A-Za-z0-9_][A-Za-z0-9_.@-]*$'}
           User: {type: String, default: none, allowedPattern: '^[A-Za-z0-9_][A-Za-z0-9_.@-]*$'}
@@ -1198,10 +1198,11 @@ Resources:
                   # One CA at a time: of several with the same name openssl may try only the first, and etcd tries them all.
                   ca_covers() (
                     ca=$1 cert=$2
+                    shift 2
                     starts=$(awk '/-----BEGIN CERTIFICATE-----/ { print NR }' "$ca")
                     for start in $starts; do
                       if sed -n "$start,/-----END CERTIFICATE-----/p" "$ca" | SSL_CERT_FILE=/dev/null \
-                        openssl verify -partial_chain -CAfile /dev/stdin -untrusted "$cert" "$cert" >/dev/null 2>&1; then return; fi
+                        openssl verify "$@" -partial_chain -CAfile /dev/stdin -untrusted "$cert" "$cert" >/dev/null 2>&1; then return; fi
                     done
                     return 1
                   )
@@ -1396,14 +1397,21 @@ Resources:
                       sub(/^--?/, "") && $0 ~ wanted { if (index($0, "=")) print; else name = $0 }'
                   )
 
-                  # The file as the process sees it, less comments, passwords and tokens. It is YAML, and so may be JSON.
+                  # Of the file as the process sees it, the entries with its URLs and TLS files. It is YAML, and so may be JSON.
                   print_config_file() (
-                    pid=$1 path=$2
+                    pid=$1 path=$2 keys='(listen|advertise|initial-advertise)-[a-z-]+-urls|(client|peer)-transport-security'
                     case $path in /*) file=/proc/$pid/root$path ;; *) file=/proc/$pid/cwd/$path ;; esac
                     [ -f "$file" ] && [ -r "$file" ] || return 0
-                    sed -E -e '/^[[:space:]]*(#|[a-z-]*(password|token) *:)/d' \
-                      -e 's/"[a-z-]*(password|token)" *: *"([^"\\]|\\.)*"/"hidden": ""/g' -e 's/^/config |/' "$file"
-                    echo
+                    echo config-read
+                    if [ "$(tr -d '[:space:]' <"$file" | cut -c1)" = "{" ]; then
+                      tr '\t\r\n' '   ' <"$file" | grep -Eo "\"($keys)\" *: *(\"[^\"]*\"|[{][^}]*[}])" | sed 's/" *:/": /; s/^/config |/'
+                    else
+                      # An entry goes on until the next line that is indented as little as the file's first.
+                      awk -v wanted="^ *[\"']?($keys)[\"']? *:" '{ sub(/\r$/, ""); sub(/(^|[ \t])#.*/, "") } !NF || /^---/ { next }
+                        { match($0, /^ */); if (!entries++) margin = RLENGTH }
+                        RLENGTH <= margin { keep = $0 ~ wanted }
+                        keep { print "config |" $0 }' "$file"
+                    fi
                   )
 
                   describe_units() (
@@ -1414,7 +1422,7 @@ Resources:
                     if [ -n "$own_unit" ] && [ "$(main_pid "$own_unit" 2>/dev/null)" = "$pid" ]; then echo "own-unit $own_unit"; fi
                     main=$(main_pid "$unit" 2>/dev/null) || return 0
                     echo "unit.pid $main"
-                    echo "unit.program $(cat "/proc/$main/comm" 2>/dev/null)"
+                    echo "unit.program $(readlink "/proc/$main/exe" | sed 's|.*/||; s/ (deleted)$//')"
                     while [ "${pid:-0}" -gt 1 ]; do
                       echo "lineage $pid"
                       pid=$(awk '$1 == "PPid:" { print $2 }' "/proc/$pid/status" 2>/dev/null)
@@ -1551,7 +1559,7 @@ Resources:
                     side=$1 cert=$2 key=$3 ca=$4
                     for file in $cert $key $ca; do
                       is_what_etcd_reads "$file" ||
-                        { echo "problem etcd reads $file in its container; give the host's paths as \`files\`" && return 1; }
+                        { echo "problem etcd reads $file in its container; give the host's paths as \`files\` and \`peer_files\`" && return 1; }
                       [ -f "$file" ] || { echo "problem $file is missing" && return 1; }
                       etcd_can_read "$file" || { echo "problem $user cannot read $file" && return 1; }
                     done
@@ -1851,7 +1859,16 @@ Resources:
                     restore_file "$ca" "$old_ca"
                   }
 
+                  # The installed files that etcd's settings have stopped naming. Whoever changed those may be using them otherwise.
+                  list_moved() (
+                    for installed in "$steps"/*/new/*; do
+                      file=$(echo "${installed##*/}" | tr % /)
+                      case " $files " in *" $file "*) ;; *) [ ! -f "$installed" ] || echo "moved $file" ;; esac
+                    done
+                  )
+
                   restore() {
+                    list_moved
                     before=$(live_digest "")
                     leaves=
                     restore_pair "$client_cert" "$client_key"
@@ -1872,7 +1889,9 @@ Resources:
                     touch "$work/closed"
                   }
 
-                  # The operation `dependant`.
+                  # The operations `dependant` and `find`.
+
+                  require_ca_file() { [ -f "$ca_file" ] || refuse "$HOST_FAULT" "the dependant's CA file $ca_file is missing"; }
 
                   # The reverse of `certificates`.
                   as_pem() (
@@ -1883,7 +1902,7 @@ Resources:
 
                   # It only adds, so there is nothing to put back. The dependant must trust what etcd serves now, and what it will.
                   add_new_ca() {
-                    [ -f "$ca_file" ] || refuse "$HOST_FAULT" "$ca_file is missing"
+                    require_ca_file
                     held=",$(certificates "$ca_file")"
                     cp "$ca_file" "$scratch/ca"
                     for der in $(echo "$add_ca" | tr , ' '); do
@@ -1891,7 +1910,8 @@ Resources:
                     done
                     if [ "$served" != none ]; then
                       as_pem "$served" >"$scratch/served"
-                      ca_covers "$scratch/ca" "$scratch/served" ||
+                      # An old CA that has expired is all the more reason to go on. OpenSSL 1.0 lacks that option.
+                      ca_covers "$scratch/ca" "$scratch/served" || ca_covers "$scratch/ca" "$scratch/served" -no_check_time ||
                         refuse "$HOST_FAULT" "$ca_file lacks the CA of the certificate that etcd serves now; put that CA back in it"
                     fi
                     same_content "$ca_file" "$scratch/ca" || prepare "$ca_file" "$scratch/ca"
@@ -1948,6 +1968,7 @@ Resources:
                   restore) restore ;;
                   restage) restage ;;
                   dependant) restart_dependant ;;
+                  find) require_ca_file ;;
                   clean) clean_up ;;
                   esac
 

@@ -5,15 +5,22 @@ import shutil
 import signal
 import socket
 import subprocess
+import textwrap
 from contextlib import ExitStack
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
+import yaml
 from cryptography import x509
 
 from fleetmend.core.config import EtcdCluster
+from fleetmend.core.errors import RemoteError
 from fleetmend.core.remote import inflated
+from fleetmend.fixes.etcd.look import Hosts
+from fleetmend.fixes.etcd.seen import SeenCluster
 from fleetmend.systems.certificates import as_text
-from fleetmend.systems.etcd import Etcd, Install, NewCa, Refused
+from fleetmend.systems.etcd import Etcd, Install, Left, NewCa, Refused
 from lab.process import UNPRIVILEGED, hand_over
 from tests.template.scripts.etcd_host import NEW, OLD, ROLL, issued
 
@@ -63,19 +70,64 @@ def test_flags_in_each_spelling_combine_with_variables(etcd_host, start):
     assert member.sides["client"].live.ca == [x509.load_pem_x509_certificate(issued(OLD)["ca"])]
 
 
+CONFIG = {
+    "auth-token": 'jwt,"hush',
+    "listen-client-urls": "https://127.0.0.1:PORT",
+    "client-transport-security": {"cert-file": "tls/cert", "key-file": "tls/key"},
+    "discovery": "https://me:hush@discovery.test/hush",
+}
+BY_HAND = """# hush
+---
+listen-client-urls:
+  https://127.0.0.1:PORT # hush
+auth-token: >-
+  jwt,hush
+
+'initial-cluster-token':
+  hush
+"client-transport-security":
+# hush
+    cert-file: tls/cert
+
+    key-file: 'tls/key'
+discovery: https://me:hush@discovery.test"""
+
+
 @pytest.mark.parametrize(
     "text",
     [
-        "# hush\nname: a\ninitial-cluster-token: hush\ndiscovery-password: 'hush'\nlisten-peer-urls: http://a:1",
-        json.dumps({"auth-token": 'jwt,"hush', "listen-peer-urls": "http://a:1", "discovery-password": "hush"}),
+        BY_HAND,
+        BY_HAND.replace("\n", "\r\n"),
+        textwrap.indent(yaml.safe_dump(CONFIG, default_flow_style=None), "  "),
+        json.dumps(CONFIG, separators=(",", ":")),
+        json.dumps(CONFIG, indent="\t"),
     ],
+    ids=["by hand", "from Windows", "indented", "tight JSON", "JSON with tabs"],
 )
-def test_no_secret_leaves_the_host(etcd_host, start, text):
-    (etcd_host.directory / "etcd.yml").write_text(text)
+def test_a_config_file_is_read_and_no_secret_leaves_the_host(etcd_host, start, text):
+    (etcd_host.directory / "etcd.yml").write_text(text.replace("PORT", str(etcd_host.port)))
     start("--discovery-password", "hush", ETCD_CONFIG_FILE="etcd.yml", ETCD_ROOT_PASSWORD="hush", OTHER="hush")
-    assert "http://a:1" in located(etcd_host)
     assert "hush" not in located(etcd_host)
-    assert etcd_host.inspect().problems == []
+    member = etcd_host.inspect()
+    assert member.problems == []
+    assert member.sides["client"].live.chain == [x509.load_pem_x509_certificate(issued(OLD)["cert"])]
+
+
+def test_files_that_etcd_has_stopped_naming_do_not_count_as_put_back(etcd_host, start):
+    first = start(*FILES)
+    etcd_host.install(Install.LEAF)
+    first.kill()
+    first.wait()
+    shutil.copytree(etcd_host.directory / "tls", etcd_host.directory / "other")
+    start(*(flag.replace("tls/", "other/") for flag in FILES))
+    etcd_host.inspect()
+    assert etcd_host.restore().left == {str(etcd_host.paths[part]): Left.MOVED for part in ("cert", "key")}
+
+
+def test_in_a_roll_a_member_whose_settings_cannot_be_followed_is_out_of_sight(etcd_host, start):
+    start(ETCD_CONFIG_FILE="gone.yml")
+    with pytest.raises(RemoteError, match="cannot read etcd's config file"):
+        etcd_host.inspect()
 
 
 def test_a_supervised_restart_is_one_sigterm_and_the_files_of_a_member_that_stays_down_go_back(etcd_host, start):
@@ -97,7 +149,7 @@ def test_a_supervised_restart_is_one_sigterm_and_the_files_of_a_member_that_stay
 
 def test_another_program_on_the_port_is_not_taken_for_etcd(etcd_host, start):
     start(*FILES, name="docker-proxy")
-    assert "cannot see an etcd behind it" in etcd_host.inspect().problems[0]
+    assert "cannot see an etcd behind it" in etcd_host.inspect(roll="").problems[0]
     with pytest.raises(Refused, match="cannot see an etcd"):
         etcd_host.restore()
 
@@ -111,11 +163,11 @@ def test_a_neighbour_on_the_same_port_is_not_taken_for_a_member_that_is_down(etc
     assert etcd_host.inspect().process == ""
 
 
-def restart_dependant(host):
+def restart_dependant(host, served=None):
     def text(pem):
         return as_text([x509.load_pem_x509_certificate(pem)])
 
-    new_ca = NewCa(file=str(host.paths["ca"]), add=text(issued(NEW)["ca"]), served=text(issued(OLD)["cert"]))
+    new_ca = NewCa(file=str(host.paths["ca"]), add=text(issued(NEW)["ca"]), served=text(served or issued(OLD)["cert"]))
     return host.etcd.restart_dependant(host.instance, ROLL, unit="api", marker="d", new_ca=new_ca)
 
 
@@ -134,3 +186,18 @@ def test_a_dependant_that_would_not_trust_what_is_served_now_is_not_restarted(et
     with pytest.raises(Refused, match="lacks the CA of the certificate that etcd serves now"):
         restart_dependant(etcd_host)
     assert etcd_host.restarts == []
+
+
+def test_a_dependant_gets_the_new_ca_also_if_what_is_served_is_out_of_date(etcd_host):
+    expired = OLD.issue_cert("etcd.internal", not_after=datetime(2020, 1, 1, tzinfo=UTC))
+    restart_dependant(etcd_host, served=expired.cert_chain_pems[0].bytes())
+    assert etcd_host.restarts == ["api"]
+
+
+def test_a_dependant_s_ca_file_that_is_missing_is_found_before_any_change(etcd_host):
+    etcd_host.configure(dependants=[{"unit": "api", "ca": f"{etcd_host.directory}/typo"}])
+    etcd_host.unreachable = lambda hosts: {}
+    provider = SimpleNamespace(select=lambda ids, tags: [etcd_host.instance])
+    config = etcd_host.etcd.config
+    with pytest.raises(RemoteError, match="typo is missing"):
+        Hosts(config, provider, etcd_host.etcd).before_a_roll(SeenCluster(now=0, config=config, run=""))

@@ -31,7 +31,9 @@ def layout(flags=KUBEADM, *more, host=HOST, process=PROCESS, **config):
 
 
 def from_file(text):
-    return layout(KUBEADM | {"config-file": "/etc/etcd.yml"}, *(f"config |{line}" for line in text.split("\n")))
+    return layout(
+        KUBEADM | {"config-file": "/etc/etcd.yml"}, "config-read", *(f"config |{line}" for line in text.split("\n"))
+    )
 
 
 def test_each_port_has_the_files_of_its_own_flags():
@@ -110,7 +112,9 @@ def test_the_config_wins():
 
 def test_files_also_stand_for_the_peer_port_only_if_etcd_has_one_certificate():
     assert layout(files=GIVEN).peer.files.cert == "/pki/peer.crt"
-    assert layout(KUBEADM | {"peer-cert-file": "/pki/server.crt"}, files=GIVEN).peer.files.cert == "/mine/c"
+    shared = KUBEADM | {"peer-cert-file": "/pki/server.crt", "peer-key-file": "/pki/server.key"}
+    assert layout(shared, files=GIVEN).peer.files.cert == "/mine/c"
+    assert layout(shared | {"peer-trusted-ca-file": "/pki/peers.crt"}, files=GIVEN).peer.files.ca == "/pki/peers.crt"
 
 
 FILE = {
@@ -123,7 +127,6 @@ FILE = {
     "text",
     [
         json.dumps(FILE),
-        json.dumps(FILE, indent="\t"),
         "---\r\nlisten-client-urls: 'https://10.0.0.7:2379' # Here.\r\n\r\nclient-transport-security:\r\n"
         '    cert-file: "/f/c"\r\n    key-file: /f/k\r\n    trusted-ca-file:\r\npeer-transport-security:\r\n',
     ],
@@ -138,7 +141,7 @@ def test_a_config_file_overrides_every_flag(text):
 
 def test_a_damaged_config_file_is_named_and_not_quoted():
     problem = from_file("name: [private").problem
-    assert "/etc/etcd.yml is not valid YAML" in problem
+    assert "/etc/etcd.yml has a URL or TLS entry that is not plain" in problem
     assert "private" not in problem
 
 
@@ -163,6 +166,7 @@ def test_what_fleetmend_cannot_follow_is_refused_by_name(flags, named):
         (["own-unit etcd-main", "unit.pid 0"], ""),
         (["contained", "unit.pid 30", "unit.program docker"], ""),
         (["contained", "unit.pid 30", "unit.program etcd"], "the unit etcd runs process 30 (etcd)"),
+        (["contained", "unit.pid 30", "unit.program kubelet"], "the unit etcd runs process 30 (kubelet)"),
         (["unit.pid 30", "unit.program docker"], "the unit etcd runs process 30 (docker)"),
         (["unit.pid 0"], "no systemd unit etcd runs there"),
         ([], "no systemd unit etcd runs there"),
@@ -193,7 +197,14 @@ METRICS = [
     "metric etcd_server_proposals_applied_total 1.2345678e+07",
     "metric etcd_server_proposals_committed_total 1.2345679e+07",
 ]
-WELL = ["process 70-1", 'health {"health":"true"}', "peer.handshake accepted", *METRICS]
+WELL = [
+    "process 70-1",
+    'health {"health":"true"}',
+    "peer.handshake accepted",
+    *METRICS,
+    "client.served A",
+    "peer.served A",
+]
 
 
 def test_metrics_give_the_exact_id_and_index():
@@ -224,6 +235,7 @@ def test_a_strange_answer_is_no_list_of_members(answer):
         (['health {"health":"false"}', "metric etcd_server_has_leader 0", *WELL], "it has no leader"),
         (['health {"health":"false"}', *WELL], "etcdctl alarm list"),
         (WELL[:3], "gave its id"),
+        (WELL[:-1], "its peer port did not show its certificate in time"),
         ([*WELL[:2], *METRICS], "its peer port does not answer at https://10.0.0.5:2380"),
     ],
 )

@@ -6,6 +6,7 @@ import pytest
 
 from fleetmend.core.config import EtcdCluster
 from fleetmend.fixes.etcd.seen import DependantUnit
+from fleetmend.systems import certificates
 from fleetmend.systems.etcd import CaFile, Handshake
 from lab.simulation.etcd import pki
 from tests.unit.builders.etcd import files, member, members, named, plan
@@ -150,6 +151,34 @@ def test_the_peers_must_accept_what_replaces_an_expired_certificate():
 def test_a_dependant_is_not_restarted_against_an_expired_certificate():
     seen = with_ports(members(live=EXPIRED, wanted=NEW), client=CaFile.NONE)
     assert named(plan(*seen, dependants=API).remaining) == [*INSTALLS, "restart-dependant api on host"]
+
+
+@pytest.mark.parametrize("ca_file", list(CaFile))
+def test_with_plain_peers_no_roll_begins_until_every_source_has_the_new_ca(ca_file):
+    seen = with_ports([member("a"), member("b", wanted=NEW), member("c")], client=ca_file)
+    decision = plan(*seen, dependants=API)
+    assert decision.message.endswith("b: the client certificate does not verify against the CA file of a")
+
+
+def test_a_dependant_gets_the_cas_of_every_source():
+    both = files("new", trusts=("old", "new"))
+    seen = [member("a", live=NEW, wanted=NEW), member("b", wanted=both), member("c", wanted=NEW)]
+    step = plan(*with_ports(seen, client=CaFile.NONE), dependants=[DependantUnit("host", "api", "/ca")]).remaining[0]
+    assert set(certificates.read(step.new_ca.add)) == set(both.ca)
+    assert certificates.read(step.new_ca.served) == files().chain
+
+
+def test_plain_peers_never_need_a_restart_of_all_at_once():
+    seen = with_ports(members(live=NEW, healthy=False, stale=True, handshake="refused"), client=CaFile.LOADED)
+    decision = plan(*seen, coordinated_restart=True)
+    assert decision.status == "refused"
+    assert "restart the members by hand, one at a time" in decision.message
+
+
+def test_the_system_s_ca_file_is_not_replaced():
+    public = files(trusts=("old", *(f"public {number}" for number in range(21))))
+    assert "would lose 21 CAs" in plan(*members(live=public, wanted=RENEWED)).message
+    assert plan(*members(live=public)).status == "done"
 
 
 SSH = {"ssh": {"hosts": ["a"]}}

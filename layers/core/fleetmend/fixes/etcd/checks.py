@@ -8,6 +8,8 @@ from fleetmend.core.values import stamp
 from fleetmend.systems.certificates import covers, expiry, out_of_date, public_key, unusable, verifies
 from fleetmend.systems.etcd import CaFile, Handshake, Member, Side
 
+MOST_DROPPED_CAS = 20
+
 
 class Fault(NamedTuple):
     """Something that is wrong with one member's files."""
@@ -27,7 +29,7 @@ def member_faults(members: Sequence[Member], now: float) -> Iterator[Fault]:
     """Files must be readable before they are parsed, and whole before they are judged."""
     if problems := [Fault(str(member), problem) for member in members for problem in member.problems]:
         yield from problems
-    elif fault := _first_odd_member(members) or _first_damaged_file(members):
+    elif fault := _first_odd_member(members) or _first_damaged_file(members) or _first_public_bundle(members):
         yield fault
     else:
         for member in members:
@@ -63,6 +65,16 @@ def _first_damaged_file(members: Sequence[Member]) -> Fault | None:
     return None
 
 
+def _first_public_bundle(members: Sequence[Member]) -> Fault | None:
+    """etcd may be pointed at the system's own CA file, which every other program on the host needs as it is."""
+    for member in members:
+        for port, side in member.sides.items():
+            if (dropped := len(set(side.live.ca) - set(side.wanted.ca))) > MOST_DROPPED_CAS:
+                why = f"the {port} CA file would lose {dropped} CAs. If it is the system's, give etcd a file of its own"
+                return Fault(str(member), why)
+    return None
+
+
 def _flaws_of_new_certificate(member: Member, port: str, members: Sequence[Member], now: float) -> Iterator[str]:
     side = member.sides[port]
     leaf = side.wanted.chain[0]
@@ -73,7 +85,8 @@ def _flaws_of_new_certificate(member: Member, port: str, members: Sequence[Membe
             yield f"no longer names {host}"
     if port == "peer" and not side.checks_callers and has_new_issuer(side):
         yield "has a new issuer, and with no --peer-trusted-ca-file nothing shows that the peers would trust it"
-    for verifier in verifiers(member, port, members):
+    # A new certificate waits until every source has its CA, also where no peer would ever check it.
+    for verifier in members if side.wanted.chain != side.live.chain else verifiers(member, port, members):
         ca = verifier.sides[port].wanted.ca
         if ca and not verifies(side.wanted.chain, ca, now):
             yield f"does not verify against the CA file of {verifier}"

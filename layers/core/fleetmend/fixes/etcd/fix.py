@@ -49,10 +49,10 @@ class EtcdRestart(Machine[State, SeenCluster]):
         self.config = config
         self.context = context
         self.etcd = Etcd(config, Ssh(MEMBER_SCRIPT, config.ssh) if config.ssh else context.transport(MEMBER_SCRIPT))
-        self._hosts = Hosts(config, context.provider, self.etcd)
+        self.hosts = Hosts(config, context.provider, self.etcd)
 
     def members(self) -> list[Instance]:
-        return self._hosts.members()
+        return self.hosts.members()
 
     def is_trigger(self) -> bool:
         return self.request.trigger == "event"
@@ -72,11 +72,11 @@ class EtcdRestart(Machine[State, SeenCluster]):
             triggers=turn.triggers.count,
         )
         if turn.state:
-            seen = self._hosts.in_a_roll(seen, turn.state)
+            seen = self.hosts.in_a_roll(seen, turn.state)
             return replace(seen, took=self.context.clock() - turn.now)
         if seconds := settling(self.config, self.request, last_event=turn.triggers.last_event, now=turn.now):
             return replace(seen, settling=seconds)
-        return self._hosts.before_a_roll(seen)
+        return self.hosts.before_a_roll(seen)
 
     def decide(self, turn: Turn[State], seen: SeenCluster) -> Decision[State]:
         return plan(turn.state, seen)
@@ -119,7 +119,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
         inspected = {entry.member: entry for entry in step.members}
         if_healthy = step.if_healthy if isinstance(step, RestartMember) else ()
         try:
-            voters = self._hosts.existing(if_healthy)
+            voters = self.hosts.existing(if_healthy)
         except RemoteError as error:
             return Outcome("kept", str(error))
         if len(voters) < len(if_healthy):
@@ -161,7 +161,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
                 return Outcome("kept", str(error))
 
         try:
-            hosts = self._hosts.existing(ids)
+            hosts = self.hosts.existing(ids)
         except RemoteError as error:
             return Outcome("kept", str(error))
         if exempt := [host for host in hosts if host.ignored]:

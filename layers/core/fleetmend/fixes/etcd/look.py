@@ -34,7 +34,15 @@ class Hosts:
         """Raises `RemoteError` if a call fails."""
         members = self.members()
         seen = self._with_absences(seen, members, self._dependants(members))
-        return seen if seen.blind_spot else replace(seen, members=self._etcd.inspect(members, roll=""))
+        if seen.blind_spot:
+            return seen
+        self.require_ca_files(members)
+        return replace(seen, members=self._etcd.inspect(members, roll=""))
+
+    def require_ca_files(self, members: Sequence[Instance]) -> None:
+        """A wrong path would otherwise show only once the members have changed. Raises `RemoteError`."""
+        files = [(host, entry.ca) for host, entry in self._dependants(members) if entry.ca and not host.ignored]
+        each(lambda file: self._etcd.require_file(*file), files)
 
     def in_a_roll(self, seen: SeenCluster, state: State) -> SeenCluster:
         try:

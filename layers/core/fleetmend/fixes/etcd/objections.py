@@ -16,6 +16,10 @@ LOCKED_OUT = (
     "restart. Put the old certificate back and roll through a bundle of both CAs, or set coordinated_restart to "
     "restart all members at once"
 )
+CLIENTS_LOCKED_OUT = (
+    "{member} already has a certificate that its own client port refuses, so nothing can check its health. Its peers "
+    "check no certificates, so no outage is needed: restart the members by hand, one at a time"
+)
 
 
 def to_starting(due: Sequence[Due], seen: SeenCluster) -> str:
@@ -29,6 +33,8 @@ def to_roll(due: Sequence[Due], seen: SeenCluster) -> str:
     """Why the roll cannot go on with the first of these steps, or cannot end if there is none."""
     members = seen.members
     if locked := checks.locked_out(members, seen.now):
+        if not (peer := locked.sides.get("peer")) or not peer.checks_callers:
+            return CLIENTS_LOCKED_OUT.format(member=locked)
         if not seen.config.coordinated_restart:
             return LOCKED_OUT.format(member=locked)
         return _unknown_voters(members) or _restart_that_cannot_work(due, seen)

@@ -167,14 +167,17 @@ def _dependants(state: State, seen: SeenCluster) -> Iterator[Due]:
         if str(dependant) not in state.dependants:
             new_ca = _new_ca(dependant.ca_file, seen.members)
             step = RestartDependant(target=str(dependant), host=dependant.host, unit=dependant.unit, why=why)
-            yield Due("restarting-dependants", step.changed(new_ca=new_ca))
+            yield Due("restarting-dependants", step.changed(new_ca=new_ca, goes_first=early))
 
 
 def _new_ca(file: str, members: Sequence[Member]) -> NewCa | None:
-    client = next((member.sides["client"] for member in members if "client" in member.sides), None)
-    if not file or not client or not client.wanted.ca:
+    """Every member's CAs, and a certificate that is still to be replaced, if there is one."""
+    sides = [member.sides["client"] for member in members if "client" in member.sides]
+    wanted = list(dict.fromkeys(ca for side in sides for ca in side.wanted.ca))
+    if not file or not wanted:
         return None
-    return NewCa(file=file, add=as_text(client.wanted.ca), served=as_text(client.live.chain))
+    oldest = next(filter(has_new_issuer, sides), sides[0])
+    return NewCa(file=file, add=as_text(wanted), served=as_text(oldest.live.chain))
 
 
 def _followers_first(members: Sequence[Member]) -> list[Member]:

@@ -176,8 +176,7 @@ def _take_first(state: State, due: Sequence[Due], seen: SeenCluster) -> Decision
         step = step.changed(if_healthy=[str(other) for other in seen.others(step.host)])
         if why := quorum_objection(seen.quorum, step.action()):
             return _blocked(state, seen, why)
-    # A dependant that goes before the certificates trusts both CAs, so the old files can still come back.
-    moves_on = phase in ("restarting-dependants", "distrusting") and not order.dependants_go_first(seen)
+    moves_on = not step.goes_first if isinstance(step, RestartDependant) else phase == "distrusting"
     if moves_on and (side := seen.members[0].first_side):
         state = state.committing(side.wanted)
     ca_changed = state.ca_changed or phase in ("trusting", "distrusting", "restarting-all")

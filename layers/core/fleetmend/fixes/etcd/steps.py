@@ -98,6 +98,8 @@ class RestartDependant(Command):
     kind: Literal["dependant"] = "dependant"
     unit: str
     new_ca: NewCa | None = None
+    goes_first: bool = False
+    """It comes before the certificates. It then trusts both CAs, so the old files can still come back."""
     only_asks: bool = False
     """It has been seen to run since its restart."""
 

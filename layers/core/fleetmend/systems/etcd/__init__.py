@@ -77,6 +77,8 @@ class Etcd:
 
         def inspect_one(instance: Instance) -> Member:
             layout = self._layouts[instance.id]
+            if layout.problem and roll:  # What the roll has done there is unknown, which is not the same as nothing.
+                raise RemoteError(f"{instance.id}: {layout.problem}")
             if layout.problem:
                 return report.unknown_member(instance, layout)
             peers = {other: str(url) for other, url in peer_urls.items() if url and other != instance.id}
@@ -126,6 +128,10 @@ class Etcd:
         trust = {"CaFile": new_ca.file, "AddCa": new_ca.add, "Served": new_ca.served} if new_ca else {}
         return self._command(instance, roll, Operation="dependant", Unit=unit, Marker=marker, **trust).strip()
 
+    def require_file(self, instance: Instance, path: str) -> None:
+        """Raises `RemoteError` unless a dependant's CA file is there. It changes nothing."""
+        self.run(instance, "", Operation="find", CaFile=path)
+
     def clean_up(self, instance: Instance, roll: str) -> None:
         """Deletes the roll's staged files and backups. The host then refuses the roll's commands, late ones too,
         and an inspection keeps nothing. It suits a dependant's host as well, and one that the roll never reached.
@@ -138,10 +144,10 @@ class Etcd:
         """Runs the script with these parameters, and returns what it printed."""
         config, operation = self.config, parameters.get("Operation")
         acm = config.acm.get(instance.id) if isinstance(config.acm, dict) else config.acm
-        if config.acm and not acm and operation not in ("dependant", "restore", "clean"):
+        if config.acm and not acm and operation not in ("dependant", "find", "restore", "clean"):
             raise RemoteError(f"etcd {config.name}: acm lists no certificate for {instance.id}")
         layout = self._layouts.get(instance.id)
-        if operation in ("locate", "dependant") or (operation == "clean" and not layout):
+        if operation in ("locate", "dependant", "find") or (operation == "clean" and not layout):
             layout = assumed(config, instance.address)
         layout = layout or self._locate(instance, roll)
         if layout.problem and operation != "clean":

@@ -67,6 +67,8 @@ class Left(StrEnum):
     replaced the file."""
     NEEDED = "needed"
     """The old file does not fit one that stays: a key and its certificate, or a CA file and the certificate."""
+    MOVED = "moved"
+    """The member has other paths now."""
 
     @property
     def reason(self) -> str:
@@ -74,6 +76,7 @@ class Left(StrEnum):
             Left.CHANGED: "somebody else has changed it since",
             Left.BAD_BACKUP: "its backup is damaged",
             Left.NEEDED: "the old one does not fit the certificate or key that stays",
+            Left.MOVED: "etcd's settings no longer name it",
         }[self]
 
 

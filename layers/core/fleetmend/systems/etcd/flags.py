@@ -40,7 +40,7 @@ def read_flags(facts: Facts) -> dict[str, str]:
     given = (line.partition("=") for line in facts.in_order("setting"))
     flags = {name: value for name, _, value in given if value}
     if path := flags.get("config-file"):
-        if not facts.has("config"):
+        if not facts.has("config-read"):
             raise Unusable(f"cannot read etcd's config file {path}")
         return _from_config_file("\n".join(line.removeprefix("|") for line in facts.in_order("config")), path)
     return flags
@@ -57,11 +57,11 @@ def _from_config_file(text: str, path: str) -> dict[str, str]:
     import yaml  # It is slow to load, and few members have a config file.
 
     try:
-        data = yaml.safe_load(text.replace("\t", " "))  # etcd takes a tab between JSON's tokens; PyYAML does not.
+        data = yaml.safe_load(text) or {}
     except (yaml.YAMLError, ValueError):  # The error's own text would quote the file.
         data = None
     if not isinstance(data, dict):
-        raise Unusable(f"etcd's config file {path} is not valid YAML, so etcd might not start again")
+        raise Unusable(f"etcd's config file {path} has a URL or TLS entry that is not plain, valid YAML")
     flags = {name: value for name, value in data.items() if str(name).endswith("-urls")}
     for section, prefix in _SECTIONS.items():
         if isinstance(data.get(section), dict):

@@ -53,6 +53,9 @@ def ailment(facts: Facts, layout: Layout) -> str:
         return f"neither the gateway nor {layout.health_url}/metrics gave its id and its raft index"
     if not facts.text("peer.handshake"):
         return facts.text("problem") or f"its peer port does not answer at {layout.peer.url}"
+    # Otherwise a slow answer would read as an old certificate, which is a reason to restart.
+    if unseen := [name for name, port in layout.ports.items() if port.files and not facts.text(f"{name}.served")]:
+        return f"its {unseen[0]} port did not show its certificate in time"
     return ""
 
 

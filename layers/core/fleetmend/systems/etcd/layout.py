@@ -11,6 +11,9 @@ from fleetmend.systems.etcd.flags import Unusable, Url, read_flags, urls
 from fleetmend.systems.etcd.member import CaFile
 
 _SUPERVISED = "If the kubelet, Docker or another supervisor starts etcd again when it ends, set `supervised: true`"
+_TLS_FLAGS = ("cert-file", "key-file", "trusted-ca-file")
+_CONTAINER_CLIENTS = ("docker", "podman", "conmon", "nerdctl", "ctr", "bash", "dash")
+"""What a unit runs that starts a container, itself or through a script."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +111,8 @@ def _of_process(facts: Facts, config: EtcdCluster) -> Layout:
     if "peer_port" in config.model_fields_set:
         peer_url = peer_url._replace(port=config.peer_port)
         advertised = [url._replace(port=config.peer_port) for url in advertised]
-    shares_files = flags.get("cert-file") in (None, flags.get("peer-cert-file"))
+    # `files` also stands for the peer port, unless etcd has been given other files there.
+    shares_files = "cert-file" not in flags or all(flags.get(flag) == flags.get(f"peer-{flag}") for flag in _TLS_FLAGS)
 
     def port(prefix: str, url: Url, advertised: list[Url], given: TlsFiles | None) -> Port:
         files = _files(flags, prefix, facts.text("directory"), given) if url.scheme == "https" else None
@@ -157,7 +161,7 @@ def _wrong_unit(facts: Facts, unit: str) -> str:
     if main in ("", "0"):
         return f"no systemd unit {unit} runs there. Set `unit`. {_SUPERVISED}"
     # A unit that runs `docker run` is not among the container's ancestors.
-    runs_its_container = facts.has("contained") and not program.startswith("etcd")
+    runs_its_container = facts.has("contained") and program in _CONTAINER_CLIENTS
     if main in facts.all("lineage") or runs_its_container:
         return ""
     return (

@@ -107,5 +107,6 @@ change) change ;;
 restore) restore ;;
 restage) restage ;;
 dependant) restart_dependant ;;
+find) require_ca_file ;;
 clean) clean_up ;;
 esac

@@ -1,4 +1,6 @@
-# The operation `dependant`.
+# The operations `dependant` and `find`.
+
+require_ca_file() { [ -f "$ca_file" ] || refuse "$HOST_FAULT" "the dependant's CA file $ca_file is missing"; }
 
 # The reverse of `certificates`.
 as_pem() (
@@ -9,7 +11,7 @@ as_pem() (
 
 # It only adds, so there is nothing to put back. The dependant must trust what etcd serves now, and what it will.
 add_new_ca() {
-  [ -f "$ca_file" ] || refuse "$HOST_FAULT" "$ca_file is missing"
+  require_ca_file
   held=",$(certificates "$ca_file")"
   cp "$ca_file" "$scratch/ca"
   for der in $(echo "$add_ca" | tr , ' '); do
@@ -17,7 +19,8 @@ add_new_ca() {
   done
   if [ "$served" != none ]; then
     as_pem "$served" >"$scratch/served"
-    ca_covers "$scratch/ca" "$scratch/served" ||
+    # An old CA that has expired is all the more reason to go on. OpenSSL 1.0 lacks that option.
+    ca_covers "$scratch/ca" "$scratch/served" || ca_covers "$scratch/ca" "$scratch/served" -no_check_time ||
       refuse "$HOST_FAULT" "$ca_file lacks the CA of the certificate that etcd serves now; put that CA back in it"
   fi
   same_content "$ca_file" "$scratch/ca" || prepare "$ca_file" "$scratch/ca"

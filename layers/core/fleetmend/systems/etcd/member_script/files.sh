@@ -43,10 +43,11 @@ key_fits() (
 # One CA at a time: of several with the same name openssl may try only the first, and etcd tries them all.
 ca_covers() (
   ca=$1 cert=$2
+  shift 2
   starts=$(awk '/-----BEGIN CERTIFICATE-----/ { print NR }' "$ca")
   for start in $starts; do
     if sed -n "$start,/-----END CERTIFICATE-----/p" "$ca" | SSL_CERT_FILE=/dev/null \
-      openssl verify -partial_chain -CAfile /dev/stdin -untrusted "$cert" "$cert" >/dev/null 2>&1; then return; fi
+      openssl verify "$@" -partial_chain -CAfile /dev/stdin -untrusted "$cert" "$cert" >/dev/null 2>&1; then return; fi
   done
   return 1
 )

@@ -46,7 +46,7 @@ inspect_files() (
   side=$1 cert=$2 key=$3 ca=$4
   for file in $cert $key $ca; do
     is_what_etcd_reads "$file" ||
-      { echo "problem etcd reads $file in its container; give the host's paths as \`files\`" && return 1; }
+      { echo "problem etcd reads $file in its container; give the host's paths as \`files\` and \`peer_files\`" && return 1; }
     [ -f "$file" ] || { echo "problem $file is missing" && return 1; }
     etcd_can_read "$file" || { echo "problem $user cannot read $file" && return 1; }
   done

@@ -34,14 +34,21 @@ settings_of() (
     sub(/^--?/, "") && $0 ~ wanted { if (index($0, "=")) print; else name = $0 }'
 )
 
-# The file as the process sees it, less comments, passwords and tokens. It is YAML, and so may be JSON.
+# Of the file as the process sees it, the entries with its URLs and TLS files. It is YAML, and so may be JSON.
 print_config_file() (
-  pid=$1 path=$2
+  pid=$1 path=$2 keys='(listen|advertise|initial-advertise)-[a-z-]+-urls|(client|peer)-transport-security'
   case $path in /*) file=/proc/$pid/root$path ;; *) file=/proc/$pid/cwd/$path ;; esac
   [ -f "$file" ] && [ -r "$file" ] || return 0
-  sed -E -e '/^[[:space:]]*(#|[a-z-]*(password|token) *:)/d' \
-    -e 's/"[a-z-]*(password|token)" *: *"([^"\\]|\\.)*"/"hidden": ""/g' -e 's/^/config |/' "$file"
-  echo
+  echo config-read
+  if [ "$(tr -d '[:space:]' <"$file" | cut -c1)" = "{" ]; then
+    tr '\t\r\n' '   ' <"$file" | grep -Eo "\"($keys)\" *: *(\"[^\"]*\"|[{][^}]*[}])" | sed 's/" *:/": /; s/^/config |/'
+  else
+    # An entry goes on until the next line that is indented as little as the file's first.
+    awk -v wanted="^ *[\"']?($keys)[\"']? *:" '{ sub(/\r$/, ""); sub(/(^|[ \t])#.*/, "") } !NF || /^---/ { next }
+      { match($0, /^ */); if (!entries++) margin = RLENGTH }
+      RLENGTH <= margin { keep = $0 ~ wanted }
+      keep { print "config |" $0 }' "$file"
+  fi
 )
 
 describe_units() (
@@ -52,7 +59,7 @@ describe_units() (
   if [ -n "$own_unit" ] && [ "$(main_pid "$own_unit" 2>/dev/null)" = "$pid" ]; then echo "own-unit $own_unit"; fi
   main=$(main_pid "$unit" 2>/dev/null) || return 0
   echo "unit.pid $main"
-  echo "unit.program $(cat "/proc/$main/comm" 2>/dev/null)"
+  echo "unit.program $(readlink "/proc/$main/exe" | sed 's|.*/||; s/ (deleted)$//')"
   while [ "${pid:-0}" -gt 1 ]; do
     echo "lineage $pid"
     pid=$(awk '$1 == "PPid:" { print $2 }' "/proc/$pid/status" 2>/dev/null)

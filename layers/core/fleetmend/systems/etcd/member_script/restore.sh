@@ -78,7 +78,16 @@ restore_ca() {
   restore_file "$ca" "$old_ca"
 }
 
+# The installed files that etcd's settings have stopped naming. Whoever changed those may be using them otherwise.
+list_moved() (
+  for installed in "$steps"/*/new/*; do
+    file=$(echo "${installed##*/}" | tr % /)
+    case " $files " in *" $file "*) ;; *) [ ! -f "$installed" ] || echo "moved $file" ;; esac
+  done
+)
+
 restore() {
+  list_moved
   before=$(live_digest "")
   leaves=
   restore_pair "$client_cert" "$client_key"
