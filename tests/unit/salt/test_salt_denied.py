@@ -37,6 +37,12 @@ def test_a_further_denied_key_is_a_warning_again(world):
     assert "'web'" in last(world, REPORTING).warnings[0]
 
 
+def test_a_further_denied_key_has_another_text_and_so_is_sent(world):
+    first = last(world, REPORTING).warnings[0]
+    world.offer_another_key("web")
+    assert last(world, REPORTING).warnings[0] != first
+
+
 def test_a_plan_names_it(world):
     assert "denied under the name of 'web'" in last(world, REPORTING, mode="plan").warnings[0]
 

@@ -1,6 +1,6 @@
 """The end of a wake-up: sorts the minions, and works out what the opt-ins do about the silent ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fleetmend.core.model import Skip
 from fleetmend.core.steps import Decision
@@ -17,13 +17,14 @@ DENIED = "another key was denied under its name"
 NO_OPT_INS_WITHOUT_EC2 = "without EC2 nothing shows a minion's host, so no key is deleted and no minion is restarted"
 
 
-def about_denied_keys(names: Sequence[str]) -> list[str]:
-    """The warning, if there are any."""
+def about_denied_keys(digests: Mapping[str, str]) -> list[str]:
+    """The warning, if there are any. A text is sent only once, so the digest makes a further key news."""
+    named = [f"{name!r} (digest {digests[name][:8]})" for name in sorted(digests)]
     advice = (
         "Each is a rebuilt host, or a clone. For a rebuilt one, delete both keys with `salt-key -d`, "
         "start its minion again, and accept the new key."
     )
-    return [f"A key was denied under the name of {_listed(list(map(repr, names)))}. {advice}"] if names else []
+    return [f"A key was denied under the name of {_listed(named)}. {advice}"] if named else []
 
 
 def _listed(items: Sequence[str]) -> str:
@@ -188,4 +189,5 @@ class Conclusion:
         ]
         answering = [name for name in sorted(seen.denied) if seen.answered(name) or name in seen.answered_elsewhere]
         report.skipped += [Skip(name, f"it answers, but {DENIED}") for name in answering]
-        report.warnings += about_denied_keys([name for name in sorted(seen.denied) if name not in seen.denial_told])
+        untold = {name: digest for name, digest in seen.denied.items() if name not in seen.denial_told}
+        report.warnings += about_denied_keys(untold)

@@ -58,7 +58,7 @@ def _preview(seen: SaltSeen) -> Decision[State]:
     if seen.outage:
         return Decision[State]().end("failed", seen.outage)
     pings = _pings(list(seen.keys), _new_wake_up(seen), seen)
-    return name_bad_keys(Decision(remaining=pings, warnings=about_denied_keys(sorted(seen.denied))), seen)
+    return name_bad_keys(Decision(remaining=pings, warnings=about_denied_keys(seen.denied)), seen)
 
 
 def _first_pass(seen: SaltSeen) -> Decision[State]:
