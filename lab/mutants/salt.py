@@ -231,7 +231,7 @@ GUARDS = {
         test="test_500_terminations_at_once_are_one_run_and_two_pings_for_a_live_minion",
     ),
     "salt: a termination starts no wake-up again": Guard(
-        code="self._is_being_woken(master)",
+        code="run_that_wakes(master, store) is not None",
         without="False",
         test="test_terminations_that_never_cease_do_not_put_the_deletions_off",
     ),
@@ -244,6 +244,21 @@ GUARDS = {
         code="notes.keys() & self._hosts_of(master)",
         without="True",
         test="test_an_instance_that_had_no_minion_causes_no_ping",
+    ),
+    "salt: answers outlast a master's name": Guard(
+        code="LastAnswers(store, own.cluster).take_over(answers)",
+        without="None",
+        test="test_a_moved_key_stays[a second master]",
+    ),
+    "salt: so does the ledger": Guard(
+        code="_copy_bindings(store, sources=names, target=own.cluster, minions=minions)",
+        without="None",
+        test="test_an_exemption_that_only_the_ledger_has_stays",
+    ),
+    "salt: a renamed master that hears nobody": Guard(
+        code="new_names.get(answer.master, answer.master)",
+        without="answer.master",
+        test="test_a_renamed_master_that_hears_nobody_keeps_its_minions",
     ),
     "salt: a silence is news once": Guard(
         code="name not in seen.silence_told",

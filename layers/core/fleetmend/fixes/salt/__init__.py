@@ -11,5 +11,6 @@ A *wake-up* is one series of pings, in *rounds*, up to a deadline. To judge a de
 
 `fix` joins these to the engine. `look` fills `seen`, with the help of `masters` and `pings`. `steps` has the kinds of
 step, and `outcomes` what is remembered of each. `told` makes each silence news once, and `terminations` decides when
-EC2's events start a wake-up. docs/salt-wake.md is the operator's page.
+EC2's events start a wake-up. `names` keeps a master's records when its name changes.
+docs/salt-wake.md is the operator's page.
 """

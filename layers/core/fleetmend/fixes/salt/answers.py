@@ -97,6 +97,14 @@ class LastAnswers:
         }
         self._save(kept | {key_id(name, listing): answer for name, answer in by_name.items()})
 
+    def take_over(self, answers: Mapping[str, Answer]) -> None:
+        """Adds those that were stored under an earlier name, by `key_id`. What was contested stays so."""
+        merged = newest(self.read(), [answers])
+        for key, answer in answers.items():
+            if answer.contested and answer.at == merged[key].at:
+                merged[key] = merged[key]._replace(contested=True)
+        self._save(merged)
+
     def _save(self, answers: dict[str, Answer]) -> None:
         before = {key: list(answer) for key, answer in self._stored.items()}
         self._sheet.save(before, {key: list(answer) for key, answer in answers.items()})

@@ -16,13 +16,14 @@ from fleetmend.fixes.salt import outcomes
 from fleetmend.fixes.salt.deletions import delete_keys
 from fleetmend.fixes.salt.look import Observer
 from fleetmend.fixes.salt.masters import Location, find_masters, is_over_ssm
+from fleetmend.fixes.salt.names import LeftBehind
 from fleetmend.fixes.salt.plan import plan
 from fleetmend.fixes.salt.restarts import restart_minions
 from fleetmend.fixes.salt.seen import ApprovedRun, SaltSeen
 from fleetmend.fixes.salt.spec import TERMINATED
 from fleetmend.fixes.salt.state import State
 from fleetmend.fixes.salt.steps import DeleteKey, ListKeys, Ping, RestartMinion
-from fleetmend.fixes.salt.terminations import Terminations
+from fleetmend.fixes.salt.terminations import Terminations, run_that_wakes
 from fleetmend.fixes.salt.told import Told
 
 __all__ = ["SaltWake", "State", "build"]
@@ -94,7 +95,11 @@ class SaltWake(Machine[State, SaltSeen]):
         return plan(turn.state, seen)
 
     def report(self, result: Result) -> None:
-        """People hear only the warnings of a run's last pass, so only those count as told."""
+        """The engine's last call in a pass. Also stores which silences and denied keys have now been told.
+
+        That cannot be stored sooner. People hear only the warnings of a run's last pass, and only now is it known that
+        this one has ended the work. A warning that counted as told in an earlier pass would never reach them.
+        """
         super().report(result)
         concluded_the_work = result.groups and not self.underway
         if concluded_the_work:
@@ -164,9 +169,29 @@ class SaltWake(Machine[State, SaltSeen]):
         return last_asked <= work.state.asked_at
 
 
-def build(context: Context, request: Request) -> Sequence[SaltWake | Terminations]:
-    if TERMINATED not in request.extra or request.trigger != "event":  # An approval repeats the event's request.
-        return wake_ups(context, request)
+def build(context: Context, request: Request) -> Sequence[SaltWake | Terminations | LeftBehind]:
+    """The fixes for one pass. It is called anew for each pass of a run."""
+    if TERMINATED in request.extra and request.trigger == "event":  # An approval repeats the event's request.
+        return _after_a_termination(context, request)
+    fixes = wake_ups(context, request)
+    return _left_behind(context, request, fixes) or fixes
+
+
+def _left_behind(context: Context, request: Request, fixes: Sequence[SaltWake]) -> list[LeftBehind]:
+    """The unfinished work of the cluster that the request names, if no master has that name any more."""
+    if not request.cluster or request.options() or any(fix.cluster == request.cluster for fix in fixes):
+        return []
+    if any(not fix.instance and not fix.config.local for fix in fixes):  # It may be one that was not looked up.
+        return []
+    run = run_that_wakes(request.cluster, context.store)
+    return [] if run is None else [LeftBehind(request.cluster, run)]
+
+
+def _after_a_termination(context: Context, request: Request) -> Sequence[SaltWake | Terminations]:
+    """Such a run has two stages: `Terminations` chooses masters, and the later passes are their wake-ups.
+
+    They are two fixes because the engine leases, caps and records a fix by its cluster, and the first stage has none.
+    """
     terminations = Terminations(context, request)
     chosen = terminations.chosen()
     if chosen is None:

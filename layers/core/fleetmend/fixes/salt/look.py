@@ -11,6 +11,7 @@ from fleetmend.core.state import Sheet
 from fleetmend.fixes.salt.answers import Answer, LastAnswers, key_id, newest, with_instances
 from fleetmend.fixes.salt.hosts import bindings_of, replacements, silent_hosts
 from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters, has_ec2
+from fleetmend.fixes.salt.names import take_over_records
 from fleetmend.fixes.salt.pings import NOT_PINGED, Pinger, PingRecord
 from fleetmend.fixes.salt.restarts import LastRestart, restarts_of
 from fleetmend.fixes.salt.seen import SaltSeen
@@ -37,6 +38,7 @@ class Observer:
         self.own = Pinger(location, Sheet(context.store, f"pings/{location.cluster}"), context)
         self.others: dict[str, Pinger] = {}
         """The other masters that the last look found, if any minion was silent."""
+        self._location = location
         self._config = location.config
         self._cluster = location.cluster
         self._masters = masters
@@ -55,6 +57,8 @@ class Observer:
         seen = replace(
             seen, keys=listing.keys, rotating=listing.rotating, bad_keys=listing.bad_keys, denied=listing.denied
         )
+        if not seen.preview:
+            take_over_records(self._location, self._all_masters(), listing, self._context.store)
         if wake_up is None:
             return seen
         seen = replace(seen, pings=self.own.records(wake_up.began, seen.keys))
@@ -82,11 +86,13 @@ class Observer:
         except FleetmendError as error:  # The pings do not need EC2.
             return replace(seen, problem=f"the silent minions' hosts are unknown: {error}")
 
+    def _all_masters(self) -> Sequence[Location]:
+        return find_masters(self._context) if self._masters is None else self._masters
+
     def _other_masters(self) -> list[Location]:
         """Any master may accept this one's keys. Those of other entries matter only where something is at stake."""
-        masters = find_masters(self._context) if self._masters is None else self._masters
         at_stake = self._config.delete_keys or self._config.restart_minions
-        others = [master for master in masters if master.cluster != self._cluster]
+        others = [master for master in self._all_masters() if master.cluster != self._cluster]
         return [master for master in others if at_stake or master.config.name == self._config.name]
 
     def _read_other_master(self, location: Location, wake_up: WakeUp, seen: SaltSeen) -> _OtherMaster:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fleetmend.core.context import Context
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.model import Action, Fix, Outcome, Plan, Request
-from fleetmend.core.state import Cell, Lease, pack
+from fleetmend.core.state import Cell, Lease, Store, pack
 from fleetmend.core.work import Key, read_work
 from fleetmend.fixes.salt.masters import find_masters
 from fleetmend.fixes.salt.spec import SPEC, TERMINATED
@@ -42,14 +42,27 @@ class Standing(NamedTuple):
     wait: int = 0
 
 
+def run_that_wakes(master: str, store: Store) -> str | None:
+    """The run that began the master's unfinished work, if it has any."""
+    key = Key(SPEC.name, master, "")
+    stored = Cell(store, "work", str(key)).read()
+    work = None if stored is None else read_work(key, stored, State)
+    return work.run if work and not work.ended else None
+
+
 class Terminations(Fix[Standing]):
-    """A termination event's run, until it has chosen its masters. It changes nothing but the store."""
+    """A termination event's run, until it has chosen its masters. It changes nothing but the store.
+
+    Only one of its two leases keeps anybody out. The engine holds every fix's `lease` for one pass, and makes others
+    wait for it. Of 500 events none is to wait, so each run names its own. `_turn` is the right to gather. It lasts
+    from pass to pass, and a run that finds it taken leaves its note and ends.
+    """
 
     name = SPEC.name
 
     def __init__(self, context: Context, request: Request) -> None:
         super().__init__("salt", cluster="")
-        self.lease = f"run/{context.run_id}"  # Of 500 events, none is to wait for another.
+        self.lease = f"run/{context.run_id}"
         self._context = context
         self._request = request
         self._settings = [config for config in context.config.salt if config.delete_keys]
@@ -57,6 +70,7 @@ class Terminations(Fix[Standing]):
         self._turn = Lease(context.store, "salt-terminations", context.clock, owner=context.run_id)
 
     def chosen(self) -> list[str] | None:
+        """The masters that an earlier pass of this run has chosen to wake. None until then."""
         gathering = self._gathering() if self._settings else None
         return gathering.masters if gathering else None
 
@@ -84,7 +98,7 @@ class Terminations(Fix[Standing]):
     def _choose(self, gathering: Gathering, now: float) -> Standing:
         store = self._context.store
         masters = [master.cluster for master in find_masters(self._context) if master.config.delete_keys]
-        busy = [master for master in masters if self._is_being_woken(master)]
+        busy = [master for master in masters if run_that_wakes(master, store) is not None]
         if busy and now - gathering.since < PATIENCE:
             return Standing(f"the terminations wait for the wake-up of {busy[0]} to end", wait=LOOK_AGAIN)
         # Before the notes are read: a termination that comes after that must find that nobody gathers.
@@ -104,11 +118,6 @@ class Terminations(Fix[Standing]):
     def _gathering(self) -> Gathering | None:
         stored = self._own.read()
         return None if stored is None else Gathering(*stored)
-
-    def _is_being_woken(self, master: str) -> bool:
-        key = Key(self.name, master, "")
-        stored = Cell(self._context.store, "work", str(key)).read()
-        return stored is not None and not read_work(key, stored, State).ended
 
     def _hosts_of(self, master: str) -> set[str]:
         return {binding.instance for binding in Ledger(self._context.store, f"{self.name}/{master}").known.values()}
