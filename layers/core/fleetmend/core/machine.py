@@ -8,12 +8,13 @@ from typing import ClassVar, Generic, Self
 from fleetmend.core.model import Action, Ending, Json, Outcome, Plan, Request, Result, Seen
 from fleetmend.core.state import Cell, Clock, Pause, Store
 from fleetmend.core.steps import Decision, Step
-from fleetmend.core.work import Ended, Key, Record, S, Work, cancelled_by, progress, read_work
+from fleetmend.core.work import Ended, Key, Origin, Record, S, Work, cancelled_by, progress, read_work
 from fleetmend.core.workflow import Workflow
 
 RUNS_KEPT = 30 * 86400
 """Seconds for which the store knows which work a run took part in."""
 KEPT_WARNINGS = 100
+_RETRY_IN_ANOTHER_CLUSTER = 30
 
 
 class Triggers(Record):
@@ -49,6 +50,8 @@ class Observed(Generic[S, Seen]):
 
     turn: Turn[S]
     seen: Seen | None
+    wrong_cluster: str = ""
+    """Why what was seen may be another cluster than the work's own."""
 
 
 class Machine(Workflow[Observed[S, Seen]]):
@@ -114,6 +117,24 @@ class Machine(Workflow[Observed[S, Seen]]):
         """Why the work may not be cancelled. Empty if it may."""
         return ""
 
+    def origin_after(self, origin: Origin | None, seen: Seen) -> Origin | None:
+        """What the work notes about its cluster, once a pass has seen this of it."""
+        return origin
+
+    def objection_to_cluster(self, origin: Origin, seen: Seen) -> str:
+        """Why this may be another cluster than the one in which the work began. Empty if it is the same."""
+        return ""
+
+    def decide_in_wrong_cluster(self, turn: Turn[S], seen: Seen, objection: str) -> Decision[S]:
+        """The work stays as it is, and goes on once the config leads to its own cluster again."""
+        cancel = " The cancel is on record, and takes effect there." if turn.cancelled else ""
+        return Decision[S]().refuse(
+            f"no step is taken: {objection}. Go on with the config or the variables that the work began with, and "
+            f"give each cluster its own name or its own state file.{cancel} If that cluster is gone for good, cancel "
+            f"the work with `--cluster {self.cluster}` and a config that has no cluster of that name.",
+            retry_after=_RETRY_IN_ANOTHER_CLUSTER,
+        )
+
     def stored(self) -> Work[S] | None:
         found = self.memory.read()
         return None if found is None else read_work(self.key, found, self.state_type)
@@ -158,7 +179,9 @@ class Machine(Workflow[Observed[S, Seen]]):
         )
         if self._cancel_objection or self._is_over(turn):
             return Observed(turn, seen=None)
-        return Observed(turn, seen=self.look(turn))
+        seen = self.look(turn)
+        origin = self._origin()
+        return Observed(turn, seen, wrong_cluster=self.objection_to_cluster(origin, seen) if origin else "")
 
     def plan(self, seen: Observed[S, Seen]) -> Plan:
         if self._cancel_objection:
@@ -166,7 +189,12 @@ class Machine(Workflow[Observed[S, Seen]]):
         if seen.seen is None:
             return self._how_it_ended(seen.turn)
         turn = seen.turn
-        decision = self.decide(turn, seen.seen)
+        origin = self._origin()
+        if seen.wrong_cluster:
+            decision = self.decide_in_wrong_cluster(turn, seen.seen, seen.wrong_cluster)
+        else:
+            decision = self.decide(turn, seen.seen)
+            origin = self.origin_after(origin, seen.seen)
         plan = Plan(
             actions=[step.action() for step in decision.steps],
             skipped=decision.skipped,
@@ -184,7 +212,7 @@ class Machine(Workflow[Observed[S, Seen]]):
         ends_cancelled = decision.state.phase == "cancelled"
         if ends_cancelled:
             plan.message = f"Cancelled by {self._cancelled_by}. {plan.message}".strip()
-        self._planned = self._next_work(turn, decision.state, plan)
+        self._planned = self._next_work(turn, decision.state, plan).changed(origin=origin)
         plan.state = self._planned.model_dump(mode="json")
         if ends_cancelled and not self.request.cancel:
             plan.refuse(plan.message)  # What this run asked for was not done.
@@ -234,6 +262,9 @@ class Machine(Workflow[Observed[S, Seen]]):
         self._cancel_objection = self.objection_to_cancel(work.state)
         if not self._cancel_objection:
             self._cancel.write({"work": work.run, "by": self.request.caller})
+
+    def _origin(self) -> Origin | None:
+        return self._work.origin if self._work and self.underway else None
 
     def _store(self, work: Work[S]) -> None:
         if work != self._work:

@@ -88,6 +88,16 @@ class Ended(Record):
     warnings: tuple[str, ...] = ()
 
 
+class Origin(Record):
+    """The cluster in which work began. Its name does not say that, since any config can give any cluster that name."""
+
+    addresses: tuple[str, ...] = ()
+    """Where the work has reached it, the first one first."""
+    servers: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    """Both are ids that it has listed lately."""
+
+
 class Work(Record, Generic[S]):
     """One piece of work, from its first step to its ending."""
 
@@ -101,6 +111,8 @@ class Work(Record, Generic[S]):
     """It has set out to change something."""
     pauses: int = 0
     """How many pauses there had been when it was stored."""
+    origin: Origin | None = None
+    """None until a pass has noted it. An earlier release noted none."""
     ended: Ended | None = None
 
 

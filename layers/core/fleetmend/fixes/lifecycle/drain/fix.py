@@ -1,12 +1,14 @@
 """nomad-drain as the engine runs it. The function's handler has checked that a hook is ours, and keeps it alive."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.machine import Machine, Triggers, Turn
 from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
+from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle.drain.hook import hook_has_lapsed, is_being_taken
 from fleetmend.fixes.lifecycle.drain.look import DrainReader
 from fleetmend.fixes.lifecycle.drain.notices import LAPSED
@@ -17,6 +19,7 @@ from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
 from fleetmend.fixes.lifecycle.voters import CountAgain, CountAsDead
 from fleetmend.fixes.nomad import leaving
+from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.raft import Departures
 from fleetmend.systems.autoscaling import AutoScaling
@@ -82,6 +85,19 @@ class NomadDrain(Machine[DrainState, DrainSeen]):
 
     def decide(self, turn: Turn[DrainState], seen: DrainSeen) -> Decision[DrainState]:
         return plan(turn.state, seen)
+
+    def origin_after(self, origin: Origin | None, seen: DrainSeen) -> Origin | None:
+        return origin_after(origin, self.participant.nomad, seen.nomad)
+
+    def objection_to_cluster(self, origin: Origin, seen: DrainSeen) -> str:
+        return objection_to_cluster(origin, self.participant.nomad, seen.nomad)
+
+    def decide_in_wrong_cluster(self, turn: Turn[DrainState], seen: DrainSeen, objection: str) -> Decision[DrainState]:
+        """A hook must be answered all the same. It is, by the rules for a Nomad that is silent."""
+        if not self.request.hook:
+            return super().decide_in_wrong_cluster(turn, seen, objection)
+        problem = f"{objection}; correct its address in the config"
+        return plan(turn.state, replace(seen, problem=problem, nomad=None, host=None, running={}, consul=()))
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:
         (step,) = steps

@@ -7,6 +7,7 @@ from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.machine import Machine, Turn
 from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
+from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle.roll.cleaning import without_retired
 from fleetmend.fixes.lifecycle.roll.look import RollReader
 from fleetmend.fixes.lifecycle.roll.plan import plan
@@ -16,7 +17,8 @@ from fleetmend.fixes.lifecycle.roll.steps import PruneServer, PurgeNode, RemoveS
 from fleetmend.fixes.lifecycle.voters import CountAgain, CountAsDead
 from fleetmend.fixes.nomad import leaving
 from fleetmend.fixes.nomad.leaving import DrainNode, MakeEligible, NomadStep, StopDrain, TransferLeadership
-from fleetmend.fixes.nomad.participant import NomadParticipant
+from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
+from fleetmend.fixes.nomad.participant import Cluster, NomadParticipant
 from fleetmend.fixes.shared.dead_members import erase
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
@@ -69,6 +71,12 @@ class NomadRoll(Machine[RollState, RollSeen]):
 
     def decide(self, turn: Turn[RollState], seen: RollSeen) -> Decision[RollState]:
         return plan(turn.state, seen)
+
+    def origin_after(self, origin: Origin | None, seen: RollSeen) -> Origin | None:
+        return origin_after(origin, self.participant.nomad, _nomad_in(seen))
+
+    def objection_to_cluster(self, origin: Origin, seen: RollSeen) -> str:
+        return objection_to_cluster(origin, self.participant.nomad, _nomad_in(seen))
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:
         return [self._try(step) for step in steps]
@@ -145,6 +153,11 @@ class NomadRoll(Machine[RollState, RollSeen]):
             return Outcome("kept", "it has launched an instance since the plan")
         self.scaling.resize(step.target, step.desired, step.maximum)
         return DONE
+
+
+def _nomad_in(seen: RollSeen) -> Cluster | None:
+    """None if this pass has not read it."""
+    return seen.cluster if seen.cluster.peers else None
 
 
 def _retried(outcome: Outcome) -> Outcome:
