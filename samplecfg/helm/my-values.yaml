@@ -2,6 +2,7 @@
 image: your-registry/fleetmend:your-tag
 consulToken: {secret: consul}
 config:
+  accounts: []  # Your word that no host is on EC2. If any is, delete this line: EC2 may know that it is alive.
   consul:
     - name: prod
       address: http://consul-server.consul:8500

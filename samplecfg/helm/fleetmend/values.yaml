@@ -8,8 +8,7 @@ every: 5m
 
 # Required: fleetmend's own config, as docs/configuration.md describes it. A change restarts the pod.
 # The pod gets a Kubernetes token, and the right to list pods, only if this has `in_cluster: true`.
-config:
-  accounts: []  # No host is on EC2.
+config: {}
 
 # Secrets in the release's namespace, which you make yourself. The config must refer to them as shown.
 consulToken:  # token: file:/secrets/consul-token/token

@@ -3,10 +3,11 @@
 import re
 
 import pytest
+import yaml
 
 from fleetmend.core.config_source import read_config
 from lab import LabError
-from tests.clusters.containers.helm import Helm
+from tests.clusters.containers.helm import CHART, Helm
 from tests.clusters.containers.image import stages
 
 pytestmark = pytest.mark.no_cluster
@@ -31,7 +32,11 @@ def test_by_default_it_only_plans(helm):
     assert "--mode=plan" in pod_of(helm.render())["containers"][0]["args"]
 
 
-def test_by_default_it_asks_no_aws_account(helm):
+def test_the_chart_adds_nothing_to_the_users_config():
+    assert yaml.safe_load((CHART / "values.yaml").read_text())["config"] == {}
+
+
+def test_the_sample_asks_no_aws_account(helm):
     assert read_config(helm.render()["ConfigMap"]["data"]["fleetmend.yaml"], {}).accounts == ()
 
 
