@@ -19,6 +19,8 @@ from fleetmend.core.state import Cell, Pause
 from fleetmend.fixes.registry import all_specs, find, installed, spec_of
 from fleetmend.systems.aws import Trouble, trouble_behind
 
+_NOT_ON_EC2 = Finding("ok", "it works only on EC2, and the config says that no host is there")
+
 
 class CheckRow(TypedDict):
     """A `Finding` in its public form, with what was checked."""
@@ -110,7 +112,8 @@ class Doctor:
         if self.context.config.notify.webhook and not stack_has_its_own:
             self.check("notify", "webhook", self._webhook)
         for one in self._left_out:
-            self._report(one["fix"], "left out", Finding("warning", one["why"], one["remedy"]))
+            finding = Finding("warning", one["why"], one["remedy"]) if self.context.config.accounts else _NOT_ON_EC2
+            self._report(one["fix"], "left out", finding)
         needs: dict[str, set[str]] = defaultdict(set)
         for spec in (spec for spec in self._specs if not spec.is_plugin):
             for check in spec.checks:

@@ -37,6 +37,8 @@ def refuse_without_aws(spec: Spec, context: Context) -> None:
 
 
 def _remedy(spec: Spec, context: Context) -> str:
+    if not context.config.accounts:
+        return "take `accounts: []` out of the config and set AWS_REGION, if its hosts are on EC2 after all"
     if spec.needs_aws(context.config.model_copy(update={"accounts": ()})):
         return "set AWS_REGION"
     return "set AWS_REGION, or `accounts: []` in the config if no host is on EC2"
