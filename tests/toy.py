@@ -7,6 +7,7 @@ import sys
 import time
 from typing import ClassVar, Literal
 
+from fleetmend.app import context
 from fleetmend.core import work
 from fleetmend.core.machine import Machine
 from fleetmend.core.model import DONE
@@ -83,6 +84,7 @@ def build(context, request):
 def install(patch=setattr):
     patch(spec_of("nomad-roll").load(), "build", build)
     patch(spec_of("nomad-roll").load(), "State", State)
+    patch(context, "_without_aws", lambda *_: False)  # The fix whose place it takes would be left out.
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """`fleetmend serve` as a real process: against a real Consul with no AWS, and ended by signals."""
 
 import shlex
+import time
 
 import psutil
 import pytest
 
 from fleetmend.app.commands import commands_in
+from fleetmend.core.state import Cell
 from fleetmend.store.sqlite import SqliteStore
 from lab.aws.webhook import Slack
 from lab.clusters.consul import ConsulCluster
@@ -135,7 +137,7 @@ def test_with_only_consuls_address_each_command_does_what_needs_no_aws(consul, c
     assert consul.services() == {"new"}
 
 
-def test_sigterm_in_a_step_that_hangs_releases_the_lease_and_the_next_serve_goes_on(cli):
+def test_sigterm_in_a_step_that_hangs_leaves_the_lease_to_expire_and_the_next_serve_goes_on(cli):
     store = SqliteStore(cli.state)
     cli.config = toy.CONFIG
     with pytest.MonkeyPatch.context() as patch:
@@ -147,7 +149,9 @@ def test_sigterm_in_a_step_that_hangs_releases_the_lease_and_the_next_serve_goes
         until(lambda: "stuck\n" in serve.log, "the step to hang")
         assert [name for name, _ in store.scan("lease")] == ["nomad/prod"]
         assert serve.terminate() == 0
-    assert list(store.scan("lease")) == []
+    lease = Cell(store, "lease", "nomad/prod")
+    assert time.time() < lease.read()["until"] < time.time() + 180
+    lease.change(lambda held: held | {"until": time.time()})
 
     toy.gate(store).write("open")
     with Serve(cli, "nomad-roll", *APPLYING, toy=True) as serve:

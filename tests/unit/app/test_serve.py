@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import shlex
+import shutil
 import socket
 import sqlite3
 import sys
@@ -16,13 +17,16 @@ import threading
 import time
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
 from prometheus_client import generate_latest
 
+from fleetmend.app import notifications
 from fleetmend.app.commands import commands_in
-from fleetmend.app.presence import follow, stop_following
+from fleetmend.app.news import CLAIM
+from fleetmend.app.presence import carried_on, follow, stop_following
 from fleetmend.app.unfinished import all_work
 from fleetmend.cli.place import Place
 from fleetmend.cli.serve import server as server_module
@@ -38,6 +42,7 @@ from fleetmend.core.state import unpack
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.nomad.clients.fix import NomadClients
 from fleetmend.store.sqlite import SqliteStore
+from fleetmend.systems.aws import Aws
 from fleetmend.systems.nomad import Nomad
 from lab.aws.webhook import Slack
 from lab.process import until
@@ -289,6 +294,46 @@ def test_a_pause_stops_it_until_the_resume(serve, nomad, cli):
     assert nomad.registrations == {}
 
 
+@pytest.mark.parametrize("how", ["deleted", "made anew", "an older copy", "emptied"])
+def test_nothing_runs_on_another_state_file(serve, nomad, cli, slack, caplog, how):
+    served = serve(CLIENTS)
+    older = shutil.copy(cli.state, cli.directory / "older.db")
+    cli("pause", "maintenance")
+    served.watch()
+    nomad.leave("web-1")
+    if how == "an older copy":
+        older.replace(cli.state)
+    elif how == "emptied":
+        cli.state.write_bytes(b"")
+    else:
+        cli.state.unlink()
+    if how == "made anew":
+        SqliteStore(cli.state)
+    served.watch()
+    until(lambda: slack.posts, "the news, before any sweep", 30)
+    served.sweep(2)
+    served.server.stop()
+    assert list(nomad.registrations) == ["web-1"]
+    assert served.metric("store_ok") == 0
+    assert "has been deleted or replaced" in caplog.text
+    assert "resumed" not in caplog.messages
+    (post,) = slack.posts
+    assert "has been deleted or replaced" in post["text"]
+    assert cli.state.exists() == (how != "deleted")
+
+
+def test_it_goes_on_once_the_state_file_is_back(serve, nomad, cli):
+    served = serve(CLIENTS)
+    nomad.leave("web-1")
+    away = cli.state.rename(cli.directory / "away.db")
+    served.watch()
+    away.rename(cli.state)
+    served.watch()
+    served.sweep()
+    assert nomad.registrations == {}
+    assert served.metric("store_ok") == 1
+
+
 def test_a_cluster_that_leaves_the_config_leaves_the_metrics(serve, nomad, cli):
     cli.config["nomad"] = [{"name": "old", "address": "old"}, *CONFIG["nomad"]]
     served = serve(CLIENTS, mode="plan")
@@ -304,6 +349,25 @@ def test_it_carries_on_what_a_command_left(serve, left, store, cli):
     serve().watch()
     assert toy.lamps(store).read() == list(toy.LAMPS)
     assert cli("status").report["running"] == []
+
+
+def test_later_work_under_the_same_key_waits_for_no_sweep(serve, left, store, cli):
+    served = serve()
+    toy.gate(store).write("open")
+    served.watch()
+    toy.lamps(store).write([])
+    toy.gate(store).write("closed")
+    cli(*toy.APPLY, "--timeout", "0.5s")
+    assert toy.lamps(store).read() == ["red"]
+    toy.gate(store).write("open")
+    served.watch()
+    assert toy.lamps(store).read() == list(toy.LAMPS)
+
+
+def test_without_aws_it_claims_no_work_that_needs_aws(serve, nomad, store, monkeypatch):
+    monkeypatch.setattr(Aws, "is_set_up", False)
+    serve().watch()
+    assert carried_on(store, time.time()) == {CLIENTS, "nomad-servers"}
 
 
 def test_in_plan_mode_it_carries_nothing_on(serve, left, store):
@@ -449,6 +513,24 @@ def test_an_unsent_notification_is_sent_with_the_next_sweep(serve, nomad, slack,
     assert len(slack.posts) == 2
     assert "a notification was not sent: the webhook: HTTP 500" in caplog.messages
     assert "hunter2" not in caplog.text + served.metrics
+
+
+def test_news_whose_sender_died_is_sent_by_the_next_serve_and_only_once(serve, nomad, slack, later):
+    def sweep_and_stop():
+        served = serve(CLIENTS)
+        served.sweep()
+        served.server.stop()
+
+    nomad.errors["get status/leader"] = 500
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(notifications, "_post", Mock(side_effect=RuntimeError("it gets no further")))
+        sweep_and_stop()
+    later(CLAIM + 1)
+    sweep_and_stop()
+    assert len(slack.posts) == 1
+    later(CLAIM + 1)
+    sweep_and_stop()
+    assert len(slack.posts) == 1
 
 
 def news(store):

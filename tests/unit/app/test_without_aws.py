@@ -95,6 +95,20 @@ def test_to_ask_for_what_needs_aws_is_an_error(cli, nomad, command):
     assert nomad.calls == []
 
 
+def test_the_doctor_asks_for_no_region_once_no_host_is_on_ec2(cli, nomad, monkeypatch):
+    monkeypatch.setattr("fleetmend.fixes.nomad.doctor.examine", lambda *_: None)
+    ran = cli("doctor", accounts=[])
+    left_out = {check["subject"]: check["status"] for check in ran.report["checks"] if check["check"] == "left out"}
+    assert left_out == {"nomad-drain": "ok", "nomad-roll": "ok"}
+    assert "AWS_REGION" not in str(ran.report)
+
+
+def test_serve_does_not_start_for_a_workflow_that_it_could_not_carry_on(cli, nomad):
+    ran = cli("serve", "nomad-roll", accounts=[])
+    assert ran.code == 2
+    assert "needs AWS" in ran.err
+
+
 @pytest.mark.parametrize(("config", "env"), [({"accounts": [{}]}, {}), ({}, {"AWS_ACCESS_KEY_ID": "testing"})])
 def test_aws_that_is_set_up_and_fails_is_a_failure(cli, nomad, config, env):
     cli.env |= env

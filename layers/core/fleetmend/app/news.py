@@ -23,6 +23,8 @@ QUIET: Mapping[Kind, int] = {
     "failed": 3600,
 }
 """Seconds for which the same news is not told again."""
+CLAIM = 60
+"""Seconds for which news that is being sent counts as told. If its sender dies, it is then fresh again."""
 QuietUntil = dict[str, float]
 """For the key of each piece of news that was sent: when it may be sent again."""
 _MOST_KEPT = 1000
@@ -82,13 +84,19 @@ class Announced:
         def edit(stored: QuietUntil | None) -> QuietUntil | None:
             kept = {key: until for key, until in (stored or {}).items() if until > now and not key.startswith(resolved)}
             fresh.intersection_update(news.keys() - kept.keys())
-            kept |= {key: now + QUIET[news[key]] for key in fresh}
+            kept |= dict.fromkeys(fresh, now + CLAIM)
             return dict(list(kept.items())[-_MOST_KEPT:]) or None
 
         if news or clean_clusters:
             with suppress(StoreError):
                 self._cell.change(edit)
         return fresh
+
+    def confirm(self, news: Mapping[str, Kind]) -> None:
+        """For claimed news that was delivered."""
+        quiet = {key: time.time() + QUIET[kind] for key, kind in news.items()}
+        with suppress(StoreError):
+            self._cell.change(lambda stored: (stored or {}) | quiet)
 
     def give_back(self, keys: Collection[str]) -> None:
         """For news that could not be sent, so that the next run tries again."""

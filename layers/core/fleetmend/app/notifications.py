@@ -36,6 +36,7 @@ class Notifier:
         *,
         webhook: SecretStr | None = None,
         flags: str | None = None,
+        open_store: Callable[[], Store] | None = None,
     ) -> None:
         """The stack's own webhook comes before the config's `webhook`. Without `flags`, commands name the stack."""
         self._fix = fix
@@ -45,13 +46,14 @@ class Notifier:
         self._name = settings.stack or "fleetmend"
         self._flags = f"--stack {self._name}" if flags is None else flags
         self._aws = Aws()
+        self._open_store = open_store or (lambda: store_for(settings, self._aws.client))
 
     def notify(self, report: PublicReport, *, ended: bool, swept: bool, had_earlier_passes: bool) -> None:
         """`swept` says that the run looked at its clusters whole."""
         if not self._settings.topic and not self._webhook:
             return
         try:
-            store = store_for(self._settings, self._aws.client)
+            store = self._open_store()
         except StoreError:  # A state file that cannot be opened is news too.
             if news := news_in(report, ended=ended):
                 self._send(report, _headline(report, set(news.values())), is_on_record=False)
@@ -66,7 +68,9 @@ class Notifier:
         if not fresh:
             return
         headline = _headline(report, {news[key] for key in fresh})
-        if not self._send(report, headline, is_on_record=_is_on_record(report, store)):
+        if self._send(report, headline, is_on_record=_is_on_record(report, store)):
+            announced.confirm({key: news[key] for key in fresh})
+        else:
             announced.give_back(fresh)
 
     def _send(self, report: PublicReport, headline: str, *, is_on_record: bool) -> bool:

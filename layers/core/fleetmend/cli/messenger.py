@@ -15,6 +15,7 @@ from fleetmend.cli.place import Place
 from fleetmend.core.errors import explain
 from fleetmend.core.model import SEVERITY
 from fleetmend.core.public import PublicReport
+from fleetmend.core.state import Store
 
 MOST_WAITING = 1000
 LAST_CALL = 2 * WEBHOOK_TIMEOUT
@@ -24,7 +25,10 @@ LAST_CALL = 2 * WEBHOOK_TIMEOUT
 class Messenger:
     """`on_failure` hears why some news was not sent."""
 
-    def __init__(self, place: Place, on_failure: Callable[[str], None]) -> None:
+    def __init__(
+        self, place: Place, on_failure: Callable[[str], None], *, open_store: Callable[[], Store] | None = None
+    ) -> None:
+        self._open_store = open_store
         self._place = place
         self._on_failure = on_failure
         self._waiting: Queue[Callable[[], None] | None] = Queue(MOST_WAITING)
@@ -46,7 +50,14 @@ class Messenger:
         """Each fix has its own news, as it does in a stack."""
         settings = replace(self._place.settings, topic="")
         for fix in dict.fromkeys(result["fix"] for result in report["results"]):
-            notifier = Notifier(fix, settings, self._on_failure, webhook=webhook, flags=self._place.flags_elsewhere)
+            notifier = Notifier(
+                fix,
+                settings,
+                self._on_failure,
+                webhook=webhook,
+                flags=self._place.flags_elsewhere,
+                open_store=self._open_store,
+            )
             part = _part_of(report, fix)
             notify = partial(notifier.notify, part, ended=ended, swept=swept, had_earlier_passes=had_earlier_passes)
             try:

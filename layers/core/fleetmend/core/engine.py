@@ -43,8 +43,6 @@ class Engine:
     progress: Callable[[str], None] = log.debug
     stopping: Callable[[], bool] = lambda: False
     """Once it says so, no new batch starts."""
-    lease_owner: str = ""
-    """For a caller that must be able to release the leases of a pass that hangs."""
     records_repeats: bool = True
     """If False, passes that try nothing and end alike are recorded once a day."""
 
@@ -159,7 +157,7 @@ class _Pass:
 
     def _hold(self, leases: ExitStack, name: str) -> bool:
         """A pass that only plans needs no lease."""
-        lease = Lease(self.store, name, self.engine.clock, self.engine.lease_owner)
+        lease = Lease(self.store, name, self.engine.clock)
         if not self.applying or leases.enter_context(lease.held(self.engine.deadline)):
             return True
         self.result.end("waiting", f"another invocation holds the lease on {name}", _RETRY_AFTER_TAKEN_LEASE)

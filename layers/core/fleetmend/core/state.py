@@ -5,7 +5,7 @@ import json
 import secrets
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -131,13 +131,6 @@ class Lease:
             if taken:
                 with suppress(StoreError):  # It expires by itself.
                     self.release()
-
-
-def release_leases(store: Store, owners: Collection[str]) -> None:
-    """For passes that cannot release their own."""
-    for name, raw in list(store.scan("lease")):
-        if unpack(raw)["owner"] in owners:
-            store.swap("lease", name, raw, None)
 
 
 class Paused(NamedTuple):

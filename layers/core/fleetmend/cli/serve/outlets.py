@@ -12,16 +12,17 @@ from fleetmend.cli.place import Place
 from fleetmend.cli.serve.log import Line, Log
 from fleetmend.cli.serve.metrics import Metrics
 from fleetmend.core.model import Mode, Report
+from fleetmend.core.state import Store
 from fleetmend.core.work import Key
 
 
 class Outlets:
     """Any thread may use it."""
 
-    def __init__(self, place: Place, mode: Mode) -> None:
+    def __init__(self, place: Place, mode: Mode, open_store: Callable[[], Store]) -> None:
         self.log = Log(place.flags_elsewhere)
         self.metrics = Metrics(mode)
-        self.messenger = Messenger(place, on_failure=self._not_sent)
+        self.messenger = Messenger(place, on_failure=self._not_sent, open_store=open_store)
         self.webhook: SecretStr | None = None
         """Of the last config that could be read, so that people hear of one that cannot."""
         self._keys: set[Key] = set()

@@ -1,6 +1,5 @@
 """The runs of `serve`. Each is of one fix in one cluster, and each of its passes reads the config anew."""
 
-import secrets
 import threading
 import time
 from contextlib import suppress
@@ -11,16 +10,14 @@ from fleetmend.app.runner import fixes_for, run_fixes
 from fleetmend.cli.passes import PASS_SECONDS, needs_another_pass
 from fleetmend.cli.place import Place
 from fleetmend.cli.serve.outlets import Outlets
+from fleetmend.cli.serve.own_store import OwnStore
 from fleetmend.cli.serve.tasks import Tasks
 from fleetmend.core.context import Context
 from fleetmend.core.engine import Engine
 from fleetmend.core.errors import NothingToRun, StoreError, explain
 from fleetmend.core.machine import take_part
 from fleetmend.core.model import MAX_FAILURES, Report, Request, Result, new_run
-from fleetmend.core.state import Store
 from fleetmend.core.work import Key, State, Work
-from fleetmend.store import store_for
-from fleetmend.systems.aws import Aws
 
 MOST_PASSES = 25
 """A clean-up that still waits after so many is left to the next sweep."""
@@ -31,21 +28,20 @@ STAND_ASIDE = 2
 class Runs:
     """Each public method is the whole of a task, whose name is the `key`."""
 
-    def __init__(self, place: Place, request: Request, *, every: float, tasks: Tasks, outlets: Outlets) -> None:
+    def __init__(
+        self, place: Place, request: Request, *, every: float, store: OwnStore, tasks: Tasks, outlets: Outlets
+    ) -> None:
         self._place = place
         self._request = request
         self._every = every
         self._tasks = tasks
         self._outlets = outlets
-        self.lease_owners: set[str] = set()
-        """One for each pass under way."""
-
-    def store(self) -> Store:
-        """A new connection, since threads share none. Opening the file also drops what has expired."""
-        return store_for(self._place.settings, Aws().client)
+        self._store = store
 
     def context(self) -> Context:
+        self._store.check_path()
         context = load_context(self._place.settings)
+        self._store.check_content(context.store)
         context.flags = self._place.flags_elsewhere
         return context
 
@@ -68,7 +64,7 @@ class Runs:
         """Under the run that began the work, so that it counts as no new request and moves no deadline."""
         request = self._request.model_copy(update={"cluster": key.cluster} | work.state.options(key.subject))
         with suppress(StoreError):  # The next sweep tries again.
-            take_part(self.store(), key, work.run, time.time())
+            take_part(self._store.open(), key, work.run, time.time())
             self._follow(key, request, work.run, swept=False)
 
     def _follow(self, key: Key, request: Request, run: str, *, swept: bool) -> None:
@@ -85,7 +81,7 @@ class Runs:
     def _wait_for_commands(self, key: Key) -> bool:
         """False if the task must end."""
         with suppress(StoreError):  # The pass meets the same error, and reports it.
-            while self._request.mode == "apply" and is_followed(self.store(), key, time.time()):
+            while self._request.mode == "apply" and is_followed(self._store.open(), key, time.time()):
                 if not self._tasks.rest(key, STAND_ASIDE):
                     return False
         return True
@@ -98,20 +94,16 @@ class Runs:
         """None if the process is stopping."""
         if self._tasks.stopping.is_set():
             return None
-        owner = secrets.token_hex(8)
-        self.lease_owners.add(owner)
         began = time.monotonic()
         try:
-            report = self._run_fix(key, request, run, owner)
+            report = self._run_fix(key, request, run)
         except Exception as error:  # The config, the store or the fix's own set-up; the engine has caught the rest.
             report = Report(run, request.mode, [Result(key.fix, key.cluster).end("failed", explain(error))])
-        finally:
-            self.lease_owners.discard(owner)
         for result in report.results:
             self._outlets.metrics.record(result, time.monotonic() - began)
         return report
 
-    def _run_fix(self, key: Key, request: Request, run: str, lease_owner: str) -> Report:
+    def _run_fix(self, key: Key, request: Request, run: str) -> Report:
         context = self.context()
         context.run_id = run
         _, everywhere = fixes_for(context, [key.fix], request)
@@ -124,7 +116,6 @@ class Runs:
             deadline=context.clock() + PASS_SECONDS,
             clock=context.clock,
             stopping=self._tasks.stopping.is_set,
-            lease_owner=lease_owner,
             records_repeats=False,
         )
         return run_fixes(context, engine, request, fixes)

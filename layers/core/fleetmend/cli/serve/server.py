@@ -15,17 +15,18 @@ from fleetmend.app.notifications import webhook_url
 from fleetmend.app.presence import SERVING, Serving, is_followed
 from fleetmend.app.runner import fixes_for, refuse_misuse
 from fleetmend.app.unfinished import all_work
-from fleetmend.app.without_aws import lacks_aws, left_out, sentence_about
+from fleetmend.app.without_aws import lacks_aws, left_out, refuse_without_aws, sentence_about
 from fleetmend.cli.place import Place
 from fleetmend.cli.serve.log import Line
 from fleetmend.cli.serve.outlets import Outlets
+from fleetmend.cli.serve.own_store import OwnStore, StateFileChanged
 from fleetmend.cli.serve.runs import Runs
 from fleetmend.cli.serve.tasks import Tasks
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, StoreError, UsageError, explain
 from fleetmend.core.model import Mode, Report, Request, Result, new_run
 from fleetmend.core.spec import Spec
-from fleetmend.core.state import Cell, Pause, Store, release_leases
+from fleetmend.core.state import Cell, Pause, Store
 from fleetmend.core.values import stamp
 from fleetmend.core.version import VERSION
 from fleetmend.core.work import Key
@@ -54,20 +55,21 @@ class Server:
         self._by = place.caller()
         self._request = Request(mode=mode, trigger="schedule", by=f"serve, as {self._by}"[:300])
         self.tasks = Tasks()
-        self._outlets = Outlets(place, mode)
+        self._store = OwnStore(place.settings)
+        self._outlets = Outlets(place, mode, self._store.open)
         self.metrics = self._outlets.metrics
         self._log = self._outlets.log
-        self._runs = Runs(place, self._request, every=every, tasks=self.tasks, outlets=self._outlets)
+        self._runs = Runs(place, self._request, every=every, store=self._store, tasks=self.tasks, outlets=self._outlets)
 
         self._since = time.time()
         self._last_round = time.monotonic()
         self._listen = ""
         self._was_paused = False
-        self._store_trouble_told = 0.0
+        self._store_trouble_told: dict[type[StoreError], float] = {}
         self._fixes: list[str] = []
         """Those that it runs, by the last config that could be read."""
-        self._taken_up: set[Key] = set()
-        """Since the last sweep. Work whose passes keep failing is tried no more often than a sweep is."""
+        self._taken_up: set[tuple[Key, str]] = set()
+        """Each with its run, since the last sweep. Work whose passes keep failing is tried once in each sweep."""
         self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         """By lease."""
         self._lock = threading.Lock()
@@ -79,6 +81,7 @@ class Server:
             if not spec.sweeps and not spec.workflow:
                 raise UsageError(f"{spec.name} has no sweep, so there is nothing to serve")
             refuse_misuse(spec, context, self._request)
+            refuse_without_aws(spec, context)
         self._fixes = [spec.name for spec in self._specs(context)]
         if not self._fixes:
             fixes_for(context, [], self._request)  # It says why there is none.
@@ -103,13 +106,14 @@ class Server:
                 return
 
     def begin(self, listen: str) -> None:
+        self._store.adopt()
         self._listen = listen
         self._outlets.messenger.start()
         how = f"every {self._every:g} s in {self._request.mode} mode"
         log.info("fleetmend %s serves %s %s, and listens on %s", VERSION, ", ".join(self._fixes), how, listen)
 
     def stop(self) -> bool:
-        """False if a task still hangs. Its leases are released, so the process must end at once."""
+        """False if a task still hangs. Its leases are left to expire, since a script that it began may still run."""
         self.tasks.stopping.set()
         with suppress(KeyboardInterrupt):  # A second Ctrl-C ends the waiting.
             self.tasks.wait(GRACE)
@@ -152,25 +156,27 @@ class Server:
     def watch(self) -> None:
         damaged: list[str] = []
         try:
-            store = self._runs.store()
+            store = self._store.open()
             self._own_record(store).write(self._description(), time.time() + _KEPT)
             self._watch_the_pause(store)
             self._take_up_work(store, damaged)
         except FleetmendError as error:
             self.metrics.store_ok.set(0)
             self._log.trouble("the store", str(error))
+            if isinstance(error, StateFileChanged):  # The next sweep may be hours away.
+                self._tell_that_nothing_runs(error)
         else:
             self.metrics.store_ok.set(1)
             self._log.trouble("the store", "")
             self._log.state("damaged work", [Line(logging.ERROR, problem) for problem in damaged])
 
     def _specs(self, context: Context) -> list[Spec]:
-        """A fix that was named stays whatever a later config says, and so does a workflow that may have work left."""
+        """A fix that was named stays whatever a later config says, since its failure is then news."""
         if self._names:
             return [spec_of(name) for name in self._names]
         configured = [spec for spec in all_specs() if spec.is_configured(context.config)]
-        sweeping = [spec for spec in configured if spec.sweeps and not lacks_aws(spec, context)]
-        return sweeping + [spec for spec in configured if spec.workflow and not spec.sweeps]
+        usable = [spec for spec in configured if not lacks_aws(spec, context)]
+        return [spec for spec in usable if spec.sweeps] + [spec for spec in usable if spec.workflow and not spec.sweeps]
 
     def _say_what_is_left_out(self, context: Context) -> None:
         if self._names:
@@ -187,10 +193,14 @@ class Server:
         self._log.trouble("the sweep", f"nothing runs until this is mended: {error}")
         if not isinstance(error, StoreError):
             self.metrics.config_ok.set(0)
-        elif time.time() < self._store_trouble_told + QUIET["failed"]:
-            return  # The store cannot remember that for us.
-        else:
-            self._store_trouble_told = time.time()
+        self._tell_that_nothing_runs(error)
+
+    def _tell_that_nothing_runs(self, error: FleetmendError) -> None:
+        if isinstance(error, StoreError):  # The store cannot remember for us that it was told.
+            with self._lock:
+                if time.time() < self._store_trouble_told.get(type(error), 0) + QUIET["failed"]:
+                    return
+                self._store_trouble_told[type(error)] = time.time()
         for fix in self._fixes[:1]:  # News is kept by fix, and one message does for all.
             self._outlets.tell(self._failure(fix, f"No fix can run: {error}"), ended=True, swept=False)
 
@@ -234,10 +244,10 @@ class Server:
         if self._request.mode == "plan":
             return
         for key, work in unfinished.items():
-            if key in self._taken_up or work.state.needs_its_event or is_followed(store, key, time.time()):
+            if (key, work.run) in self._taken_up or work.state.needs_its_event or is_followed(store, key, time.time()):
                 continue
             if self.tasks.start(key, partial(self._runs.carry_on, key, work)):
-                self._taken_up.add(key)
+                self._taken_up.add((key, work.run))
 
     def _own_record(self, store: Store) -> Cell:
         return Cell(store, SERVING, f"{self._by}/{self._listen}")
@@ -256,7 +266,7 @@ class Server:
         )
 
     def _leave(self) -> None:
-        with suppress(FleetmendError):  # The leases and the record expire by themselves.
-            store = self._runs.store()
+        with suppress(FleetmendError):  # The record expires by itself.
+            store = self._store.open()
             self._own_record(store).change(lambda _: None)
-            release_leases(store, self._runs.lease_owners.copy())
+            self._store.leave(store)
