@@ -9,6 +9,11 @@ CONSUL = "test_a_host_that_may_be_a_consul_server_is_held_for_that_quorum[{}]".f
 NOT_SHED = "test_a_new_host_that_may_run_work_is_not_shed_as_one_that_never_joined"
 
 GUARDS = {
+    "roll: only in the cluster where it began": Guard(
+        code="self.objection_to_cluster(origin, seen)",
+        without="''",
+        test="test_a_roll_takes_no_step_in_another_cluster_and_goes_on_in_its_own",
+    ),
     "roll: one at a time": Guard(
         "state and state.names != list(seen.names)", "False", "test_a_roll_of_other_groups_is_refused_with_the_way_out"
     ),
