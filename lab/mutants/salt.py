@@ -260,6 +260,17 @@ GUARDS = {
         without="answer.master",
         test="test_a_renamed_master_that_hears_nobody_keeps_its_minions",
     ),
+    "salt: a clone's original": Guard(
+        code="answer.other_sources()",
+        without="[]",
+        test="test_a_key_stays_while_the_original_of_a_terminated_clone_exists",
+        within="other_sources_shown",
+    ),
+    "salt: an original that EC2 leaves out": Guard(
+        code="answer.other_sources() and not host.doubt",
+        without="False",
+        test="test_an_original_that_ec2_does_not_show_takes_an_approval",
+    ),
     "salt: a silence is news once": Guard(
         code="name not in seen.silence_told",
         without="True",

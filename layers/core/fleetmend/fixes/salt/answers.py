@@ -16,12 +16,15 @@ from typing import NamedTuple
 
 from fleetmend.core.hosts import Instance, Provider, instance_in
 from fleetmend.core.ledger import Binding
+from fleetmend.core.model import Json
 from fleetmend.core.state import Sheet, Store
 from fleetmend.systems.salt import KeyListing
 
 LOOPBACK = "127.0.0.1"
 KEPT_FOR = 86400
 """Seconds for which an answer is kept for the other masters' sake, though this one no longer accepts the key."""
+MOST_SOURCES = 8
+"""How many instances are kept for one key. The terminated ones are forgotten first, and then the oldest."""
 
 
 class Answer(NamedTuple):
@@ -39,6 +42,22 @@ class Answer(NamedTuple):
     also for a later pass in which EC2 leaves the other one out, unless that one's own minion answers."""
     master: str = ""
     """The master that it came through."""
+    sources: Mapping[str, bool] = {}
+    """Every instance that the key has answered from, oldest first, and whether EC2 has shown it as terminated.
+    A clone has the same key, so the end of the last one does not say that the key is dead."""
+
+    def other_sources(self) -> list[str]:
+        """The instances besides its own that may still have the key."""
+        return [source for source, terminated in self.sources.items() if not terminated and source != self.instance]
+
+    def with_sources(self, more: Mapping[str, bool]) -> "Answer":
+        sources = {
+            **self.sources,
+            **{source: ended or self.sources.get(source, False) for source, ended in more.items()},
+        }
+        first_to_go = sorted(sources, key=lambda source: not sources[source])
+        forgotten = first_to_go[:-MOST_SOURCES]
+        return self._replace(sources={source: ended for source, ended in sources.items() if source not in forgotten})
 
     def likely_address(self, binding: Binding | None) -> str:
         """The one that is likely its host's own: the ledger's, or else the only one. Empty if there is none."""
@@ -65,9 +84,12 @@ class LastAnswers:
         self._sheet = Sheet(store, f"answers/{cluster}")
         self._master = cluster
         self._stored: dict[str, Answer] = {}
+        self._rows: Json = {}
+        """As they are stored, which may be without the last fields."""
 
     def read(self) -> dict[str, Answer]:
-        self._stored = {key: Answer(*row) for key, row in self._sheet.read().items()}
+        self._rows = self._sheet.read()
+        self._stored = {key: Answer(*row) for key, row in self._rows.items()}
         return self._stored
 
     def note(self, answers: Mapping[str, list[str]], listing: KeyListing, now: float) -> None:
@@ -81,7 +103,8 @@ class LastAnswers:
             earlier = updated.get(key)
             # An answer with no address, as in a blackout, does not undo what an earlier one showed.
             best = earlier.addresses if earlier and set(addresses) <= {LOOPBACK} else addresses
-            updated[key] = Answer(at=now, addresses=best, master=self._master)
+            sources = earlier.sources if earlier else {}
+            updated[key] = Answer(at=now, addresses=best, master=self._master, sources=sources)
         self._save(updated)
 
     def update(self, by_name: Mapping[str, Answer], listing: KeyListing, now: float) -> None:
@@ -106,8 +129,9 @@ class LastAnswers:
         self._save(merged)
 
     def _save(self, answers: dict[str, Answer]) -> None:
-        before = {key: list(answer) for key, answer in self._stored.items()}
-        self._sheet.save(before, {key: list(answer) for key, answer in answers.items()})
+        rows = {key: list(answer) for key, answer in answers.items()}
+        self._sheet.save(self._rows, rows)
+        self._rows = rows
         self._stored = answers
 
 
@@ -116,8 +140,12 @@ def newest(own: Mapping[str, Answer], others: Iterable[Mapping[str, Answer]]) ->
     merged = dict(own)
     for answers in others:
         for key, answer in answers.items():
-            if key not in merged or _supersedes(answer, merged[key]):
+            if key not in merged:
                 merged[key] = answer._replace(contested=False)
+            elif _supersedes(answer, merged[key]):
+                merged[key] = answer._replace(contested=False).with_sources(merged[key].sources)
+            else:
+                merged[key] = merged[key].with_sources(answer.sources)
     return merged
 
 
@@ -146,10 +174,29 @@ def with_instances(
 
     completed = dict(answers)
     for name, instance in instances.items():
-        completed[name] = answers[name]._replace(
+        answer = answers[name].with_sources({instance.id: False})
+        completed[name] = answer._replace(
             addresses=[instance.address], instance=instance.id, exempt=instance.ignored, contested=False
         )
     return completed
+
+
+def other_sources_shown(answers: Mapping[str, Answer], provider: Provider) -> dict[str, Instance]:
+    """What EC2 shows of the instances that these keys answered from before, by id."""
+    ids = {source for answer in answers.values() for source in answer.other_sources()}
+    return {instance.id: instance for instance in provider.by_id(ids)}
+
+
+def with_terminations(
+    answers: Mapping[str, Answer], shown: Mapping[str, Instance], bindings: Mapping[str, Binding]
+) -> dict[str, Answer]:
+    """Notes which sources are terminated, since EC2 shows that only for an hour."""
+    terminated = {instance.id for instance in shown.values() if instance.state == "terminated"}
+    terminated |= {binding.instance for binding in bindings.values() if binding.terminated}
+    return {
+        name: answer.with_sources({source: True for source in answer.sources if source in terminated})
+        for name, answer in answers.items()
+    }
 
 
 def _by_address(

@@ -99,7 +99,7 @@ class Conclusion:
         )
         if deletion.needs_approval:
             self.report.refuse(
-                "Some keys need your approval, because EC2 did not show where they last answered from. "
+                "Some keys need your approval, because EC2 did not show a host that they answered from. "
                 f"Review the list, then run: fleetmend apply --approve {seen.run}"
             )
         self._add(deletion)

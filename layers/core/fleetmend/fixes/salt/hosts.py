@@ -23,7 +23,7 @@ class Host(NamedTuple):
     id: str
     testimony: tuple[Testimony, ...] = ()
     doubt: Testimony | None = None
-    """The minion's last answer may have come from another host. Only an approval sets this aside."""
+    """The minion's key may be on a host that EC2 does not show. Only an approval sets this aside."""
     contested: bool = False
     """Its instance is terminated, but another one that may have its key holds its address."""
 
@@ -35,12 +35,14 @@ def silent_hosts(
     context: Context,
     *,
     last_answers: Mapping[str, Answer] | None = None,
+    other_sources: Mapping[str, Instance] | None = None,
     deleting: bool = False,
 ) -> dict[str, Host]:
     """The host of each minion that is not among this wake-up's `answers`. Also brings the ledger up to date.
 
     Where a minion's last answer is on record, that says which host it has, whatever its name says. If the
     caller is about to be `deleting` keys, proof is also checked against the costly listing of network interfaces.
+    `other_sources` is what EC2 shows of the instances that the keys answered from before.
     """
     last_answers = last_answers or {}
     grace = context.config.grace
@@ -51,7 +53,26 @@ def silent_hosts(
     proven = any(survey.bindings[node.id].terminated for node in silent if node.name in last_answers)
     if deleting and proven and not survey.interfaces:
         survey.interfaces = context.provider.interfaces()
-    return {node.name: _host(survey, node, last_answers.get(node.name), grace) for node in silent}
+    hosts = {node.name: _host(survey, node, last_answers.get(node.name), grace) for node in silent}
+    for name in hosts.keys() & last_answers.keys():
+        hosts[name] = _with_other_sources(hosts[name], last_answers[name], other_sources or {})
+    return hosts
+
+
+def _with_other_sources(host: Host, answer: Answer, shown: Mapping[str, Instance]) -> Host:
+    """The last answer may have been a clone's, with the original still there."""
+    if not host.verdict.removes and not host.doubt:
+        return host
+    for source in answer.other_sources():
+        if instance := shown.get(source):
+            objection = alive(f"silent, but its key has also answered from {source}, which is {instance.state}")
+            testimony = (*host.testimony, objection)
+            return host._replace(verdict=weigh(testimony), testimony=testimony, doubt=None)
+    if answer.other_sources() and not host.doubt:
+        unseen = ", ".join(answer.other_sources())
+        doubt = unheard(f"{host.verdict.why}, but its key has also answered from {unseen}, which EC2 does not show")
+        return host._replace(verdict=weigh([*host.testimony, doubt]), doubt=doubt)
+    return host
 
 
 def _host(survey: Survey, node: Node, answer: Answer | None, grace: float) -> Host:

@@ -8,7 +8,15 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.state import Sheet
-from fleetmend.fixes.salt.answers import Answer, LastAnswers, key_id, newest, with_instances
+from fleetmend.fixes.salt.answers import (
+    Answer,
+    LastAnswers,
+    key_id,
+    newest,
+    other_sources_shown,
+    with_instances,
+    with_terminations,
+)
 from fleetmend.fixes.salt.hosts import bindings_of, replacements, silent_hosts
 from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters, has_ec2
 from fleetmend.fixes.salt.names import take_over_records
@@ -144,7 +152,11 @@ class Observer:
         listing = self.own.listing
         ledger = Ledger(self._context.store, f"salt-wake/{self._cluster}")
         last_answers = self._by_name(all_answers)
-        last_answers = with_instances(last_answers, bindings_of(seen.keys, ledger), self._context.provider)
+        bindings = bindings_of(seen.keys, ledger)
+        last_answers = with_instances(last_answers, bindings, self._context.provider)
+        self.own.answers.update(last_answers, listing, seen.now)  # Before EC2 is asked again, which may fail.
+        other_sources = other_sources_shown(last_answers, self._context.provider)
+        last_answers = with_terminations(last_answers, other_sources, bindings)
         self.own.answers.update(last_answers, listing, seen.now)
 
         hosts = silent_hosts(
@@ -153,6 +165,7 @@ class Observer:
             ledger=ledger,
             context=self._context,
             last_answers=last_answers,
+            other_sources=other_sources,
             deleting=self._config.delete_keys and seen.now >= deadline_of(wake_up, seen),
         )
         if contested := [name for name, host in hosts.items() if host.contested and name in last_answers]:
