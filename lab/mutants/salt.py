@@ -84,7 +84,11 @@ GUARDS = {
         without="[]",
         test=OTHER_MASTERS_ANSWER,
     ),
-    "salt: a retired master's answers": Guard("absent.missing + absent.retired", "[]", OTHER_MASTERS_ANSWER),
+    "salt: a retired master's answers": Guard(
+        code="absent.missing + absent.retired",
+        without="[]",
+        test="test_an_answer_through_a_master_that_is_retired_before_its_own_first_wake_up_counts",
+    ),
     "salt: a master that cannot be asked": Guard(
         code="seen.unheard.items()",
         without="()",

@@ -35,6 +35,7 @@ class Simulation(World):
     def __init__(self, seed, skews=SKEWS):
         self.layout = LAYOUTS[seed % len(LAYOUTS)]
         super().__init__(masters=1 if self.layout == "one master" else 2)
+        self.seed = seed
         self.random = random.Random(seed)
         self.tally = Counter()
         self.runs = []
@@ -226,19 +227,19 @@ class Simulation(World):
 
     # ---- What operators do
 
-    def cancel_something(self, master=None):
+    def cancel_something(self, master=None, *, in_a_pass=False):
         """If a pass holds the lease, the operator does not ask again: the runs at the work must end it."""
         if rows := [row for row in self.under_way() if master in (None, row["cluster"])]:
             row = self.random.choice(rows)
             self.cancel(self.config, row)
             self.cancelled.add(row["cluster"])
             self.tally[f"a cancel while {row['phase']}"] += 1
-            if master is not None:
+            if in_a_pass:
                 self.tally["a cancel in the middle of a pass"] += 1
 
     def while_listing(self):
         if self.cancels_in_a_pass and self.random.random() < self.cancels_in_a_pass:
-            self.cancel_something(self.at_work)
+            self.cancel_something(self.at_work, in_a_pass=True)
 
     def pause_for_a_while(self):
         """Runs may take passes meanwhile, and work may be cancelled."""
@@ -314,12 +315,15 @@ class Simulation(World):
                 self.tally["kept for a master's sake"] += 1
 
     def play(self, runs):
-        for _ in range(runs):
+        for number in range(runs):
             for _ in range(self.random.randint(1, 3)):
                 self.change()
             self.elapse()
             self.mend_witnesses()
-            if self.random.random() < 0.4:
+            if number == 1:  # The seeds take the faults in turn, so that chance leaves none out.
+                faults = self.witness_faults()
+                self.break_witness(*faults[self.seed % len(faults)])
+            elif self.random.random() < 0.4:
                 self.break_witness(*self.random.choice(self.witness_faults()))
             self.start_run()
             for _ in range(40):
@@ -344,6 +348,8 @@ class Simulation(World):
             self.pause_for_a_while()
         elif chance < 0.135 or (chance < 0.2 and any(row["phase"] != "pinging" for row in self.under_way())):
             self.cancel_something()  # The other phases are short, so they get a greater chance.
+        elif chance < 0.4 and (rare := [row for row in self.under_way() if row["phase"] in ("acting", "unreachable")]):
+            self.cancel_something(rare[0]["cluster"])  # These two are the rarest.
 
     def finish_the_runs(self):
         """With the witnesses as broken as they are."""

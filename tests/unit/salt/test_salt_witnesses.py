@@ -241,9 +241,10 @@ def test_a_key_stays_if_its_address_is_taken_after_its_silence_was_seen():
     assert world.deleted == []
 
 
-def test_an_answer_with_no_address_does_not_send_a_moved_key_back_to_the_host_in_its_name():
+@pytest.mark.parametrize("address", [None, ON_PREMISES])
+def test_an_answer_with_no_address_does_not_send_a_moved_key_back_to_the_host_in_its_name(address):
     world, minion = known("web-{id}")
-    old, minion.machine = minion.machine, world.launch()
+    old, minion.machine = minion.machine, world.launch(address)
     world.wake(config())
     minion.grain = []
     world.wake(config())
@@ -354,6 +355,25 @@ def test_an_answer_that_only_the_other_masters_wake_up_heard_counts(retired):
     world.wake(config(), trigger="event", instance_ids=[world.masters[1].machine.id])
     if retired:
         world.terminate(world.masters[1].machine)
+    silent_for_long(world, minion)
+    assert world.deleted == []
+
+
+def test_an_answer_through_a_master_that_is_retired_before_its_own_first_wake_up_counts():
+    world = World(masters=2)
+    world.add("steady")
+    minion = world.add("web-{id}")
+    wake_the_first(world, config())
+    world.move(minion, ON_PREMISES)
+    first, second = world.masters
+    minion.master = second
+
+    def retire_once_it_has_answered(report):
+        if (minion, minion.machine) in world.answered:
+            world.terminate(second.machine)
+            minion.master = None
+
+    world.wake(config(), retire_once_it_has_answered, trigger="event", instance_ids=[first.machine.id])
     silent_for_long(world, minion)
     assert world.deleted == []
 
