@@ -22,7 +22,7 @@ def _members(fix: EtcdRestart) -> Finding:
         return Finding("warning", f"{exempt[0]} is exempt by fleetmend=ignore", remedy)
     if finding := offline_hosts(fix.etcd.ssm, [instance.id for instance in instances]):
         return finding
-    fix.hosts.require_ca_files(instances)
+    fix.hosts.require_ca_files(fix.hosts.dependants(instances))
     members = fix.etcd.inspect(instances, roll="")
     unhealthy = [member.not_healthy for member in members if not member.healthy]
     if problems := [*faults(members, fix.context.clock()), *unhealthy]:

@@ -33,15 +33,16 @@ class Hosts:
     def before_a_roll(self, seen: SeenCluster) -> SeenCluster:
         """Raises `RemoteError` if a call fails."""
         members = self.members()
-        seen = self._with_absences(seen, members, self._dependants(members))
+        dependants = self.dependants(members)
+        seen = self._with_absences(seen, members, dependants)
         if seen.blind_spot:
             return seen
-        self.require_ca_files(members)
+        self.require_ca_files(dependants)
         return replace(seen, members=self._etcd.inspect(members, roll=""))
 
-    def require_ca_files(self, members: Sequence[Instance]) -> None:
+    def require_ca_files(self, dependants: Sequence[tuple[Instance, Dependant]]) -> None:
         """A wrong path would otherwise show only once the members have changed. Raises `RemoteError`."""
-        files = [(host, entry.ca) for host, entry in self._dependants(members) if entry.ca and not host.ignored]
+        files = [(host, entry.ca) for host, entry in dependants if entry.ca and not host.ignored]
         each(lambda file: self._etcd.require_file(*file), files)
 
     def in_a_roll(self, seen: SeenCluster, state: State) -> SeenCluster:
@@ -67,7 +68,7 @@ class Hosts:
             seen = replace(seen, problem=str(error))
             members = self.existing([*state.hosts, *self._config.instances])
         try:
-            dependants = self._dependants(members)
+            dependants = self.dependants(members)
         except RemoteError as error:
             seen = replace(seen, problem=seen.problem or str(error))
             dependants = []
@@ -76,7 +77,7 @@ class Hosts:
         seen = self._with_absences(seen, members, dependants)
         return replace(seen, absent={**seen.absent, **unlisted}), members
 
-    def _dependants(self, members: Sequence[Instance]) -> list[tuple[Instance, Dependant]]:
+    def dependants(self, members: Sequence[Instance]) -> list[tuple[Instance, Dependant]]:
         """Each host with its entry. A dependant that names no hosts runs on the members."""
         found: list[tuple[Instance, Dependant]] = []
         for dependant in self._config.dependants:
