@@ -5,10 +5,13 @@ from dataclasses import replace
 import pytest
 
 from fleetmend.core.config import EtcdCluster
-from fleetmend.fixes.etcd.seen import DependantUnit
+from fleetmend.fixes.etcd import restore_rules
+from fleetmend.fixes.etcd.seen import DependantUnit, SeenCluster
+from fleetmend.fixes.etcd.state import Backup, Files, State
 from fleetmend.systems import certificates
-from fleetmend.systems.etcd import CaFile, Handshake
+from fleetmend.systems.etcd import CaFile, Handshake, Install
 from lab.simulation.etcd import pki
+from tests.unit.builders import NOW
 from tests.unit.builders.etcd import files, member, members, named, plan
 
 API = [DependantUnit("host", "api")]
@@ -179,6 +182,20 @@ def test_the_system_s_ca_file_is_not_replaced():
     public = files(trusts=("old", *(f"public {number}" for number in range(21))))
     assert "would lose 21 CAs" in plan(*members(live=public, wanted=RENEWED)).message
     assert plan(*members(live=public)).status == "done"
+
+
+def test_no_old_ca_file_comes_back_while_a_member_s_settings_name_no_certificate():
+    """So it looks if its config file has been emptied. It may be using a certificate of the new CA."""
+    before = member("a")
+    backup = Backup(member="a", epoch=1, install=Install.BUNDLE, before=Files.by_port(before))
+    a, b, c = members(live=files(trusts=("old", "new")), wanted=NEW)
+
+    def objection(*seen):
+        cluster = SeenCluster(now=NOW, config=EtcdCluster(), run="", members=seen)
+        return restore_rules.objection(backup, State(phase="cancelling"), cluster)
+
+    assert objection(a, b, c) == ""
+    assert objection(a, b, *with_ports([c])) == "nothing shows which certificate c uses"
 
 
 SSH = {"ssh": {"hosts": ["a"]}}

@@ -61,6 +61,8 @@ def _objection_to_old_ca_file(old: Mapping[str, Files], member: Member, state: S
     new_chains = [new.chain for new in _commitments(member, state) if new.chain]
     if "client" in cas and not all(certificates.verifies(chain, cas["client"], seen.now) for chain in new_chains):
         return "a dependant may already have a certificate of the new CA"
+    if unknown := [other for other in seen.members if not cas.keys() <= other.sides.keys()]:
+        return f"nothing shows which certificate {unknown[0]} uses"
     if shut_out := trust.shut_out_by(cas, seen.members, seen.now):
         return f"the old CA file does not cover the certificate that {shut_out} uses"
     return ""
