@@ -111,6 +111,9 @@ def test_a_host_whose_drain_was_cancelled_in_nomad_is_drained_when_it_scales_in(
     stack.emit(about(host, "spot-warning", now=True))
     until(lambda: forced_in(nomad, host) <= timedelta(seconds=90), "the Spot warning's earlier deadline")
     nomad.api("DELETE", "job/interrupted")
+    until(lambda: not nomad.running("interrupted"), "the job to stop")
+    # Nomad can miss a job that stops in mid-drain, and then ends the drain only at its deadline.
+    nomad.api("PUT", f"node/{nomad.node_id(host)}/drain", {"DrainSpec": None})
     stack.finished()
     assert fleet.scaling.completed == [(host, "CONTINUE")]
 

@@ -462,3 +462,9 @@ def test_only_a_scale_in_takes_over_a_seat_that_a_roll_has_counted_as_dead(asked
     state = drain(S2, LEADER, S3, request=asked, consul=raft).state
     back = drain(S2, LEADER, S3, request=BACK, previous=state.changed(phase="done"))
     assert [step.server for step in back.steps if step.system == "consul"] == counted_again
+
+
+def test_an_empty_client_is_held_while_nomad_calls_it_draining_and_the_wait_says_so():
+    decision = drain(client(drain="draining"), state=begun())
+    assert summary(decision) == WAITS
+    assert "c1 shows no allocation, but Nomad has not ended its drain" in decision.message

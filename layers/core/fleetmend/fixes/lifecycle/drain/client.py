@@ -31,6 +31,8 @@ def draining(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
         if _must_send_drain(state, host, seen):
             return _send_drain(state, host, host.node, seen)
     if host.draining and seen.now < state.deadline + OVERTIME:
+        if not host.allocations:
+            return waiting(state, seen, f"{host.name} shows no allocation, but Nomad has not ended its drain")
         return waiting(state, seen, f"{len(host.allocations)} allocations are still on {host.name}")
     left = work_left(state, host, seen)
     if left and seen.now < state.deadline:
