@@ -7,6 +7,8 @@ from fleetmend.core.config import Account
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.ec2 import Ec2
 
+pytestmark = pytest.mark.no_cluster
+
 UNUSED = [f"10.9.{number // 200}.{number % 200}" for number in range(400)]
 
 

@@ -40,6 +40,7 @@ def test_a_guards_test_passes_with_it_and_fails_without_it(name):
 PAUSE = GUARDS["7: the pause"]
 
 
+@pytest.mark.no_cluster
 @pytest.mark.parametrize(
     ("guard", "outcome"),
     [

@@ -9,6 +9,7 @@ from fleetmend.systems.references import References
 
 
 @pytest.mark.quick
+@pytest.mark.no_cluster
 def test_every_kind_of_reference(lab, tmp_path, monkeypatch):
     lab.cloud.client("ssm").put_parameter(Name="/a/b", Value="token\n", Type="SecureString")
     lab.cloud.client("secretsmanager").create_secret(Name="plain", SecretString="token")

@@ -13,6 +13,8 @@ from fleetmend.store.sqlite import SqliteStore
 from lab import ROOT
 from tests import toy
 
+pytestmark = pytest.mark.no_cluster
+
 
 @contextmanager
 def stuck_in_a_step(cli, *before):

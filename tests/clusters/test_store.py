@@ -16,7 +16,7 @@ from fleetmend.store.dynamodb import DynamoStore
 from fleetmend.store.sqlite import SqliteStore
 from lab.aws.stack import Stack
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.no_cluster]
 
 
 @pytest.fixture(params=["sqlite", "dynamodb"])
