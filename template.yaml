@@ -1249,12 +1249,16 @@ Resources:
                   )
 
                   # Prints PID-START, with the start in clock ticks since boot, because a pid alone comes round again. Empty if none runs.
-                  # It is the etcd on the client port. The unit stands in while that starts or ends, and for one behind Docker's proxy.
+                  process_with_pid() (
+                    started=$(sed 's/.*) //' "/proc/${1:-0}/stat" 2>/dev/null | cut -d' ' -f20)
+                    echo "${started:+$1-$started}"
+                  )
+
+                  # The etcd on the client port. The unit stands in while that starts or ends, and for one behind Docker's proxy.
                   current_process() (
                     pid=$(etcd_sockets | choose_etcd)
                     if [ -z "$pid" ] && ! $supervised && command -v systemctl >/dev/null; then pid=$(main_pid "$unit") || exit; fi
-                    started=$(sed 's/.*) //' "/proc/${pid:-0}/stat" 2>/dev/null | cut -d' ' -f20)
-                    echo "${started:+$pid-$started}"
+                    process_with_pid "$pid"
                   )
 
                   # Stored steps hold this digest, so its recipe cannot change.
@@ -1403,14 +1407,19 @@ Resources:
                     case $path in /*) file=/proc/$pid/root$path ;; *) file=/proc/$pid/cwd/$path ;; esac
                     [ -f "$file" ] && [ -r "$file" ] || return 0
                     echo config-read
-                    if [ "$(tr -d '[:space:]' <"$file" | cut -c1)" = "{" ]; then
-                      tr '\t\r\n' '   ' <"$file" | grep -Eo "\"($keys)\" *: *(\"[^\"]*\"|[{][^}]*[}])" | sed 's/" *:/": /; s/^/config |/'
+                    # The margin is for a file that was written just before the start, which is known only roughly.
+                    if is_newer_than_process "$file" "$(process_with_pid "$pid")" 1; then echo config-changed; fi
+                    # Without a byte-order mark, comments and the mark of a document's start.
+                    text=$(LC_ALL=C awk 'NR == 1 { sub(/^\357\273\277/, "") } { sub(/\r$/, ""); sub(/^---/, "") } !/^[ \t]*#/' "$file")
+                    if [ "$(printf %s "$text" | tr -d '[:space:]' | cut -c1)" = "{" ]; then
+                      printf '%s\n' "$text" | tr '\t\n' '  ' |
+                        grep -Eo "\"($keys)\" *: *(\"[^\"]*\"|[{][^}]*[}])" | sed 's/" *:/": /; s/^/config |/'
                     else
                       # An entry goes on until the next line that is indented as little as the file's first.
-                      awk -v wanted="^ *[\"']?($keys)[\"']? *:" '{ sub(/\r$/, ""); sub(/(^|[ \t])#.*/, "") } !NF || /^---/ { next }
+                      printf '%s\n' "$text" | awk -v wanted="^ *[\"']?($keys)[\"']? *:" '{ sub(/[ \t]#.*/, "") } !NF { next }
                         { match($0, /^ */); if (!entries++) margin = RLENGTH }
                         RLENGTH <= margin { keep = $0 ~ wanted }
-                        keep { print "config |" $0 }' "$file"
+                        keep { print "config |" $0 }'
                     fi
                   )
 
@@ -1542,9 +1551,10 @@ Resources:
                   }
 
                   # By the time of the last change of the file, or of the link to it. Unlike the modification time, it cannot be set.
+                  # Its arguments are the file, the process as PID-START and, if it must be newer by so much, a margin in seconds.
                   is_newer_than_process() (
-                    born=$(awk -v now="$(date +%s.%N)" -v ticks="${process#*-}" -v hertz="$(getconf CLK_TCK)" \
-                      '{ printf "%.2f", now - $1 + ticks / hertz }' /proc/uptime)
+                    born=$(awk -v now="$(date +%s.%N)" -v ticks="${2#*-}" -v hertz="$(getconf CLK_TCK)" -v margin="${3:-0}" \
+                      '{ printf "%.2f", now - $1 + ticks / hertz + margin }' /proc/uptime)
                     [ -n "$(find -L "$1" -newerct "@$born" && find "$1" -newerct "@$born")" ]
                   )
 
@@ -1564,7 +1574,7 @@ Resources:
                       etcd_can_read "$file" || { echo "problem $user cannot read $file" && return 1; }
                     done
                     describe "$side" "$cert" "$key" "$ca"
-                    if [ -n "$process" ] && [ -n "$ca" ] && is_newer_than_process "$ca"; then echo "$side.stale"; fi
+                    if [ -n "$process" ] && [ -n "$ca" ] && is_newer_than_process "$ca" "$process"; then echo "$side.stale"; fi
                   )
 
                   # health.py says why there are several ways to the same facts.

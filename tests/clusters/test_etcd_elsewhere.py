@@ -1,6 +1,7 @@
 """etcd-restart over SSH, with no AWS variable set, on real clusters that the config says almost nothing about."""
 
 import os
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -152,6 +153,21 @@ def test_what_stands_in_the_way_is_named_and_nothing_changes(start, cli, lab):
     assert f"ssh to {etcd.names[third]} failed" in refusal()
     assert etcd.files() == files
     assert lab.ssm.restarts == []
+
+
+def test_no_member_restarts_on_a_config_file_that_was_edited_after_its_start(start, cli):
+    etcd = start(style="config file", supervised=True)
+    before = etcd.pids()
+    issue(etcd, NEW)
+    time.sleep(1.1)  # An edit counts from a second after the start.
+    with (etcd.members[0].folder("etcd") / "etcd.yml").open("a") as file:
+        file.write('log-level: "info\n')
+
+    ran = cli("apply", "etcd-restart")
+
+    assert ran.code == 3
+    assert "its config file has changed since it started" in ran.message
+    assert etcd.pids() == before
 
 
 def _failure(etcd, *arguments, **options):

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import textwrap
+import time
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -101,8 +102,10 @@ discovery: https://me:hush@discovery.test"""
         textwrap.indent(yaml.safe_dump(CONFIG, default_flow_style=None), "  "),
         json.dumps(CONFIG, separators=(",", ":")),
         json.dumps(CONFIG, indent="\t"),
+        f"# Managed by Puppet\n---\n{json.dumps(CONFIG, indent=2)}",
+        "\ufeff" + yaml.safe_dump(dict(list(CONFIG.items())[1:]), sort_keys=False),
     ],
-    ids=["by hand", "from Windows", "indented", "tight JSON", "JSON with tabs"],
+    ids=["by hand", "from Windows", "indented", "tight JSON", "JSON with tabs", "JSON under a comment", "BOM"],
 )
 def test_a_config_file_is_read_and_no_secret_leaves_the_host(etcd_host, start, text):
     (etcd_host.directory / "etcd.yml").write_text(text.replace("PORT", str(etcd_host.port)))
@@ -111,6 +114,24 @@ def test_a_config_file_is_read_and_no_secret_leaves_the_host(etcd_host, start, t
     member = etcd_host.inspect()
     assert member.problems == []
     assert member.sides["client"].live.chain == [x509.load_pem_x509_certificate(issued(OLD)["cert"])]
+
+
+@pytest.mark.parametrize("text", ["", yaml.safe_dump(CONFIG, default_flow_style=True)], ids=["empty", "flow style"])
+def test_a_config_file_in_which_nothing_is_found_is_not_taken_for_no_tls(etcd_host, start, text):
+    (etcd_host.directory / "etcd.yml").write_text(text)
+    start(ETCD_CONFIG_FILE="etcd.yml")
+    assert "no URL or TLS entry was found" in etcd_host.inspect(roll="").problems[0]
+
+
+def test_a_member_whose_config_file_has_changed_since_it_started_cannot_restart(etcd_host, start):
+    file = etcd_host.directory / "etcd.yml"
+    text = BY_HAND.replace("PORT", str(etcd_host.port))
+    file.write_text(text)
+    start(ETCD_CONFIG_FILE="etcd.yml")
+    assert etcd_host.inspect().cannot_restart == ""
+    time.sleep(1.1)  # A change counts from a second after the start.
+    file.write_text(f'{text}\nlog-level: "info\n')
+    assert "its config file has changed since it started" in etcd_host.inspect().cannot_restart
 
 
 def test_files_that_etcd_has_stopped_naming_do_not_count_as_put_back(etcd_host, start):

@@ -185,7 +185,7 @@ def test_the_system_s_ca_file_is_not_replaced():
 
 
 def test_no_old_ca_file_comes_back_while_a_member_s_settings_name_no_certificate():
-    """So it looks if its config file has been emptied. It may be using a certificate of the new CA."""
+    """So it looks if its config file has lost its TLS entries. It may be using a certificate of the new CA."""
     before = member("a")
     backup = Backup(member="a", epoch=1, install=Install.BUNDLE, before=Files.by_port(before))
     a, b, c = members(live=files(trusts=("old", "new")), wanted=NEW)

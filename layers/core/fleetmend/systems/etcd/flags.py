@@ -56,8 +56,10 @@ def urls(flags: Mapping[str, str], name: str) -> list[Url]:
 def _from_config_file(text: str, path: str) -> dict[str, str]:
     import yaml  # It is slow to load, and few members have a config file.
 
+    if not text:  # To take it for etcd's defaults would mean no TLS, and so nothing to do.
+        raise Unusable(f"no URL or TLS entry was found in etcd's config file {path}; it must be JSON or indented YAML")
     try:
-        data = yaml.safe_load(text) or {}
+        data = yaml.safe_load(text)
     except (yaml.YAMLError, ValueError):  # The error's own text would quote the file.
         data = None
     if not isinstance(data, dict):

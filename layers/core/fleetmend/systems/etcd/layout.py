@@ -127,7 +127,7 @@ def _of_process(facts: Facts, config: EtcdCluster) -> Layout:
         health_url=listens[0],
         unit=unit,
         user=config.user if "user" in config.model_fields_set else _name(facts.text("user")),
-        cannot_restart="" if config.supervised or unit == facts.text("own-unit") else _wrong_unit(facts, unit),
+        cannot_restart=_why_it_cannot_restart(facts, config, unit),
         not_found=_why_not_found(facts, config),
     )
 
@@ -153,6 +153,15 @@ def _files(flags: Mapping[str, str], prefix: str, directory: str, given: TlsFile
 def _ca_flag(flags: Mapping[str, str], prefix: str) -> str:
     """Up to etcd 3.3 it has a second name."""
     return flags.get(f"{prefix}trusted-ca-file") or flags.get(f"{prefix}ca-file", "")
+
+
+def _why_it_cannot_restart(facts: Facts, config: EtcdCluster, unit: str) -> str:
+    if facts.has("config-changed"):
+        return (
+            "its config file has changed since it started, so it might not start again. "
+            "Check that file, and restart the member by hand"
+        )
+    return "" if config.supervised or unit == facts.text("own-unit") else _wrong_unit(facts, unit)
 
 
 def _wrong_unit(facts: Facts, unit: str) -> str:

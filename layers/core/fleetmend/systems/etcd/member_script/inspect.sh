@@ -29,9 +29,10 @@ etcd_can_read() {
 }
 
 # By the time of the last change of the file, or of the link to it. Unlike the modification time, it cannot be set.
+# Its arguments are the file, the process as PID-START and, if it must be newer by so much, a margin in seconds.
 is_newer_than_process() (
-  born=$(awk -v now="$(date +%s.%N)" -v ticks="${process#*-}" -v hertz="$(getconf CLK_TCK)" \
-    '{ printf "%.2f", now - $1 + ticks / hertz }' /proc/uptime)
+  born=$(awk -v now="$(date +%s.%N)" -v ticks="${2#*-}" -v hertz="$(getconf CLK_TCK)" -v margin="${3:-0}" \
+    '{ printf "%.2f", now - $1 + ticks / hertz + margin }' /proc/uptime)
   [ -n "$(find -L "$1" -newerct "@$born" && find "$1" -newerct "@$born")" ]
 )
 
@@ -51,7 +52,7 @@ inspect_files() (
     etcd_can_read "$file" || { echo "problem $user cannot read $file" && return 1; }
   done
   describe "$side" "$cert" "$key" "$ca"
-  if [ -n "$process" ] && [ -n "$ca" ] && is_newer_than_process "$ca"; then echo "$side.stale"; fi
+  if [ -n "$process" ] && [ -n "$ca" ] && is_newer_than_process "$ca" "$process"; then echo "$side.stale"; fi
 )
 
 # health.py says why there are several ways to the same facts.

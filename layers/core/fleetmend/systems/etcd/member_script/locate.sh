@@ -40,14 +40,19 @@ print_config_file() (
   case $path in /*) file=/proc/$pid/root$path ;; *) file=/proc/$pid/cwd/$path ;; esac
   [ -f "$file" ] && [ -r "$file" ] || return 0
   echo config-read
-  if [ "$(tr -d '[:space:]' <"$file" | cut -c1)" = "{" ]; then
-    tr '\t\r\n' '   ' <"$file" | grep -Eo "\"($keys)\" *: *(\"[^\"]*\"|[{][^}]*[}])" | sed 's/" *:/": /; s/^/config |/'
+  # The margin is for a file that was written just before the start, which is known only roughly.
+  if is_newer_than_process "$file" "$(process_with_pid "$pid")" 1; then echo config-changed; fi
+  # Without a byte-order mark, comments and the mark of a document's start.
+  text=$(LC_ALL=C awk 'NR == 1 { sub(/^\357\273\277/, "") } { sub(/\r$/, ""); sub(/^---/, "") } !/^[ \t]*#/' "$file")
+  if [ "$(printf %s "$text" | tr -d '[:space:]' | cut -c1)" = "{" ]; then
+    printf '%s\n' "$text" | tr '\t\n' '  ' |
+      grep -Eo "\"($keys)\" *: *(\"[^\"]*\"|[{][^}]*[}])" | sed 's/" *:/": /; s/^/config |/'
   else
     # An entry goes on until the next line that is indented as little as the file's first.
-    awk -v wanted="^ *[\"']?($keys)[\"']? *:" '{ sub(/\r$/, ""); sub(/(^|[ \t])#.*/, "") } !NF || /^---/ { next }
+    printf '%s\n' "$text" | awk -v wanted="^ *[\"']?($keys)[\"']? *:" '{ sub(/[ \t]#.*/, "") } !NF { next }
       { match($0, /^ */); if (!entries++) margin = RLENGTH }
       RLENGTH <= margin { keep = $0 ~ wanted }
-      keep { print "config |" $0 }' "$file"
+      keep { print "config |" $0 }'
   fi
 )
 

@@ -5,12 +5,16 @@ main_pid() (
 )
 
 # Prints PID-START, with the start in clock ticks since boot, because a pid alone comes round again. Empty if none runs.
-# It is the etcd on the client port. The unit stands in while that starts or ends, and for one behind Docker's proxy.
+process_with_pid() (
+  started=$(sed 's/.*) //' "/proc/${1:-0}/stat" 2>/dev/null | cut -d' ' -f20)
+  echo "${started:+$1-$started}"
+)
+
+# The etcd on the client port. The unit stands in while that starts or ends, and for one behind Docker's proxy.
 current_process() (
   pid=$(etcd_sockets | choose_etcd)
   if [ -z "$pid" ] && ! $supervised && command -v systemctl >/dev/null; then pid=$(main_pid "$unit") || exit; fi
-  started=$(sed 's/.*) //' "/proc/${pid:-0}/stat" 2>/dev/null | cut -d' ' -f20)
-  echo "${started:+$pid-$started}"
+  process_with_pid "$pid"
 )
 
 # Stored steps hold this digest, so its recipe cannot change.
