@@ -174,6 +174,20 @@ def test_a_drain_by_hand_takes_no_step_in_another_cluster(fleet):
     assert work(fleet).state.phase == "draining"
 
 
+@pytest.mark.parametrize("address", [OTHER, PROD])
+def test_the_cancel_of_a_drain_waits_for_its_own_cluster(fleet, address):
+    host = with_slow_work(fleet, CLIENTS)
+    fleet.stack.command(DRAIN, host.id, instance_ids=[host.id])
+    advance_until(fleet, lambda: node_of(fleet, CLIENTS).draining)
+    fleet.wire.lead_to(address, staging)
+    fleet.stack.command(DRAIN, host.id, cancel=work(fleet).run)
+    assert go_on(fleet, 60) == []
+    assert "The cancel is on record" in last_result(fleet).message
+    fleet.wire.lead_to(PROD)
+    fleet.stack.command(DRAIN, host.id, cancel=work(fleet).run)
+    assert go_on(fleet, 120) == ["make-eligible"]
+
+
 def test_a_hooks_client_is_held_until_its_deadline_and_no_longer(fleet):
     fleet.world.groups[CLIENTS].launches = False
     fleet.world.scaling.take_away(with_slow_work(fleet, CLIENTS))

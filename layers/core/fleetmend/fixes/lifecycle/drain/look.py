@@ -77,6 +77,8 @@ class DrainReader:
         try:
             if state and state.drained:
                 seen.drained_node = self._nomad.node(state.drained.id)
+                if seen.drained_node is None:  # It is purged, or this is another cluster. The servers tell which.
+                    seen.nomad = self._participant.look([], leaving=[], shared=[])
         except NO_ANSWER as error:
             seen.problem = explain(error)
         return seen
