@@ -157,3 +157,10 @@ def test_sigterm_in_a_step_that_hangs_leaves_the_lease_to_expire_and_the_next_se
     with Serve(cli, "nomad-roll", *APPLYING, toy=True) as serve:
         until(lambda: "the work is done" in serve.log, "the work to end")
     assert toy.lamps(store).read() == list(toy.LAMPS)
+
+
+def test_it_does_not_start_on_a_table_that_is_missing(consul, cli):
+    cli.env["FLEETMEND_TABLE"] = "mistyped"
+    ran = cli.text("serve", "--listen", "127.0.0.1:0")
+    assert ran.code == 1
+    assert "mistyped" in ran.err

@@ -34,7 +34,7 @@ from fleetmend.cli.serve.listener import Listener
 from fleetmend.cli.serve.log import LineFormatter
 from fleetmend.cli.serve.server import Server
 from fleetmend.cli.serve.tasks import Tasks
-from fleetmend.core.errors import RemoteError
+from fleetmend.core.errors import RemoteError, StoreError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Hook
 from fleetmend.core.settings import Settings
@@ -294,7 +294,7 @@ def test_a_pause_stops_it_until_the_resume(serve, nomad, cli):
     assert nomad.registrations == {}
 
 
-@pytest.mark.parametrize("how", ["deleted", "made anew", "an older copy", "emptied"])
+@pytest.mark.parametrize("how", ["deleted", "made anew", "an older copy", "overwritten with an older copy", "emptied"])
 def test_nothing_runs_on_another_state_file(serve, nomad, cli, slack, caplog, how):
     served = serve(CLIENTS)
     older = shutil.copy(cli.state, cli.directory / "older.db")
@@ -303,6 +303,8 @@ def test_nothing_runs_on_another_state_file(serve, nomad, cli, slack, caplog, ho
     nomad.leave("web-1")
     if how == "an older copy":
         older.replace(cli.state)
+    elif how == "overwritten with an older copy":
+        shutil.copyfile(older, cli.state)
     elif how == "emptied":
         cli.state.write_bytes(b"")
     else:
@@ -320,6 +322,18 @@ def test_nothing_runs_on_another_state_file(serve, nomad, cli, slack, caplog, ho
     (post,) = slack.posts
     assert "has been deleted or replaced" in post["text"]
     assert cli.state.exists() == (how != "deleted")
+
+
+def test_a_store_that_takes_no_writes_is_news_once(serve, nomad, slack, monkeypatch):
+    served = serve(CLIENTS)
+    nomad.leave("web-1")
+    for write in ("put", "swap"):
+        monkeypatch.setattr(SqliteStore, write, Mock(side_effect=StoreError("the disk is full")))
+    served.sweep(3)
+    served.server.stop()
+    assert list(nomad.registrations) == ["web-1"]
+    (post,) = slack.posts
+    assert "No fix can run: the disk is full" in post["text"]
 
 
 def test_it_goes_on_once_the_state_file_is_back(serve, nomad, cli):

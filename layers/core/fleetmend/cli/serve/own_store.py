@@ -1,4 +1,4 @@
-"""Keeps `serve` on the state file that it began with. A new one would lack the pause, the cap and the work."""
+"""Keeps `serve` on the store that it began with. Another would lack the pause, the cap and the work."""
 
 import secrets
 from pathlib import Path
@@ -10,18 +10,19 @@ from fleetmend.store import state_path, store_for
 from fleetmend.systems.aws import Aws
 
 
-class StateFileChanged(StoreError):
-    """The path has no file, or another one."""
+class StoreChanged(StoreError):
+    """The store is gone, is another one, or has been set back to an older copy."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, table: str | None, path: Path) -> None:
+        store = f"the table {table}" if table else f"the state file {path}"
         super().__init__(
-            f"the state file {path} has been deleted or replaced, and with it any pause, the cap and unfinished work. "
-            "Move that same file back. Or pause again if need be, and restart serve to go on with what is there"
+            f"{store} has been deleted or replaced, and with it any pause, the cap and unfinished work. "
+            "Put that same one back. Or pause again if need be, and restart serve to go on with what is there"
         )
 
 
 class OwnStore:
-    """The file is known by its inode, which a copy lacks, and by a mark in it, since inodes are used again."""
+    """The store is known by a count in it, which is lower in an older copy. A file is also known by its inode."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -29,14 +30,20 @@ class OwnStore:
         self._inode: int | None = None
         """None until the file is adopted, and for a table."""
         self._name = secrets.token_hex(8)
+        self._count = 0
+        """The store's count is at least this."""
 
     def adopt(self) -> None:
+        self.count_up(self.open())
         if not self._settings.table:
-            self._mark(self.open()).write(True)
             self._inode = self._path.stat().st_ino
 
+    def count_up(self, store: Store) -> None:
+        """Raises if the store takes no write."""
+        self._count = self._counter(store).change(lambda count: (count or 0) + 1)
+
     def leave(self, store: Store) -> None:
-        self._mark(store).change(lambda _: None)
+        self._counter(store).change(lambda _: None)
 
     def open(self) -> Store:
         """A new connection, since threads share none. Opening the file also drops what has expired."""
@@ -54,11 +61,12 @@ class OwnStore:
         except OSError as error:
             raise StoreError(f"cannot open the state file {self._path}: {error}") from error
         if is_another:
-            raise StateFileChanged(self._path)
+            raise StoreChanged(self._settings.table, self._path)
 
     def check_content(self, store: Store) -> None:
-        if self._inode is not None and not self._mark(store).read():
-            raise StateFileChanged(self._path)
+        at_least = self._count  # Before the read, since another thread may count up meanwhile.
+        if (self._counter(store).read() or 0) < at_least:
+            raise StoreChanged(self._settings.table, self._path)
 
-    def _mark(self, store: Store) -> Cell:
+    def _counter(self, store: Store) -> Cell:
         return Cell(store, "opened", self._name)

@@ -19,7 +19,7 @@ from fleetmend.app.without_aws import lacks_aws, left_out, refuse_without_aws, s
 from fleetmend.cli.place import Place
 from fleetmend.cli.serve.log import Line
 from fleetmend.cli.serve.outlets import Outlets
-from fleetmend.cli.serve.own_store import OwnStore, StateFileChanged
+from fleetmend.cli.serve.own_store import OwnStore, StoreChanged
 from fleetmend.cli.serve.runs import Runs
 from fleetmend.cli.serve.tasks import Tasks
 from fleetmend.core.context import Context
@@ -139,6 +139,7 @@ class Server:
         self._taken_up = set()
         try:
             context = self._runs.context()
+            self._store.count_up(context.store)  # Without writes, every fix would fail and say so in every sweep.
         except FleetmendError as error:
             self._cannot_sweep(error)
             return
@@ -157,13 +158,14 @@ class Server:
         damaged: list[str] = []
         try:
             store = self._store.open()
+            self._store.count_up(store)
             self._own_record(store).write(self._description(), time.time() + _KEPT)
             self._watch_the_pause(store)
             self._take_up_work(store, damaged)
         except FleetmendError as error:
             self.metrics.store_ok.set(0)
             self._log.trouble("the store", str(error))
-            if isinstance(error, StateFileChanged):  # The next sweep may be hours away.
+            if isinstance(error, StoreChanged):  # The next sweep may be hours away.
                 self._tell_that_nothing_runs(error)
         else:
             self.metrics.store_ok.set(1)
