@@ -33,7 +33,11 @@ GUARDS = {
         without="True",
         test="test_a_master_that_has_only_just_accepted_a_key_pings_it_more_than_once",
     ),
-    "salt: an answer is stored": Guard("self.answers.note(answers, self.listing, now)", "None", ANSWERED_SINCE),
+    "salt: an answer is stored": Guard(
+        code="self.answers.note(answers, self.listing, now, place=self._place)",
+        without="None",
+        test=ANSWERED_SINCE,
+    ),
     "salt: an answer outranks the name": Guard(
         code="node.address = ledger.known[node.id].address",
         without="node.address, node.instance = ledger.known[node.id].address, instance_in(name)",
@@ -250,19 +254,39 @@ GUARDS = {
         test="test_an_instance_that_had_no_minion_causes_no_ping",
     ),
     "salt: answers outlast a master's name": Guard(
-        code="LastAnswers(store, own.cluster).take_over(answers)",
+        code="LastAnswers(store, target).take_over(answers)",
         without="None",
         test="test_a_moved_key_stays[a second master]",
     ),
     "salt: so does the ledger": Guard(
-        code="_copy_bindings(store, sources=names, target=own.cluster, minions=minions)",
+        code="_copy_bindings(store, sources=due, target=own.cluster)",
         without="None",
         test="test_an_exemption_that_only_the_ledger_has_stays",
     ),
     "salt: a renamed master that hears nobody": Guard(
-        code="new_names.get(answer.master, answer.master)",
+        code="self._name_at.get(answer.place, answer.master)",
         without="answer.master",
         test="test_a_renamed_master_that_hears_nobody_keeps_its_minions",
+    ),
+    "salt: a missed master outlasts a rename": Guard(
+        code="earlier[name].place == own.place",
+        without="False",
+        test="test_a_tagged_master_that_ec2_leaves_out_is_missed_after_a_rename",
+    ),
+    "salt: a name that passes to another master": Guard(
+        code="_set_aside(store, master.cluster, before)",
+        without="None",
+        test="test_an_exempt_key_stays_when_the_old_name_goes_to_another_master",
+    ),
+    "salt: and its missed pings": Guard(
+        code="_forget_pings(store, master.cluster, on_record)",
+        without="None",
+        test="test_a_master_does_not_inherit_the_missed_pings_of_its_name",
+    ),
+    "salt: a key that appears after a rename": Guard(
+        code="keys_before.get(minion) != keys[minion]",
+        without="False",
+        test="test_a_key_that_is_absent_at_first_after_a_rename_keeps_its_records",
     ),
     "salt: a clone's original": Guard(
         code="answer.other_sources()",

@@ -4,6 +4,7 @@ import pytest
 
 from fleetmend.core.config import Config
 from fleetmend.core.model import Request
+from fleetmend.fixes.salt.records import ABOUT_MASTERS, ABOUT_MINIONS, NOT_CARRIED, Record
 from lab.simulation.minions.world import World
 
 EDITS = {
@@ -116,6 +117,134 @@ def test_a_renamed_master_that_hears_nobody_keeps_its_minions(world):
     world.masters[0].fault = "deaf"
     wake(world, masters=2)
     assert world.deleted == []
+
+
+def separate(world, *names):
+    """An entry for each master, in the order of the world's. A master whose name is empty is left out."""
+    entries = [
+        {"name": name, "instances": [master.machine.id], "rate": 1e9, "deadline": 20, "delete_keys": True}
+        for name, master in zip(names, world.masters, strict=False)
+        if name
+    ]
+    return Config(salt=entries)
+
+
+def by_tags(name, **settings):
+    return Config(salt=[{"name": name, "rate": 1e9, "deadline": 20, "delete_keys": True} | settings])
+
+
+def leave_out(world, master):
+    """From EC2's listing by tags."""
+    select = world.ec2.select
+    world.ec2.select = lambda ids, tags: [found for found in select(ids, tags) if found.id != master.machine.id]
+
+
+def test_a_tagged_master_that_ec2_leaves_out_is_missed_after_a_rename(world):
+    minion = world.add("app")
+    world.wake(by_tags("prod"))
+    world.move(minion)
+    minion.master = world.masters[1]
+    leave_out(world, world.masters[1])
+    world.wake(by_tags("live"))
+    assert world.deleted == []
+
+
+def test_a_tagged_master_is_not_missed_under_its_old_name(world):
+    minion = world.add("app")
+    world.wake(by_tags("prod"))
+    world.terminate(minion.machine)
+    world.wake(by_tags("live"))
+    assert [name for _, name in world.deleted] == ["app", "app"]
+
+
+@pytest.mark.parametrize("first_to_wake", ["prod", "legacy"])
+@pytest.mark.parametrize("before", [("prod",), ("prod", "legacy")], ids=["a new master", "a swap"])
+@pytest.mark.parametrize("first_release", [False, True])
+def test_an_exempt_key_stays_when_the_old_name_goes_to_another_master(world, before, first_to_wake, first_release):
+    minion = world.add("app-{id}", world.launch(tags={"fleetmend": "ignore"}), accepted_by=world.masters[:1])
+    world.wake(separate(world, *before))
+    world.terminate(minion.machine)
+    world.wake(separate(world, *before))
+    world.now += 2 * 86400
+    if first_release:
+        forget_the_answers(world)
+        del world.store.spaces["place"]
+
+    after = separate(world, "legacy", "prod")
+    world.wake(after, cluster=first_to_wake)
+    world.wake(after)
+    assert world.deleted == []
+
+
+def test_a_master_does_not_inherit_the_missed_pings_of_its_name(world):
+    old, new = world.masters
+    new.fingerprint = old.fingerprint
+    minion = world.add("app")
+    world.wake(separate(world, "prod"))
+    world.move(minion)
+    minion.master, minion.misses = new, 1
+    request, run = Request(mode="apply"), world.new_run()
+    world.pings.clear()
+    while len(world.pings) < 2:
+        world.now += world.one_pass(separate(world, "prod"), request, run).retry_after
+    world.go_on(separate(world, "", "prod"), request, run)
+    assert world.deleted == []
+
+
+@every_edit
+def test_a_key_that_is_absent_at_first_after_a_rename_keeps_its_records(world, before, after):
+    minion = world.add("app-{id}", accepted_by=world.masters[:1])
+    wake(world, **before)
+    world.move(minion)
+    wake(world, **before)
+    minion.master = None
+    key = world.masters[0].keys.pop(minion.name)
+    wake(world, **after)
+    world.masters[0].keys[minion.name] = key
+    wake(world, **after)
+    assert world.deleted == []
+
+
+def test_a_master_knows_that_a_renamed_one_hears_nobody(world):
+    minion = world.add("app", master=world.masters[1])
+    world.wake(separate(world, "east", "prod"))
+    world.move(minion)
+    world.masters[1].fault = "deaf"
+    world.wake(separate(world, "east", "west"))
+    assert world.deleted == []
+
+
+def test_each_record_is_in_one_group():
+    assert sorted([*ABOUT_MINIONS, *ABOUT_MASTERS, *NOT_CARRIED]) == sorted(Record)
+
+
+def kinds_stored_under(world, name):
+    spaces = world.store.spaces
+    return {space.partition("/")[0] for space in spaces for key in spaces[space] if name in f"{space} {key}"}
+
+
+@pytest.fixture
+def renamed(world):
+    """`prod` has a record of every kind. It is then renamed to `live`, whose first pass has yet to hear any minion."""
+    minion = world.add("app")
+    world.wake(by_tags("first"))
+    minion.master = None
+    world.offer_another_key("steady")
+    world.wake(by_tags("prod", restart_minions=True))
+    for master in world.masters:
+        master.fault = "refuses pings"
+    world.one_pass(by_tags("live"), Request(mode="apply"), world.new_run())
+    return world
+
+
+def test_every_record_under_a_masters_name_is_listed(renamed):
+    the_engines = {"work", "joined", "triggers", "dirty", "message", "cap", "lease", "last", "sweep", "notes"}
+    assert kinds_stored_under(renamed, "prod") - the_engines == set(Record)
+
+
+@pytest.mark.parametrize("record", [*ABOUT_MINIONS, *ABOUT_MASTERS])
+def test_a_listed_record_is_carried_over(renamed, record):
+    assert record in kinds_stored_under(renamed, "live")
 
 
 def test_work_under_the_old_name_says_how_to_cancel_it(world):

@@ -11,6 +11,6 @@ A *wake-up* is one series of pings, in *rounds*, up to a deadline. To judge a de
 
 `fix` joins these to the engine. `look` fills `seen`, with the help of `masters` and `pings`. `steps` has the kinds of
 step, and `outcomes` what is remembered of each. `told` makes each silence news once, and `terminations` decides when
-EC2's events start a wake-up. `names` keeps a master's records when its name changes.
-docs/salt-wake.md is the operator's page.
+EC2's events start a wake-up. `records` lists what is stored under a master's name, `names` carries that over when the
+name changes, and `left_behind` answers for the old name's work. docs/salt-wake.md is the operator's page.
 """

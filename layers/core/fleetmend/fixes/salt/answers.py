@@ -17,7 +17,8 @@ from typing import NamedTuple
 from fleetmend.core.hosts import Instance, Provider, instance_in
 from fleetmend.core.ledger import Binding
 from fleetmend.core.model import Json
-from fleetmend.core.state import Sheet, Store
+from fleetmend.core.state import Store
+from fleetmend.fixes.salt.records import Record, sheet
 from fleetmend.systems.salt import KeyListing
 
 LOOPBACK = "127.0.0.1"
@@ -41,7 +42,9 @@ class Answer(NamedTuple):
     """Its instance is terminated, and another one that may have the key was seen at its address. That ends the proof,
     also for a later pass in which EC2 leaves the other one out, unless that one's own minion answers."""
     master: str = ""
-    """The master that it came through."""
+    """The name of the master that it came through."""
+    place: str = ""
+    """That master's `Location.place`, which finds it after a rename."""
     sources: Mapping[str, bool] = {}
     """Every instance that the key has answered from, oldest first, and whether EC2 has shown it as terminated.
     A clone has the same key, so the end of the last one does not say that the key is dead."""
@@ -81,7 +84,7 @@ class LastAnswers:
     """The last answer that is known of each key that one master accepts, by `key_id`."""
 
     def __init__(self, store: Store, cluster: str) -> None:
-        self._sheet = Sheet(store, f"answers/{cluster}")
+        self._sheet = sheet(store, Record.ANSWERS, cluster)
         self._master = cluster
         self._stored: dict[str, Answer] = {}
         self._rows: Json = {}
@@ -92,7 +95,7 @@ class LastAnswers:
         self._stored = {key: Answer(*row) for key, row in self._rows.items()}
         return self._stored
 
-    def note(self, answers: Mapping[str, list[str]], listing: KeyListing, now: float) -> None:
+    def note(self, answers: Mapping[str, list[str]], listing: KeyListing, now: float, *, place: str) -> None:
         """Stores what a ping has just brought: the addresses of each minion that answered."""
         if not answers:
             return
@@ -104,7 +107,7 @@ class LastAnswers:
             # An answer with no address, as in a blackout, does not undo what an earlier one showed.
             best = earlier.addresses if earlier and set(addresses) <= {LOOPBACK} else addresses
             sources = earlier.sources if earlier else {}
-            updated[key] = Answer(at=now, addresses=best, master=self._master, sources=sources)
+            updated[key] = Answer(at=now, addresses=best, master=self._master, place=place, sources=sources)
         self._save(updated)
 
     def update(self, by_name: Mapping[str, Answer], listing: KeyListing, now: float) -> None:

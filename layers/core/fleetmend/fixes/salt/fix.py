@@ -14,9 +14,9 @@ from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import EARLIER_RELEASE
 from fleetmend.fixes.salt import outcomes
 from fleetmend.fixes.salt.deletions import delete_keys
+from fleetmend.fixes.salt.left_behind import LeftBehind
 from fleetmend.fixes.salt.look import Observer
 from fleetmend.fixes.salt.masters import Location, find_masters, is_over_ssm
-from fleetmend.fixes.salt.names import LeftBehind
 from fleetmend.fixes.salt.plan import plan
 from fleetmend.fixes.salt.restarts import restart_minions
 from fleetmend.fixes.salt.seen import ApprovedRun, SaltSeen

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError
 from fleetmend.core.ledger import Ledger
-from fleetmend.core.state import Sheet
 from fleetmend.fixes.salt.answers import (
     Answer,
     LastAnswers,
@@ -21,6 +20,7 @@ from fleetmend.fixes.salt.hosts import bindings_of, replacements, silent_hosts
 from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters, has_ec2
 from fleetmend.fixes.salt.names import take_over_records
 from fleetmend.fixes.salt.pings import NOT_PINGED, Pinger, PingRecord
+from fleetmend.fixes.salt.records import PREFIX, Record, pings_through, sheet
 from fleetmend.fixes.salt.restarts import LastRestart, restarts_of
 from fleetmend.fixes.salt.seen import SaltSeen
 from fleetmend.fixes.salt.state import State, WakeUp
@@ -43,10 +43,12 @@ class Observer:
     """Looks for one master. It keeps the answers and the ledger up to date, and never touches the workflow's state."""
 
     def __init__(self, location: Location, masters: Sequence[Location] | None, context: Context) -> None:
-        self.own = Pinger(location, Sheet(context.store, f"pings/{location.cluster}"), context)
+        self.own = Pinger(location, sheet(context.store, Record.PINGS, location.cluster), context)
         self.others: dict[str, Pinger] = {}
         """The other masters that the last look found, if any minion was silent."""
         self._location = location
+        self._name_at = {location.place: location.cluster}
+        """What this master and the `others` are called now, by their place."""
         self._config = location.config
         self._cluster = location.cluster
         self._masters = masters
@@ -75,7 +77,8 @@ class Observer:
 
     def _after_a_round(self, wake_up: WakeUp, seen: SaltSeen) -> SaltSeen:
         store = self._context.store
-        locations = self._other_masters()
+        masters = self._all_masters()
+        locations = self._other_masters(masters)
         seen = replace(seen, restarted=restarts_of(store, self._cluster), unheard=wake_up.unheard)
         others = [self._read_other_master(location, wake_up, seen) for location in locations] if seen.silent() else []
         seen = self._with_other_masters(wake_up, seen, others)
@@ -86,7 +89,7 @@ class Observer:
             self.own.answers.update(self._by_name(all_answers), self.own.listing, seen.now)
             return replace(seen, without_ec2=True)
         try:
-            absent = absent_masters(self._cluster, locations, self._context)
+            absent = absent_masters(self._cluster, locations, self._context, configured=[self._location, *masters])
             missing = dict.fromkeys(absent.missing, "EC2 no longer lists it, and has not shown that it is retired")
             seen = replace(seen, unheard={**missing, **seen.unheard})
             left_behind = [LastAnswers(store, master).read() for master in absent.missing + absent.retired]
@@ -97,17 +100,18 @@ class Observer:
     def _all_masters(self) -> Sequence[Location]:
         return find_masters(self._context) if self._masters is None else self._masters
 
-    def _other_masters(self) -> list[Location]:
+    def _other_masters(self, masters: Sequence[Location]) -> list[Location]:
         """Any master may accept this one's keys. Those of other entries matter only where something is at stake."""
         at_stake = self._config.delete_keys or self._config.restart_minions
-        others = [master for master in self._all_masters() if master.cluster != self._cluster]
+        others = [master for master in masters if master.cluster != self._cluster]
         return [master for master in others if at_stake or master.config.name == self._config.name]
 
     def _read_other_master(self, location: Location, wake_up: WakeUp, seen: SaltSeen) -> _OtherMaster:
         """Reads only the store. Asking that master is a step, for which this keeps its pinger."""
         store = self._context.store
-        pinger = Pinger(location, Sheet(store, f"pings/{self._cluster}/{location.cluster}"), self._context)
+        pinger = Pinger(location, pings_through(store, self._cluster, other=location.cluster), self._context)
         self.others[location.cluster] = pinger
+        self._name_at.setdefault(location.place, location.cluster)
         return _OtherMaster(
             cluster=location.cluster,
             pings=pinger.records(wake_up.began, seen.keys),
@@ -150,7 +154,7 @@ class Observer:
     def _with_hosts(self, wake_up: WakeUp, seen: SaltSeen, all_answers: Mapping[str, Answer]) -> SaltSeen:
         """`all_answers` has every key of every master, by `key_id`. `last_answers` has this master's, by name."""
         listing = self.own.listing
-        ledger = Ledger(self._context.store, f"salt-wake/{self._cluster}")
+        ledger = Ledger(self._context.store, PREFIX + self._cluster)
         last_answers = self._by_name(all_answers)
         bindings = bindings_of(seen.keys, ledger)
         last_answers = with_instances(last_answers, bindings, self._context.provider)
@@ -194,7 +198,8 @@ class Observer:
         masters = {self._cluster, *self.others}
         deaf_master_of = {}
         for name in silent:
-            its_master = last_answers[name].master if name in last_answers else ""
+            answer = last_answers.get(name)
+            its_master = self._name_at.get(answer.place, answer.master) if answer else ""
             if its_master in masters and its_master not in hearing:
                 deaf_master_of[name] = its_master
             elif not hearing:

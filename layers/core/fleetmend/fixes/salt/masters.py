@@ -11,7 +11,8 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Provider
 from fleetmend.core.model import Json
 from fleetmend.core.remote import Transport
-from fleetmend.core.state import Cell, digest
+from fleetmend.core.state import digest
+from fleetmend.fixes.salt.records import Record, cell
 from fleetmend.systems.remote.local import Local
 from fleetmend.systems.remote.ssh import Ssh
 from fleetmend.systems.salt import MASTER_SCRIPT, KeyListing, Master
@@ -34,6 +35,11 @@ class Location(NamedTuple):
     @property
     def lookup_failed(self) -> bool:
         return not self.instance and not self.config.local
+
+    @property
+    def place(self) -> str:
+        """What tells this master from the others, whatever the config calls it."""
+        return f"{self.instance} {self.config.config_dir}"
 
 
 class Connection:
@@ -116,8 +122,6 @@ class AbsentMasters(NamedTuple):
 class _KnownMaster(NamedTuple):
     """A master that was once found by tags."""
 
-    entry: str
-    """The name of its entry in the config."""
     instance: str
     missed_since: float | None = None
     """When it was first not found. None while it is found."""
@@ -126,25 +130,31 @@ class _KnownMaster(NamedTuple):
         return {field: value for field, value in self._asdict().items() if value is not None}
 
 
-def absent_masters(cluster: str, others: Sequence[Location], context: Context) -> AbsentMasters:
-    """Also remembers the `others` for the next wake-up of the master `cluster`."""
+def absent_masters(
+    cluster: str, others: Sequence[Location], context: Context, *, configured: Sequence[Location]
+) -> AbsentMasters:
+    """Also remembers the `others` for the next wake-up of the master `cluster`.
+
+    A master is known by its instance and its tags, since its own name and its entry's can change.
+    """
     now = context.clock()
-    tags_of_entry = {config.name: _tags(config) for config in context.config.salt if _by_tags(config)}
+    wanted_tags = [_tags(config) for config in context.config.salt if _by_tags(config)]
     found = {
-        other.cluster: _KnownMaster(entry=other.config.name, instance=other.instance)
+        other.cluster: _KnownMaster(instance=other.instance)
         for other in others
-        if other.instance and other.config.name in tags_of_entry
+        if other.instance and _by_tags(other.config)
     }
-    memory = Cell(context.store, "masters", f"salt-wake/{cluster}")
+    memory = cell(context.store, Record.MASTERS, cluster)
     known = {name: _KnownMaster(**row) for name, row in (memory.read() or {}).items()}
-    absent = {name: master for name, master in known.items() if name not in found and master.entry in tags_of_entry}
+    present = {master.instance for master in configured}
+    absent = {name: master for name, master in known.items() if wanted_tags and master.instance not in present}
     instances = {shown.id: shown for shown in context.provider.own([master.instance for master in absent.values()])}
 
     missing = {}
     for name, master in absent.items():
         since = now if master.missed_since is None else master.missed_since
         if instance := instances.get(master.instance):
-            still_tagged = tags_of_entry[master.entry].items() <= instance.tags.items()
+            still_tagged = any(tags.items() <= instance.tags.items() for tags in wanted_tags)
             retired = instance.state == "terminated" or not still_tagged
         else:
             retired = now - since > MISSED_FOR

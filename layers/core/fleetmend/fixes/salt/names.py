@@ -1,118 +1,160 @@
-"""Carries a master's records over when its name changes.
+"""Carries a master's records over when its name changes. `records` lists them.
 
-All that is stored of a master goes by its name, and that changes when its entry is renamed, or gains or loses a
-second master. With its records lost, a master would know less and delete more. So it copies what every name that is
-no longer configured has about its keys. The records go by the key, so it does not matter whose name that was.
+A name changes when its entry is renamed, or gains or loses a second master. With its records lost, a master would know
+less and delete more. So it copies what every *earlier name* has about its keys. Those rows go by the key, so it does
+not matter whose name that was.
+
+An earlier name is one that is no longer configured. A name that passes to another master stays configured, so its
+records are first set aside under a name that no config can have.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetmend.core.ledger import Binding, Ledger
-from fleetmend.core.model import Action, Fix, Outcome, Plan
-from fleetmend.core.state import Cell, Sheet, Store, digest
+from fleetmend.core.state import Store, digest, unpack
 from fleetmend.fixes.salt.answers import LastAnswers, minion_of
 from fleetmend.fixes.salt.masters import Location
-from fleetmend.fixes.salt.spec import SPEC
+from fleetmend.fixes.salt.records import ABOUT_MINIONS, PREFIX, Record, cell, pings_through, sheet
 from fleetmend.systems.salt import KeyListing
 
-WORK = "salt-wake/"
-"""How the keys of this fix start, in the store's space `work`."""
 
+class _Name(NamedTuple):
+    """What the store has about a name itself."""
 
-class LeftBehind(Fix[None]):
-    """Answers a run that would carry on a wake-up under a name that is no longer configured."""
-
-    name = SPEC.name
-
-    def __init__(self, cluster: str, run: str) -> None:
-        super().__init__("salt", cluster)
-        self._run = run
-
-    def observe(self) -> None:
-        return None
-
-    def plan(self, seen: None) -> Plan:
-        return Plan().refuse(
-            f"No master is named {self.cluster} any more, so its wake-up cannot go on. A master that was renamed "
-            f"is woken under its new name. To end this one, run: fleetmend cancel {self._run}"
-        )
-
-    def apply(self, actions: Sequence[Action]) -> Sequence[Outcome]:
-        raise TypeError("work that was left behind has no steps")
+    place: str = ""
+    """Where its master was. The first release did not store that."""
+    version: str = ""
+    """It changes when the name has had another wake-up."""
 
 
 def take_over_records(own: Location, masters: Sequence[Location], listing: KeyListing, store: Store) -> None:
-    """Once for each earlier name, and again if that has been in use since. The originals stay."""
-    _place(store, own.cluster).change(lambda _: _place_of(own))
-    configured = {master.cluster for master in (own, *masters)}
-    earlier = {name: work for name, work in _names_on_record(store).items() if name not in configured}
+    """Call it before a wake-up changes any record. The originals stay.
+
+    A minion's rows are copied when its key appears in the listing, and again from a name that has been in use since.
+    """
+    configured = {master.cluster: master for master in (*masters, own)}
+    on_record = _claim_names(store, configured.values())
+    earlier = {name: known for name, known in on_record.items() if name not in configured}
     if not earlier:
         return
-    taken_over = Cell(store, "taken-over", WORK + own.cluster)
-    done = taken_over.read() or {}
-    names = [name for name, work in earlier.items() if done.get(name) != work]
-    if not names:
-        return
-    minions = listing.keys.keys() | listing.unusable().keys()
-    name_at = {_place_of(master): master.cluster for master in masters}
-    new_names = {name: name_at.get(_place(store, name).read(), name) for name in earlier}
-    for name in names:
-        answers = {
-            key: answer._replace(master=new_names.get(answer.master, answer.master))
-            for key, answer in LastAnswers(store, name).read().items()
-            if minion_of(key) in minions
-        }
-        LastAnswers(store, own.cluster).take_over(answers)
+    names_done = cell(store, Record.TAKEN_OVER, own.cluster)
+    keys_done = sheet(store, Record.TAKEN_OVER, own.cluster)
+    names_before, keys_before = names_done.read() or {}, keys_done.read()
+    names = {name: digest([known.version, own.place]) for name, known in earlier.items()}
+    keys = dict.fromkeys(listing.unusable(), "") | listing.keys
+
+    new_names = [name for name in names if names_before.get(name) != names[name]]
+    new_keys = {minion for minion in keys if keys_before.get(minion) != keys[minion]}
+    due: dict[str, Collection[str]] = dict.fromkeys(earlier, new_keys) if new_keys else {}
+    due |= dict.fromkeys(new_names, keys)
+    for name, minions in due.items():
+        _copy_answers(store, source=name, target=own.cluster, minions=minions)
+    _copy_bindings(store, sources=due, target=own.cluster)
+    for name in new_names:
         _copy_restarts_and_news(store, source=name, target=own.cluster)
-    _copy_bindings(store, sources=names, target=own.cluster, minions=minions)
-    taken_over.write(earlier)  # Last, so that a crash has it all done again.
+        if earlier[name].place == own.place:
+            _copy_masters(store, source=name, target=own.cluster)
+
+    # Last, so that a crash has it all done again.
+    keys_done.save(keys_before, keys)
+    if new_names:
+        names_done.write(names)
 
 
-def _names_on_record(store: Store) -> dict[str, str]:
-    """Each name that has had a wake-up, in any release, with a digest that changes when it has another."""
-    items = takewhile(lambda item: item[0].startswith(WORK), store.scan("work", WORK))
-    return {key.removeprefix(WORK).rpartition("/")[0]: digest(work) for key, work in items}
+def _claim_names(store: Store, masters: Collection[Location]) -> dict[str, _Name]:
+    """Stores where each of these masters is, and returns every name on record.
+
+    Whichever master wakes first does so for all, since it may be the one that has given a name up.
+    """
+    on_record = _names_on_record(store)
+    moved = [
+        master
+        for master in masters
+        if not master.lookup_failed and on_record.get(master.cluster, _Name()).place != master.place
+    ]
+    for master in moved:
+        if before := on_record.get(master.cluster):
+            _set_aside(store, master.cluster, before)
+        if before and before.place:
+            _forget_pings(store, master.cluster, on_record)
+        cell(store, Record.PLACE, master.cluster).write(_Name(master.place))
+    return _names_on_record(store) if moved else on_record
 
 
-def _place(store: Store, name: str) -> Cell:
-    """Where the master of that name was, which tells what it is called now."""
-    return Cell(store, "place", WORK + name)
+def _names_on_record(store: Store) -> dict[str, _Name]:
+    """Each name that has had a place, or a wake-up in any release."""
+    names = {key.removeprefix(PREFIX): _Name(*unpack(raw)) for key, raw in store.scan(Record.PLACE.value)}
+    for key, work in takewhile(lambda item: item[0].startswith(PREFIX), store.scan("work", PREFIX)):
+        name = key.removeprefix(PREFIX).rpartition("/")[0]
+        names[name] = names.get(name, _Name())._replace(version=digest(work))
+    return names
 
 
-def _place_of(master: Location) -> str:
-    return f"{master.instance} {master.config.config_dir}"
+def _set_aside(store: Store, name: str, before: _Name) -> None:
+    """The name's next master would drop the rows of every key that it does not accept."""
+    aside = f"{name}~{digest(before.place)}"
+    rows = {record: sheet(store, record, name).read() for record in ABOUT_MINIONS}
+    if not any(rows.values()):
+        return
+    for record in ABOUT_MINIONS:
+        target = sheet(store, record, aside)
+        stored = target.read()
+        target.save(stored, stored | rows[record])
+    _copy_masters(store, source=name, target=aside)
+    cell(store, Record.PLACE, aside).write(before)
+
+
+def _forget_pings(store: Store, name: str, all_names: Collection[str]) -> None:
+    """A wake-up that is under way must not take one master's missed pings for another's."""
+    through_it = [pings_through(store, asking, other=name) for asking in all_names]
+    for pings in (sheet(store, Record.PINGS, name), *through_it):
+        pings.save(pings.read(), {})
+
+
+def _copy_answers(store: Store, *, source: str, target: str, minions: Collection[str]) -> None:
+    answers = {key: answer for key, answer in LastAnswers(store, source).read().items() if minion_of(key) in minions}
+    if answers:
+        LastAnswers(store, target).take_over(answers)
+
+
+def _copy_masters(store: Store, *, source: str, target: str) -> None:
+    if known := cell(store, Record.MASTERS, source).read():
+        cell(store, Record.MASTERS, target).change(lambda own: (own or {}) | known)
 
 
 def _copy_restarts_and_news(store: Store, *, source: str, target: str) -> None:
     """Where both have a row, the later one stands. A denial has no time, so there the target's does."""
-    later: dict[str, Callable[[Any, Any], Any]] = {
-        "restarts": lambda own, other: max(own, other, key=lambda restart: restart["at"]),
-        "silences": max,
-        "denials": lambda own, other: own,
+    later: dict[Record, Callable[[Any, Any], Any]] = {
+        Record.RESTARTS: lambda own, other: max(own, other, key=lambda restart: restart["at"]),
+        Record.SILENCES: max,
+        Record.DENIALS: lambda own, other: own,
     }
-    for kind, choose in later.items():
-        sheet = Sheet(store, f"{kind}/{target}")
-        before = sheet.read()
-        rows = Sheet(store, f"{kind}/{source}").read()
-        sheet.save(before, before | {key: choose(before.get(key, row), row) for key, row in rows.items()})
+    for record, choose in later.items():
+        own = sheet(store, record, target)
+        before = own.read()
+        rows = sheet(store, record, source).read()
+        own.save(before, before | {key: choose(before.get(key, row), row) for key, row in rows.items()})
 
 
-def _copy_bindings(store: Store, *, sources: Sequence[str], target: str, minions: Collection[str]) -> None:
+def _copy_bindings(store: Store, *, sources: Mapping[str, Collection[str]], target: str) -> None:
+    """`sources` has the minions to copy from each name."""
     offered = defaultdict(list)
-    for source in sources:
-        for node, binding in Ledger(store, WORK + source).known.items():
+    for source, minions in sources.items():
+        for node, binding in Ledger(store, PREFIX + source).known.items():
             if minion_of(node) in minions:
                 offered[node].append(binding)
-    sheet = Sheet(store, f"ledger/{WORK}{target}")
-    before = sheet.read()
+    if not offered:
+        return
+    own = sheet(store, Record.LEDGER, target)
+    before = own.read()
     after = dict(before)
     for node, bindings in offered.items():
         if chosen := _safest(Binding(*before[node]) if node in before else None, bindings):
             after[node] = list(chosen)
-    sheet.save(before, after)
+    own.save(before, after)
 
 
 def _safest(own: Binding | None, offered: Sequence[Binding]) -> Binding | None:

@@ -55,6 +55,7 @@ class Pinger:
         self.answers = LastAnswers(context.store, location.cluster)
         self.listing = NO_KEYS
         self._config = location.config
+        self._place = location.place
         self._sheet = records
         self._clock = context.clock
         self._stored: Json | None = None
@@ -75,7 +76,7 @@ class Pinger:
         accepted = [name for name in step.ids if name in self.listing.keys]
         answers = self.connection.master.ping(accepted, self._config.timeout) if accepted else {}
         now = self._clock()
-        self.answers.note(answers, self.listing, now)
+        self.answers.note(answers, self.listing, now, place=self._place)
         self._save_records(step, asking, answers, now)
         time_at_the_rate = len(accepted) / self._config.rate
         time.sleep(max(0, time_at_the_rate - (time.monotonic() - started)))

@@ -8,7 +8,8 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import DONE, Outcome
 from fleetmend.core.remote import Transport
-from fleetmend.core.state import Sheet, Store
+from fleetmend.core.state import Store
+from fleetmend.fixes.salt.records import Record, sheet
 from fleetmend.fixes.salt.steps import RestartMinion
 from fleetmend.systems.calls import each
 from fleetmend.systems.salt import MINION_SCRIPT
@@ -24,7 +25,7 @@ class LastRestart(NamedTuple):
 
 
 def restarts_of(store: Store, cluster: str) -> dict[str, LastRestart]:
-    return {name: LastRestart(**row) for name, row in _sheet(store, cluster).read().items()}
+    return {name: LastRestart(**row) for name, row in sheet(store, Record.RESTARTS, cluster).read().items()}
 
 
 def restart_minions(steps: Sequence[RestartMinion], cluster: str, context: Context, *, window: float) -> list[Outcome]:
@@ -34,13 +35,13 @@ def restart_minions(steps: Sequence[RestartMinion], cluster: str, context: Conte
     outcomes = each(lambda step: _objection(shown.get(step.host)) or _restart(step, transport), steps)
 
     now = context.clock()
-    sheet = _sheet(context.store, cluster)
-    before = sheet.read()
+    restarts = sheet(context.store, Record.RESTARTS, cluster)
+    before = restarts.read()
     after = {name: row for name, row in before.items() if now - LastRestart(**row).at < window}
     for step, outcome in zip(steps, outcomes, strict=True):
         if outcome.state != "kept":
             after[step.target] = LastRestart(at=now, run=context.run_id, error=outcome.detail, host=step.host)._asdict()
-    sheet.save(before, after)
+    restarts.save(before, after)
     return outcomes
 
 
@@ -58,7 +59,3 @@ def _restart(step: RestartMinion, transport: Transport) -> Outcome:
     except RemoteError as error:
         return Outcome("failed", str(error))
     return DONE
-
-
-def _sheet(store: Store, cluster: str) -> Sheet:
-    return Sheet(store, f"restarts/{cluster}")

@@ -14,6 +14,7 @@ from fleetmend.core.model import Action, Fix, Outcome, Plan, Request
 from fleetmend.core.state import Cell, Lease, Store, pack
 from fleetmend.core.work import Key, read_work
 from fleetmend.fixes.salt.masters import find_masters
+from fleetmend.fixes.salt.records import PREFIX
 from fleetmend.fixes.salt.spec import SPEC, TERMINATED
 from fleetmend.fixes.salt.state import State
 
@@ -120,4 +121,4 @@ class Terminations(Fix[Standing]):
         return None if stored is None else Gathering(*stored)
 
     def _hosts_of(self, master: str) -> set[str]:
-        return {binding.instance for binding in Ledger(self._context.store, f"{self.name}/{master}").known.values()}
+        return {binding.instance for binding in Ledger(self._context.store, PREFIX + master).known.values()}

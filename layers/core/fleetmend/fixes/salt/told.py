@@ -5,8 +5,9 @@ A silence is known by the key and its last answer. So a minion that answers and 
 
 from collections.abc import Collection, Mapping
 
-from fleetmend.core.state import Sheet, Store
+from fleetmend.core.state import Store
 from fleetmend.fixes.salt.answers import key_id, minion_of
+from fleetmend.fixes.salt.records import Record, sheet
 from fleetmend.systems.salt import KeyListing
 
 NEVER = 0.0
@@ -17,8 +18,8 @@ class Told:
     """What one master's wake-ups have warned of. `listing` has the keys that are asked about."""
 
     def __init__(self, store: Store, cluster: str, listing: KeyListing) -> None:
-        self._silences = Sheet(store, f"silences/{cluster}")
-        self._denials = Sheet(store, f"denials/{cluster}")
+        self._silences = sheet(store, Record.SILENCES, cluster)
+        self._denials = sheet(store, Record.DENIALS, cluster)
         self._listing = listing
 
     def silent(self, last_heard: Mapping[str, float]) -> set[str]:
