@@ -5,6 +5,7 @@ import pytest
 from fleetmend.core.config import Config
 from fleetmend.core.model import Request
 from fleetmend.fixes.salt.records import ABOUT_MASTERS, ABOUT_MINIONS, NOT_CARRIED, Record
+from fleetmend.fixes.salt.verdicts import LEAST_PINGS
 from lab.simulation.minions.world import World
 
 EDITS = {
@@ -163,9 +164,9 @@ def test_a_tagged_master_is_not_missed_under_its_old_name(world):
 def test_an_exempt_key_stays_when_the_old_name_goes_to_another_master(world, before, first_to_wake, first_release):
     minion = world.add("app-{id}", world.launch(tags={"fleetmend": "ignore"}), accepted_by=world.masters[:1])
     world.wake(separate(world, *before))
+    world.now += 2 * 86400
     world.terminate(minion.machine)
     world.wake(separate(world, *before))
-    world.now += 2 * 86400
     if first_release:
         forget_the_answers(world)
         del world.store.spaces["place"]
@@ -182,11 +183,12 @@ def test_a_master_does_not_inherit_the_missed_pings_of_its_name(world):
     minion = world.add("app")
     world.wake(separate(world, "prod"))
     world.move(minion)
-    minion.master, minion.misses = new, 1
+    minion.master = new
     request, run = Request(mode="apply"), world.new_run()
     world.pings.clear()
-    while len(world.pings) < 2:
-        world.now += world.one_pass(separate(world, "prod"), request, run).retry_after
+    while len(world.pings) < LEAST_PINGS:
+        report = world.one_pass(separate(world, "prod"), request, run)
+        world.now += report.retry_after
     world.go_on(separate(world, "", "prod"), request, run)
     assert world.deleted == []
 
