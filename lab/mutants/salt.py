@@ -49,7 +49,7 @@ GUARDS = {
         test="test_a_key_whose_last_answer_ec2_could_not_place_goes_only_with_an_approval",
     ),
     "salt: a later holder did not answer": Guard(
-        code="holder.since <= answers[name].at",
+        code="holder.since <= asked.answer.at",
         without="True",
         test="test_an_answer_is_not_put_down_to_an_instance_that_took_the_address_later",
     ),
@@ -74,7 +74,7 @@ GUARDS = {
     "salt: an answer with no address": Guard(
         code="earlier and set(addresses) <= {LOOPBACK}",
         without="False",
-        test="test_an_answer_with_no_address_does_not_send_a_moved_key_back_to_the_host_in_its_name",
+        test="test_an_answer_with_no_address_goes_by_the_address_of_the_one_before",
     ),
     "salt: the other masters are asked": Guard("_ask_other_masters(wake_up, seen)", "[]", FAILOVER),
     "salt: so are those of other entries": Guard(
@@ -295,9 +295,34 @@ GUARDS = {
         within="other_sources_shown",
     ),
     "salt: an original that EC2 leaves out": Guard(
-        code="answer.other_sources() and not host.doubt",
+        code="unseen and not host.doubt",
         without="False",
         test="test_an_original_that_ec2_does_not_show_takes_an_approval",
+    ),
+    "salt: an original that EC2 did not place": Guard(
+        code="sources.with_unplaced([earlier.as_unplaced()])",
+        without="sources",
+        test="test_an_original_that_answered_while_ec2_failed_keeps_the_key",
+    ),
+    "salt: nor does a former holder of its address": Guard(
+        code="source.at >= answer.at",
+        without="True",
+        test="test_a_former_holder_of_its_address_does_not_account_for_an_answer",
+    ),
+    "salt: an original outside EC2": Guard(
+        code="earlier.addresses and not in_ec2",
+        without="False",
+        test="test_an_original_on_premises_keeps_the_key_even_with_an_approval",
+    ),
+    "salt: an original that only the ledger has": Guard(
+        code="binding.instance not in known",
+        without="False",
+        test="test_an_original_that_only_the_ledger_has_keeps_the_key",
+    ),
+    "salt: an original that found no room": Guard(
+        code="answer.sources.incomplete",
+        without="False",
+        test="test_a_key_with_more_hosts_than_are_kept_takes_an_approval",
     ),
     "salt: a silence is news once": Guard(
         code="name not in seen.silence_told",

@@ -253,6 +253,15 @@ def test_an_answer_with_no_address_does_not_send_a_moved_key_back_to_the_host_in
     assert world.deleted == []
 
 
+def test_an_answer_with_no_address_goes_by_the_address_of_the_one_before():
+    world, minion = known()
+    minion.grain = []
+    world.wake(config())
+    world.terminate(minion.machine)
+    world.wake(config())
+    assert [name for _, name in world.deleted] == ["web"]
+
+
 def test_a_dead_key_goes_once_the_new_holder_of_its_address_answers_with_another_key():
     world, minion = known()
     world.terminate(minion.machine)
@@ -359,11 +368,16 @@ def test_an_answer_that_only_the_other_masters_wake_up_heard_counts(retired):
     assert world.deleted == []
 
 
-def test_an_answer_through_a_master_that_is_retired_before_its_own_first_wake_up_counts():
+@pytest.mark.parametrize("left_out_before", [False, True])
+def test_an_answer_through_a_master_that_is_retired_before_its_own_first_wake_up_counts(left_out_before):
     world = World(masters=2)
     world.add("steady")
     minion = world.add("web-{id}")
     wake_the_first(world, config())
+    if left_out_before:  # Its records are then taken over, as those of an earlier name, before they have the answer.
+        world.ec2.fault = "part by tag"
+        wake_the_first(world, config())
+        world.ec2.fault = ""
     world.move(minion, ON_PREMISES)
     first, second = world.masters
     minion.master = second

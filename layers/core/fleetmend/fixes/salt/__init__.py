@@ -6,7 +6,8 @@ A *wake-up* is one series of pings, in *rounds*, up to a deadline. To judge a de
 1. `plan`: the phases of a wake-up, planned from `state` (what is stored) and `seen` (what this pass has read).
 2. `conclusion`: what becomes of each minion at the end of a wake-up.
 3. `verdicts`: the whole rule for a deletion and for a restart.
-4. `answers`, then `hosts`: which instance a key last answered from, and what EC2 says about that instance.
+4. `answers` and `sources`: where a key has answered from. `placing`: which instances those were.
+   `hosts`: what EC2 says about them.
 5. `deletions` and `restarts`: the last checks, and the calls themselves.
 
 `fix` joins these to the engine. `look` fills `seen`, with the help of `masters` and `pings`. `steps` has the kinds of

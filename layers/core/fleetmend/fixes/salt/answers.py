@@ -10,22 +10,19 @@ the minion is silent, and when EC2 showed its instance as terminated. It alone n
 answer on record, such as one that last answered the first release.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from fleetmend.core.hosts import Instance, Provider, instance_in
 from fleetmend.core.ledger import Binding
 from fleetmend.core.model import Json
 from fleetmend.core.state import Store
 from fleetmend.fixes.salt.records import Record, sheet
+from fleetmend.fixes.salt.sources import Sources, Unplaced
 from fleetmend.systems.salt import KeyListing
 
 LOOPBACK = "127.0.0.1"
 KEPT_FOR = 86400
 """Seconds for which an answer is kept for the other masters' sake, though this one no longer accepts the key."""
-MOST_SOURCES = 8
-"""How many instances are kept for one key. The terminated ones are forgotten first, and then the oldest."""
 
 
 class Answer(NamedTuple):
@@ -45,22 +42,33 @@ class Answer(NamedTuple):
     """The name of the master that it came through."""
     place: str = ""
     """That master's `Location.place`, which finds it after a rename."""
-    sources: Mapping[str, bool] = {}
-    """Every instance that the key has answered from, oldest first, and whether EC2 has shown it as terminated.
-    A clone has the same key, so the end of the last one does not say that the key is dead."""
+    sources: Sources = Sources()
+    """The hosts of this answer and of the earlier ones."""
+
+    @classmethod
+    def from_stored(cls, row: list[Any]) -> "Answer":
+        answer = cls(*row)
+        stored = dict(zip(cls._fields, row, strict=False))
+        return answer._replace(sources=Sources.from_stored(stored["sources"])) if "sources" in stored else answer
+
+    def stored(self) -> list[Any]:
+        return list((self._asdict() | {"sources": self.sources.stored()}).values())
 
     def other_sources(self) -> list[str]:
         """The instances besides its own that may still have the key."""
-        return [source for source, terminated in self.sources.items() if not terminated and source != self.instance]
+        existing = [source.instance for source in self.sources.placed if not source.terminated]
+        return [instance for instance in existing if instance != self.instance]
 
-    def with_sources(self, more: Mapping[str, bool]) -> "Answer":
-        sources = {
-            **self.sources,
-            **{source: ended or self.sources.get(source, False) for source, ended in more.items()},
-        }
-        first_to_go = sorted(sources, key=lambda source: not sources[source])
-        forgotten = first_to_go[:-MOST_SOURCES]
-        return self._replace(sources={source: ended for source, ended in sources.items() if source not in forgotten})
+    def as_unplaced(self) -> Unplaced:
+        return Unplaced(self.at, tuple(sorted(set(self.addresses) - {LOOPBACK})))
+
+    def replacing(self, earlier: "Answer") -> "Answer":
+        """This answer, with all that an earlier one of the same key says about its hosts."""
+        addresses = self.as_unplaced().addresses  # It stands for every earlier answer that reported just these.
+        sources = self.sources.joined(earlier.sources.without(addresses))
+        if not earlier.instance and earlier.as_unplaced().addresses != addresses:
+            sources = sources.with_unplaced([earlier.as_unplaced()])
+        return self._replace(sources=sources)
 
     def likely_address(self, binding: Binding | None) -> str:
         """The one that is likely its host's own: the ledger's, or else the only one. Empty if there is none."""
@@ -92,7 +100,7 @@ class LastAnswers:
 
     def read(self) -> dict[str, Answer]:
         self._rows = self._sheet.read()
-        self._stored = {key: Answer(*row) for key, row in self._rows.items()}
+        self._stored = {key: Answer.from_stored(row) for key, row in self._rows.items()}
         return self._stored
 
     def note(self, answers: Mapping[str, list[str]], listing: KeyListing, now: float, *, place: str) -> None:
@@ -106,8 +114,8 @@ class LastAnswers:
             earlier = updated.get(key)
             # An answer with no address, as in a blackout, does not undo what an earlier one showed.
             best = earlier.addresses if earlier and set(addresses) <= {LOOPBACK} else addresses
-            sources = earlier.sources if earlier else {}
-            updated[key] = Answer(at=now, addresses=best, master=self._master, place=place, sources=sources)
+            answer = Answer(at=now, addresses=best, master=self._master, place=place)
+            updated[key] = answer.replacing(earlier) if earlier else answer
         self._save(updated)
 
     def update(self, by_name: Mapping[str, Answer], listing: KeyListing, now: float) -> None:
@@ -132,7 +140,7 @@ class LastAnswers:
         self._save(merged)
 
     def _save(self, answers: dict[str, Answer]) -> None:
-        rows = {key: list(answer) for key, answer in answers.items()}
+        rows = {key: answer.stored() for key, answer in answers.items()}
         self._sheet.save(self._rows, rows)
         self._rows = rows
         self._stored = answers
@@ -146,9 +154,9 @@ def newest(own: Mapping[str, Answer], others: Iterable[Mapping[str, Answer]]) ->
             if key not in merged:
                 merged[key] = answer._replace(contested=False)
             elif _supersedes(answer, merged[key]):
-                merged[key] = answer._replace(contested=False).with_sources(merged[key].sources)
+                merged[key] = answer._replace(contested=False).replacing(merged[key])
             else:
-                merged[key] = merged[key].with_sources(answer.sources)
+                merged[key] = merged[key].replacing(answer)
     return merged
 
 
@@ -157,71 +165,3 @@ def _supersedes(answer: Answer, other: Answer) -> bool:
     if answer.at == other.at:
         return bool(answer.instance) and not other.instance
     return answer.at > other.at
-
-
-def with_instances(
-    answers: Mapping[str, Answer], bindings: Mapping[str, Binding], provider: Provider
-) -> dict[str, Answer]:
-    """The same answers by name. One that lacks its instance gets it, if EC2 shows that now."""
-    lacking = {name: answer for name, answer in answers.items() if not answer.instance}
-
-    # A host of containers reports many addresses, so the likely one is tried first, and alone.
-    likely = {name: {answer.likely_address(bindings.get(name))} for name, answer in lacking.items()}
-    instances = _by_address(likely, lacking, provider)
-
-    reported = {name: set(answer.addresses) - {LOOPBACK} for name, answer in lacking.items() if name not in instances}
-    untried = {name: addresses for name, addresses in reported.items() if addresses != likely[name]}
-    instances |= _by_address(untried, lacking, provider)
-
-    instances |= _by_name([name for name, addresses in reported.items() if not addresses], provider)
-
-    completed = dict(answers)
-    for name, instance in instances.items():
-        answer = answers[name].with_sources({instance.id: False})
-        completed[name] = answer._replace(
-            addresses=[instance.address], instance=instance.id, exempt=instance.ignored, contested=False
-        )
-    return completed
-
-
-def other_sources_shown(answers: Mapping[str, Answer], provider: Provider) -> dict[str, Instance]:
-    """What EC2 shows of the instances that these keys answered from before, by id."""
-    ids = {source for answer in answers.values() for source in answer.other_sources()}
-    return {instance.id: instance for instance in provider.by_id(ids)}
-
-
-def with_terminations(
-    answers: Mapping[str, Answer], shown: Mapping[str, Instance], bindings: Mapping[str, Binding]
-) -> dict[str, Answer]:
-    """Notes which sources are terminated, since EC2 shows that only for an hour."""
-    terminated = {instance.id for instance in shown.values() if instance.state == "terminated"}
-    terminated |= {binding.instance for binding in bindings.values() if binding.terminated}
-    return {
-        name: answer.with_sources({source: True for source in answer.sources if source in terminated})
-        for name, answer in answers.items()
-    }
-
-
-def _by_address(
-    to_try: Mapping[str, Collection[str]], answers: Mapping[str, Answer], provider: Provider
-) -> dict[str, Instance]:
-    """For each minion, the one instance that held any of its addresses `to_try` when it answered."""
-    holders = defaultdict(list)
-    for instance in provider.by_address({address for addresses in to_try.values() for address in addresses} - {""}):
-        holders[instance.address].append(instance)
-    instances = {}
-    for name, addresses in to_try.items():
-        held_now = [holder for address in addresses for holder in holders[address]]
-        held_then = [holder for holder in held_now if holder.since <= answers[name].at]
-        # Overlapping networks can give one address two holders, and then only the name can tell them apart.
-        candidates = [holder for holder in held_then if holder.id == instance_in(name)] or held_then
-        if len(candidates) == 1:
-            instances[name] = candidates[0]
-    return instances
-
-
-def _by_name(names: Collection[str], provider: Provider) -> dict[str, Instance]:
-    """For minions that report no address: the instance in the name, if that still runs after the answer."""
-    named = provider.by_id({instance_in(name) for name in names} - {""})
-    running = {instance.id: instance for instance in named if instance.state == "running"}
-    return {name: running[instance_in(name)] for name in names if instance_in(name) in running}

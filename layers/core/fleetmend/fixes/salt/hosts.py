@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fleetmend.core.context import Context
-from fleetmend.core.hosts import Instance, Node, instance_in
+from fleetmend.core.hosts import Instance, Node, Subnet, instance_in
 from fleetmend.core.ledger import Binding, Ledger, Survey
 from fleetmend.core.testimony import Testimony, Verdict, alive, unheard, weigh
 from fleetmend.core.values import stamp
@@ -54,25 +54,52 @@ def silent_hosts(
     if deleting and proven and not survey.interfaces:
         survey.interfaces = context.provider.interfaces()
     hosts = {node.name: _host(survey, node, last_answers.get(node.name), grace) for node in silent}
-    for name in hosts.keys() & last_answers.keys():
-        hosts[name] = _with_other_sources(hosts[name], last_answers[name], other_sources or {})
+    may_go = [name for name, host in hosts.items() if name in last_answers and (host.verdict.removes or host.doubt)]
+    if not survey.subnets and any(last_answers[name].sources.unplaced for name in may_go):
+        survey.subnets = context.provider.subnets()
+    for name in may_go:
+        hosts[name] = _with_other_sources(hosts[name], last_answers[name], other_sources or {}, survey.subnets)
     return hosts
 
 
-def _with_other_sources(host: Host, answer: Answer, shown: Mapping[str, Instance]) -> Host:
+def _with_other_sources(host: Host, answer: Answer, shown: Mapping[str, Instance], subnets: Sequence[Subnet]) -> Host:
     """The last answer may have been a clone's, with the original still there."""
-    if not host.verdict.removes and not host.doubt:
-        return host
-    for source in answer.other_sources():
-        if instance := shown.get(source):
-            objection = alive(f"silent, but its key has also answered from {source}, which is {instance.state}")
-            testimony = (*host.testimony, objection)
-            return host._replace(verdict=weigh(testimony), testimony=testimony, doubt=None)
-    if answer.other_sources() and not host.doubt:
-        unseen = ", ".join(answer.other_sources())
+    if objections := list(_from_other_sources(answer, shown, subnets)):
+        testimony = (*host.testimony, *objections)
+        return host._replace(verdict=weigh(testimony), testimony=testimony, doubt=None)
+    unseen = _unseen_sources(answer)
+    if unseen and not host.doubt:
         doubt = unheard(f"{host.verdict.why}, but its key has also answered from {unseen}, which EC2 does not show")
         return host._replace(verdict=weigh([*host.testimony, doubt]), doubt=doubt)
     return host
+
+
+def _from_other_sources(
+    answer: Answer, shown: Mapping[str, Instance], subnets: Sequence[Subnet]
+) -> Iterator[Testimony]:
+    """What no approval sets aside."""
+    for source in answer.other_sources():
+        if instance := shown.get(source):
+            yield alive(f"silent, but its key has also answered from {source}, which is {instance.state}")
+    for earlier in answer.sources.unplaced:
+        in_ec2 = any(subnet.holds(address) for subnet in subnets for address in earlier.addresses)
+        if earlier.addresses and not in_ec2:
+            yield unheard(
+                f"silent, but its key has also answered from {_host_at(earlier.addresses)}, "
+                "which is in no subnet of the configured accounts"
+            )
+
+
+def _unseen_sources(answer: Answer) -> str:
+    """Names the other hosts that may have the key. Empty if there are none."""
+    unseen = [*answer.other_sources(), *(_host_at(earlier.addresses) for earlier in answer.sources.unplaced)]
+    if answer.sources.incomplete:
+        unseen.append("more hosts than are kept on record")
+    return ", ".join(unseen)
+
+
+def _host_at(addresses: Sequence[str]) -> str:
+    return f"a host at {' or '.join(addresses)}" if addresses else "a host that gave no address"
 
 
 def _host(survey: Survey, node: Node, answer: Answer | None, grace: float) -> Host:

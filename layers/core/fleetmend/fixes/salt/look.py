@@ -7,19 +7,12 @@ from typing import NamedTuple
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError
 from fleetmend.core.ledger import Ledger
-from fleetmend.fixes.salt.answers import (
-    Answer,
-    LastAnswers,
-    key_id,
-    newest,
-    other_sources_shown,
-    with_instances,
-    with_terminations,
-)
+from fleetmend.fixes.salt.answers import Answer, LastAnswers, key_id, newest
 from fleetmend.fixes.salt.hosts import bindings_of, replacements, silent_hosts
 from fleetmend.fixes.salt.masters import Location, absent_masters, find_masters, has_ec2
 from fleetmend.fixes.salt.names import take_over_records
 from fleetmend.fixes.salt.pings import NOT_PINGED, Pinger, PingRecord
+from fleetmend.fixes.salt.placing import other_sources_shown, with_instances, with_terminations
 from fleetmend.fixes.salt.records import PREFIX, Record, pings_through, sheet
 from fleetmend.fixes.salt.restarts import LastRestart, restarts_of
 from fleetmend.fixes.salt.seen import SaltSeen
