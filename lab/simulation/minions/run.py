@@ -43,6 +43,8 @@ class Simulation(World):
         self.store_faults = 0.002
         self.asked_at = 0
         """When the run began that is taking a pass. A minion that connected since may have had no ping yet."""
+        self.once_on_premises = set()
+        """The minions that have answered from there, in any pass."""
         self.heard = set()
         """Each minion and machine whose answer reached a pass that the store did not fail."""
         self.skews = list(skews)
@@ -105,7 +107,9 @@ class Simulation(World):
     def ping(self, master, names, timeout):
         if any(minion.misses and minion.master is master and minion.name in names for minion in self.living()):
             self.tally["a missed ping"] += 1
-        return super().ping(master, names, timeout)
+        answers = super().ping(master, names, timeout)
+        self.once_on_premises |= {minion for minion, machine in self.answered if not machine.on_ec2}
+        return answers
 
     # ---- What happens to minions
 
@@ -383,7 +387,7 @@ class Simulation(World):
         """With no more faults, sweeps and approvals must clear every dead key.
 
         A dead key whose address went to another instance is kept while that lives and is silent, so such instances
-        are replaced first. EC2 cannot speak for a key that last answered from premises, or
+        are replaced first. EC2 cannot speak for a key that ever answered from premises, or
         that never answered and has a plain name.
         """
         self.finish_the_runs()
@@ -404,7 +408,7 @@ class Simulation(World):
             on_ec2 = machines and all(machine.on_ec2 for machine in (*machines, minion.machine))
             left = [master for master in self.masters if master.keys.get(minion.name) == minion.key]
             left = [master for master in left if minion.name not in master.denied]
-            if minion.machine.state == "terminated" and on_ec2 and left:
+            if minion.machine.state == "terminated" and on_ec2 and left and minion not in self.once_on_premises:
                 raise Violation(f"the dead key of {minion.name} is still accepted")
         if not all(minion.connected for minion in vouching):
             raise Violation("a live key went")
