@@ -145,7 +145,8 @@ def absent_masters(
         if other.instance and _by_tags(other.config)
     }
     memory = cell(context.store, Record.MASTERS, cluster)
-    known = {name: _KnownMaster(**row) for name, row in (memory.read() or {}).items()}
+    rows = memory.read() or {}
+    known = {name: _KnownMaster(row["instance"], row.get("missed_since")) for name, row in rows.items()}
     present = {master.instance for master in configured}
     absent = {name: master for name, master in known.items() if wanted_tags and master.instance not in present}
     instances = {shown.id: shown for shown in context.provider.own([master.instance for master in absent.values()])}
