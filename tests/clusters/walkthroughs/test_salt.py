@@ -8,7 +8,8 @@ LIVE = {"web", "db"}
 
 def test_the_page(walkthrough, own_lab):
     salt = Salt(own_lab, on_premises=True, engines=None, engines_dirs=None)
-    web, _ = salt.add("web", "db", random_reauth_delay=1)
+    # By default a minion can take longer to reconnect than the shortened deadline below.
+    web, _ = salt.add("web", "db", random_reauth_delay=1, recon_default=100, recon_max=500)
     salt.accept(["retired"], web)
     master = salt.host.processes["salt-master"]
     substitutions = {
