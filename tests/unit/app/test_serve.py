@@ -32,6 +32,7 @@ from fleetmend.cli.place import Place
 from fleetmend.cli.serve import server as server_module
 from fleetmend.cli.serve.listener import Listener
 from fleetmend.cli.serve.log import LineFormatter
+from fleetmend.cli.serve.own_store import OwnStore, StoreChanged
 from fleetmend.cli.serve.server import Server
 from fleetmend.cli.serve.tasks import Tasks
 from fleetmend.core.errors import RemoteError, StoreError
@@ -322,6 +323,19 @@ def test_nothing_runs_on_another_state_file(serve, nomad, cli, slack, caplog, ho
     (post,) = slack.posts
     assert "has been deleted or replaced" in post["text"]
     assert cli.state.exists() == (how != "deleted")
+
+
+def test_an_older_copy_that_lands_just_after_the_check_is_not_adopted(cli):
+    own = OwnStore(Settings(state_file=cli.state))
+    own.adopt()
+    older = shutil.copy(cli.state, cli.directory / "older.db")
+    own.count_up(own.open())
+    checked = own.open()
+    shutil.copyfile(older, cli.state)
+    with pytest.raises(StoreChanged):
+        own.count_up(checked)
+    with pytest.raises(StoreChanged):
+        own.open()
 
 
 def test_a_store_that_takes_no_writes_is_news_once(serve, nomad, slack, monkeypatch):

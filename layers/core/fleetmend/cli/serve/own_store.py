@@ -39,8 +39,9 @@ class OwnStore:
             self._inode = self._path.stat().st_ino
 
     def count_up(self, store: Store) -> None:
-        """Raises if the store takes no write."""
-        self._count = self._counter(store).change(lambda count: (count or 0) + 1)
+        """Raises if the store takes no write, or has been set back since it was checked."""
+        at_least = self._count
+        self._count = self._counter(store).change(lambda stored: self._checked(stored, at_least) + 1)
 
     def leave(self, store: Store) -> None:
         self._counter(store).change(lambda _: None)
@@ -65,8 +66,13 @@ class OwnStore:
 
     def check_content(self, store: Store) -> None:
         at_least = self._count  # Before the read, since another thread may count up meanwhile.
-        if (self._counter(store).read() or 0) < at_least:
+        self._checked(self._counter(store).read(), at_least)
+
+    def _checked(self, stored: int | None, at_least: int) -> int:
+        count = stored or 0
+        if count < at_least:
             raise StoreChanged(self._settings.table, self._path)
+        return count
 
     def _counter(self, store: Store) -> Cell:
         return Cell(store, "opened", self._name)
