@@ -131,10 +131,10 @@ GUARDS = {
         "seen.request.noticed >= last.since", "True", _put_back("the start is older than the drain")
     ),
     "voters: Consul's quorum": Guard(
-        "raft.objection(seat.id, keeps_seat=True)", '""', _server("Consul cannot spare it")
+        "raft.objection(way.server, keeps_seat=way.keeps_seat)", '""', _server("Consul cannot spare it")
     ),
     "voters: a seat that may return": Guard(
-        "bool(seat) and not gives_up_seat", "False", _server("an exempt one of four, with another dead")
+        "way.keeps_seat", "False", _server("an exempt one of four, with another dead")
     ),
     "voters: an exempt server": Guard(
         "member is None or host.exempt", "member is None", _server("an exempt one goes with its seat")

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from fleetmend.fixes.lifecycle.roll.fix import NomadRoll
+from fleetmend.fixes.lifecycle.roll.nomad_roll import NomadRoll
 from lab.aws.events import sample
 from lab.aws.stack import Crash, Stack
 from lab.clusters.fleet import Fleet

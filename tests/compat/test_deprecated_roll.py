@@ -6,7 +6,7 @@ from fleetmend.core.config import RollSettings
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Request
 from fleetmend.fixes.context import Context
-from fleetmend.fixes.nomad.participant import Cluster, Host
+from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.nomad_roll import build
 from fleetmend.fixes.nomad_roll_steps import Seen, Steps, begin, preview
 from fleetmend.systems.autoscaling import Group

@@ -29,7 +29,7 @@ MOVED = {
     "fixes.ledger": ["fixes.ledger.fix"],
     "fixes.nomad_clients": ["fixes.nomad.clients.fix"],
     "fixes.nomad_drain": ["deprecated.drain"],
-    "fixes.nomad_leaving": ["fixes.nomad.participant", "fixes.nomad.jobs", "fixes.nomad.leaving", "deprecated.leaving"],
+    "fixes.nomad_leaving": ["fixes.nomad.region", "fixes.nomad.jobs", "fixes.nomad.leaving", "deprecated.leaving"],
     "fixes.nomad_roll": ["deprecated.roll"],
     "fixes.nomad_roll_steps": ["deprecated.roll"],
     "fixes.nomad_servers": ["fixes.nomad.servers.fix"],

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import DONE, Hook, Request
 from fleetmend.core.values import stamp
+from fleetmend.fixes.consul.participant import ConsulView
 from fleetmend.fixes.lifecycle.drain.plan import plan
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
-from fleetmend.fixes.nomad.participant import Cluster, Host
+from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.raft import Raft, Seat
 from fleetmend.systems.gossip import Member, Peer
 from tests.unit.builders import NOW, build
@@ -67,7 +68,7 @@ def consul(*names, down=(), released=()):
         )
         for name in names
     ]
-    return [Raft("consul", "dc1", seats)]
+    return [ConsulView(Raft("consul", "dc1", seats), {_instance(name).id: _instance(name) for name in names})]
 
 
 def cluster(*hosts, released=(), silent=()):

@@ -12,7 +12,7 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Request, new_run
 from fleetmend.core.state import Cell
-from fleetmend.fixes.consul.participant import ConsulParticipant
+from fleetmend.fixes.consul.participant import ConsulParticipant, ConsulView
 from fleetmend.fixes.shared.raft import Departures, Raft, Seat, released_in
 from fleetmend.systems.nomad import Nomad
 from lab.simulation.context import context_over
@@ -141,7 +141,7 @@ class World:
         )
         monkeypatch.setattr(Nomad, "call", lambda _, method, *path, **more: self._nomad(method, path, **more))
         monkeypatch.setattr(Nomad, "leader_known_to", lambda _, address, timeout: self._probe(address))
-        monkeypatch.setattr(ConsulParticipant, "look", lambda _, addresses: self._consul(addresses))
+        monkeypatch.setattr(ConsulParticipant, "look", lambda _, instances, **more: self._consul(instances))
 
     def __getitem__(self, name):
         return self.hosts[name]
@@ -401,15 +401,13 @@ class World:
     def _probe(self, address):
         return f"{self.leader.name}:4647"
 
-    def _consul(self, addresses):
+    def _consul(self, instances):
         """`consul_servers` gives what speaks against each one's health, by its address."""
         if not self.consul_answers:
             raise RemoteError("consul default: connection refused")
-        if self.consul_servers.keys().isdisjoint(addresses):
-            return None
         dead = self.counted_as_dead("consul")
         seats = [
             Seat(id=name, address=name, leader=place == 0, released=name in dead, doubt=doubt)
             for place, (name, doubt) in enumerate(self.consul_servers.items())
         ]
-        return Raft("consul", "default", seats)
+        return ConsulView(Raft("consul", "default", seats), {instance.id: instance for instance in instances})

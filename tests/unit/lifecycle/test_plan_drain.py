@@ -208,7 +208,7 @@ SERVERS = {
     "the hook's own limit has passed": (lambda: drain(LEADER, state=held(), after=HOOK_LIMIT), "failed: failed"),
     "Consul can spare it": (
         lambda: drain(S2, LEADER, S3, consul=consul("s2", "s3", "s1")),
-        "retiring: waiting, count-as-dead",
+        "retiring: waiting, retire-server",
     ),
     "Consul has counted it out": (
         lambda: drain(S2, LEADER, S3, consul=consul("s2", "s3", "s1", released=["s2"])),
@@ -419,7 +419,7 @@ def test_a_new_drain_takes_over_what_the_last_one_has_not_put_back():
 
 def test_a_plan_lists_every_step_out():
     decision = drain(LEADER, S2, S3, request=BY_HAND, consul=consul("s1", "s2", "s3"))
-    assert [step.name for step in decision.remaining] == ["count-as-dead", "transfer-leadership", "retire-server"]
+    assert [step.name for step in decision.remaining] == ["transfer-leadership", "retire-server", "count-as-dead"]
 
 
 def test_a_token_that_may_not_prune_is_not_tried_for_ever():

@@ -242,10 +242,10 @@ def test_a_job_that_flaps_does_not_keep_a_drain_alive(world):
     ),
 )
 def test_the_last_look_spares_a_host(world, monkeypatch, change):
-    made, take = world(clients=1), fix.NomadRoll.take
+    made, take = world(clients=1), fix.HostRoll.take
     made.take("drain-node")
     made.tick(1)
-    monkeypatch.setattr(fix.NomadRoll, "take", lambda *given: change(made) or take(*given))
+    monkeypatch.setattr(fix.HostRoll, "take", lambda *given: change(made) or take(*given))
     (action,) = made.one_pass().actions
     assert action.action == "terminate-instance"
     assert action.outcome == "kept"
@@ -488,7 +488,7 @@ def test_a_minimum_that_somebody_else_has_raised_stands(world):
 
 
 def test_a_server_that_takes_a_retired_name_after_the_plan_is_not_pruned(world, monkeypatch):
-    made, take = world(servers=3), fix.NomadRoll.take
+    made, take = world(servers=3), fix.HostRoll.take
     namesakes = []
 
     def after_it_joins(roll, steps):
@@ -497,16 +497,16 @@ def test_a_server_that_takes_a_retired_name_after_the_plan_is_not_pruned(world, 
             namesakes[0].listed, namesakes[0].state, namesakes[0].status = True, "running", "ready"
         return take(roll, steps)
 
-    monkeypatch.setattr(fix.NomadRoll, "take", after_it_joins)
+    monkeypatch.setattr(fix.HostRoll, "take", after_it_joins)
     made.apply(until=lambda: namesakes)
     assert namesakes[0].listed
     assert made.result.actions[-1].detail == "a live server has this name"
 
 
 def test_a_resize_is_not_made_over_somebody_elses(world, monkeypatch):
-    made, take = world(clients=1), fix.NomadRoll.take
+    made, take = world(clients=1), fix.HostRoll.take
     made.groups["clients"].launches = False
-    monkeypatch.setattr(fix.NomadRoll, "take", lambda *given: made.resize("clients", 5) or take(*given))
+    monkeypatch.setattr(fix.HostRoll, "take", lambda *given: made.resize("clients", 5) or take(*given))
     made.one_pass()
     assert made.groups["clients"].size == (5, 5)
 

@@ -80,9 +80,9 @@ def test_somebody_elses_drain_goes_on(world, after):
 
 
 def test_a_drain_that_begins_between_the_plan_and_the_step_goes_on(world, monkeypatch):
-    made, take = world(clients=1), fix.NomadRoll.take
+    made, take = world(clients=1), fix.HostRoll.take
     made.take("make-ineligible")
-    monkeypatch.setattr(fix.NomadRoll, "take", lambda *given: made["c1"].drain("a scale-in") or take(*given))
+    monkeypatch.setattr(fix.HostRoll, "take", lambda *given: made["c1"].drain("a scale-in") or take(*given))
     made.one_pass(cancel=made.run)
     assert made["c1"].draining
 

@@ -9,7 +9,7 @@ import pytest
 from fleetmend.core.hosts import Instance
 from fleetmend.core.ledger import Binding
 from fleetmend.core.state import Sheet
-from fleetmend.fixes.nomad.participant import NomadParticipant
+from fleetmend.fixes.nomad.region import RegionReader
 from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW
 from tests.unit.builders.drain import server
@@ -29,7 +29,7 @@ def host(*nodes, shared=(), ledger=None, **member):
     nomad = mock.Mock(node={found["ID"]: found for found in nodes}.get, **{"config.name": "default"})
     nomad.members.return_value, nomad.peers.return_value = {"s1": leader.host.server}, [leader.peer]
     nomad.nodes.return_value = list(nodes)
-    participant = NomadParticipant(nomad, SimpleNamespace(store=store, clock=lambda: NOW))
+    participant = RegionReader(nomad, SimpleNamespace(store=store, clock=lambda: NOW))
     return participant.look([INSTANCE], leaving=(), shared=shared).hosts[INSTANCE.id]
 
 

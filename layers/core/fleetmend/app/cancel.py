@@ -13,7 +13,7 @@ from fleetmend.core.machine import Machine, Turn
 from fleetmend.core.model import Action, Fix, Outcome, Plan, Request
 from fleetmend.core.state import Cell, Store
 from fleetmend.core.steps import Decision, Step
-from fleetmend.core.work import EARLIER_RELEASE, Key, State, Work
+from fleetmend.core.work import EARLIER_RELEASE, Key, State, Work, fix_of
 from fleetmend.fixes.registry import is_workflow, spec_of
 
 
@@ -22,9 +22,10 @@ class OrphanedWork(Machine[State, str]):
 
     step_types = ()
 
-    def __init__(self, key: Key, state: State, context: Context, request: Request) -> None:
-        self.name = key.fix
-        self.state_type = type(state)
+    def __init__(self, key: Key, work: Work[State], context: Context, request: Request) -> None:
+        self.name = fix_of(key, work)
+        self.stored_as = key.fix
+        self.state_type = type(work.state)
         systems = spec_of(key.fix).systems
         super().__init__(
             systems[0] if systems else key.fix,
@@ -75,7 +76,7 @@ def work_of(store: Store, run: str) -> list[tuple[Key, Work[State]]]:
     stored = list(all_work(store, damaged))
     if found := [(key, work) for key, work in stored if _belongs(store, run, key, work)]:
         return found
-    others = ", ".join(sorted({f"{work.run} ({key.fix})" for key, work in stored if not work.ended})[:5])
+    others = ", ".join(sorted({f"{work.run} ({fix_of(key, work)})" for key, work in stored if not work.ended})[:5])
     hints = [_why_no_work(store, run), f"Under way: {others}." if others else "Nothing is under way.", *damaged[:3]]
     raise NoWork(f"run {run} has no work to cancel: {' '.join(hints)}")
 
@@ -119,13 +120,14 @@ def build_cancel(context: Context, request: Request, names: Sequence[str] = ()) 
         if notes := [note for note in Journal(context.store).notes_on(context.run_id) if note.what == "cancelled"]:
             return [SupersededWork(note) for note in notes]
         raise
-    owners = sorted({key.fix for key, _ in found})
-    if names and not set(names) & set(owners):
+    stored_names = {spec_of(name).stored_name for name in names}
+    if names and stored_names.isdisjoint(key.fix for key, _ in found):
+        owners = sorted({fix_of(key, work) for key, work in found})
         functions = " and ".join(f"{context.config.stack}-{fix}" for fix in owners)
         raise UsageError(f"run {request.cancel} is not work of {names[0]}: send this to the function {functions}")
     fixes: list[Fix[Any]] = []
     for key, work in found:
-        if request.cluster in (None, key.cluster) and (not names or key.fix in names):
+        if request.cluster in (None, key.cluster) and (not names or key.fix in stored_names):
             fixes += _build_for(key, work, context, request)
     return fixes
 
@@ -134,7 +136,7 @@ def _build_for(key: Key, work: Work[State], context: Context, request: Request) 
     """The workflow that owns the work. Without its cluster, the work is ended only if the request names that."""
     fields = {"cancel": work.run, "cluster": key.cluster} | work.state.options(key.subject)
     narrowed = request.model_copy(update=fields)
-    spec = spec_of(key.fix)
+    spec = spec_of(fix_of(key, work))
     built = spec.load().build(context, narrowed) if spec.is_configured(context.config) else ()
     if owners := [fix for fix in built if fix.key == key]:
         return owners
@@ -144,4 +146,4 @@ def _build_for(key: Key, work: Work[State], context: Context, request: Request) 
             f"the run used. If that cluster is gone for good, name it: {cancel_command(work.run)} "
             f"--cluster {key.cluster}"
         )
-    return [OrphanedWork(key, work.state, context, narrowed)]
+    return [OrphanedWork(key, work, context, narrowed)]

@@ -9,7 +9,7 @@ from typing import TypedDict
 from fleetmend.core.errors import explain
 from fleetmend.core.public import PublicResult, WorkProgress
 from fleetmend.core.state import Cell, Store, unpack
-from fleetmend.core.work import ENDINGS, Key, State, Work, cancelled_by, progress, read_work
+from fleetmend.core.work import ENDINGS, Key, State, Work, cancelled_by, fix_of, progress, read_work
 from fleetmend.fixes.registry import is_workflow, spec_of
 
 
@@ -43,10 +43,11 @@ def all_work(
     store: Store, damaged: list[str] | None = None, fixes: Collection[str] | None = None
 ) -> Iterator[tuple[Key, Work[State]]]:
     """The last work of each fix, cluster and subject. A workflow's module names its kind of state `State`."""
+    wanted = None if fixes is None else {spec_of(fix).stored_name for fix in fixes}
     for text, raw in store.scan("work"):
         fix, _, rest = text.partition("/")
         cluster, _, subject = rest.rpartition("/")
-        if not is_workflow(fix) or (fixes is not None and fix not in fixes):
+        if not is_workflow(fix) or (wanted is not None and fix not in wanted):
             continue
         key = Key(fix, cluster, subject)
         work = None
@@ -66,7 +67,7 @@ def running(store: Store, damaged: list[str] | None = None, fixes: Collection[st
             canceller = cancelled_by(store, key, work)
         with tolerating(damaged, f"message/{key}"):
             last_message = (Cell(store, "message", str(key)).read() or "").strip()
-        place = WorkPlace(fix=key.fix, cluster=key.cluster, subject=key.subject)
+        place = WorkPlace(fix=fix_of(key, work), cluster=key.cluster, subject=key.subject)
         rows.append(RunningWork(**place, **progress(work, last_message), cancelled_by=canceller))
     return rows
 

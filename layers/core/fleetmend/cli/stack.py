@@ -12,6 +12,7 @@ from fleetmend.core.journal import Journal, reviewed_in
 from fleetmend.core.model import SEVERITY, Json, Request, Result
 from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.settings import Settings
+from fleetmend.core.work import fix_of
 from fleetmend.fixes.registry import BUILT_IN, all_specs, spec_of
 from fleetmend.store import store_for
 from fleetmend.systems.aws import Aws
@@ -124,7 +125,7 @@ class Stack:
         if request.undo:  # Only the role of a fix that can restore has the rights. Any function can say why not.
             return [spec.name for spec in BUILT_IN if spec.undo and spec.name in self.fixes][:1] or self.fixes[:1]
         if request.cancel:
-            return [key.fix for key, _ in work_of(self.store, request.cancel)]
+            return [fix_of(key, work) for key, work in work_of(self.store, request.cancel)]
         if request.approve and not names:
             reviewed = reviewed_in(Journal(self.store).passes(request.approve))
             names = sorted({fix for fix, _ in reviewed} - {"undo"})

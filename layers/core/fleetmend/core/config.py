@@ -94,6 +94,13 @@ class Endpoint(Strict):
         return self
 
 
+class RaftCluster(Endpoint):
+    """A cluster whose servers vote."""
+
+    min_voters: int | None = Field(None, ge=1, le=100, strict=True)
+    """No healthy voter is retired if fewer would be left. Unset, going below three is only a warning."""
+
+
 class KubernetesCluster(Strict):
     """A Kubernetes cluster whose pods register in Consul."""
 
@@ -134,7 +141,7 @@ class Zombies(Strict):
         return self.services[name].critical_for if name in self.services else self.critical_for
 
 
-class ConsulCluster(Endpoint):
+class ConsulCluster(RaftCluster):
     """One Consul datacenter."""
 
     ports = (8500, 8501)
@@ -152,9 +159,20 @@ class RollSettings(Strict):
     join_timeout: Duration = 900
     place_timeout: Duration = 300
     drain_timeout: Duration = 3600
+    surge: int | None = Field(None, ge=1, le=10_000, strict=True)
+    """The most extra clients that a group has at a time. Unset, a group may double."""
 
 
-class NomadCluster(Endpoint):
+class JoinSettings(Strict):
+    """What becomes of a new host that does not join its clusters."""
+
+    timeout: Duration = Field(900, ge=1)
+    """After this long it is announced."""
+    abandon: bool = False
+    """Auto Scaling is then told to terminate it, under the cap. Otherwise it stays held."""
+
+
+class NomadCluster(RaftCluster):
     """One Nomad region."""
 
     ports = (4646, 4646)
@@ -302,6 +320,9 @@ class Config(Strict):
     nomad: tuple[NomadCluster, ...] = Field((), max_length=100)
     etcd: tuple[EtcdCluster, ...] = Field((), max_length=100)
     salt: tuple[SaltMaster, ...] = Field((), max_length=100)
+    roll: RollSettings = Field(default_factory=RollSettings)
+    """For every roll. A key in a Nomad cluster's own `roll` wins."""
+    join: JoinSettings = Field(default_factory=JoinSettings)
     notify: Notify = Field(default_factory=Notify)
     stack: Name = "fleetmend"
     fixes: dict[Name, FixSettings] = Field({})

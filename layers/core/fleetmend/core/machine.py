@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, Self
+from typing import Generic, Self
 
 from fleetmend.core.model import Action, Ending, Json, Outcome, Plan, Request, Result, Seen
 from fleetmend.core.state import Cell, Clock, Pause, Store
@@ -58,15 +58,18 @@ class Machine(Workflow[Observed[S, Seen]]):
     """A subclass supplies `look`, `decide` and `take`. None of them writes the state: the engine does."""
 
     state_type: type[S]
-    step_types: ClassVar[tuple[type[Step], ...]]
+    step_types: tuple[type[Step], ...]
     approves_by_target = False
+    stored_as = ""
+    """As `Spec.stored_as`."""
 
     def __init__(
         self, system: str, cluster: str, *, store: Store, clock: Clock, run: str, request: Request, subject: str = ""
     ) -> None:
         super().__init__(system, cluster, store, run, subject)
         self.request = request
-        self.key = Key(self.name, cluster, subject)
+        self.key = Key(self.stored_as or self.name, cluster, subject)
+        self.memory = Cell(store, "work", str(self.key))
         self._storage = store
         self._clock = clock
         self._pause = Pause(store)
@@ -276,7 +279,8 @@ class Machine(Workflow[Observed[S, Seen]]):
         if self._work and self.underway:
             work = self._work
         else:
-            work = Work(run=self.run, since=turn.now, started_by=self.request.caller, state=state)
+            began_as = self.name if self.name != self.key.fix else ""
+            work = Work(run=self.run, since=turn.now, started_by=self.request.caller, began_as=began_as, state=state)
         return work.changed(
             state=state,
             changing=work.changing or any(not action.quiet for action in plan.actions),

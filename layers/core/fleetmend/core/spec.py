@@ -28,6 +28,8 @@ class Spec:
     """A plugin's own section, under `plugins` in the config. It runs only if that is there."""
     workflow: bool = False
     """It takes many passes and keeps state. Otherwise it is a clean-up."""
+    stored_as: str = ""
+    """The fix under whose name its work is stored, where two names ask for the same work. By default its own."""
     sweeps: bool = True
     """It runs on the schedule, and in a `plan` or `apply` that names no fix."""
     options: tuple[Option, ...] = ()
@@ -46,6 +48,10 @@ class Spec:
     def is_plugin(self) -> bool:
         """The package's own fixes have their settings in the config's general keys."""
         return self.config is not None
+
+    @property
+    def stored_name(self) -> str:
+        return self.stored_as or self.name
 
     def load(self) -> Any:
         """The fix's module. It is imported on demand, so that a function loads only its own."""

@@ -106,6 +106,8 @@ class Work(Record, Generic[S]):
     """The run that began it. This is the id that `fleetmend cancel` takes."""
     since: float | None
     started_by: str
+    began_as: str = ""
+    """The fix that began it, if that is not the one in its `Key`."""
     state: S
     changing: bool = False
     """It has set out to change something."""
@@ -125,6 +127,11 @@ class Key(NamedTuple):
 
     def __str__(self) -> str:
         return "/".join(self)
+
+
+def fix_of(key: Key, work: Work[S]) -> str:
+    """The name by which people know the work, and of the fix that carries it on."""
+    return work.began_as or key.fix
 
 
 def read_work(key: Key, stored: Json, kind: type[S]) -> Work[S]:

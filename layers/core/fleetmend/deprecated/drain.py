@@ -6,9 +6,9 @@ from fleetmend.core.context import Context
 from fleetmend.core.machine import Observed, Turn
 from fleetmend.core.model import Json, Plan, Request
 from fleetmend.core.work import read_work
-from fleetmend.fixes.lifecycle.drain import fix, state
+from fleetmend.fixes.lifecycle.drain import nomad_drain, state
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
-from fleetmend.fixes.nomad.participant import Cluster, Host
+from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 
 SPOT_NOTICE = state.SPOT_NOTICE
@@ -28,7 +28,7 @@ class Seen:
     returned: Json | None = None
 
 
-class NomadDrain(fix.NomadDrain):
+class NomadDrain(nomad_drain.NomadDrain):
     """Today's drain, whose `plan` also takes the released `Seen`."""
 
     def plan(self, seen: Seen | Observed[state.DrainState, DrainSeen]) -> Plan:
@@ -56,5 +56,5 @@ class NomadDrain(fix.NomadDrain):
 
 
 def build(context: Context, request: Request) -> list[NomadDrain]:
-    built = fix.build(context, request)
+    built = nomad_drain.build(context, request)
     return [NomadDrain(each.participant.nomad, each.instance, context, request) for each in built]

@@ -1,21 +1,23 @@
 """The released names for a host's way out of Nomad, which spoke in `Action`s, over today's steps."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from fleetmend.core.context import Context
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Action, Json, Outcome
 from fleetmend.fixes.lifecycle.voters import way_out
-from fleetmend.fixes.nomad import leaving, participant
+from fleetmend.fixes.nomad import leaving, region
 from fleetmend.fixes.nomad.jobs import service_counts
-from fleetmend.fixes.nomad.participant import Host, NomadParticipant, shared_addresses
+from fleetmend.fixes.nomad.participant import NomadView, inabilities
+from fleetmend.fixes.nomad.region import Host, RegionReader, shared_addresses
 from fleetmend.fixes.shared.raft import NOTED_FOR, released_in
 from fleetmend.systems.nomad import Nomad
 
 REMEMBERED = NOTED_FOR
 
 
-class Cluster(participant.Cluster):
+class Cluster(region.Cluster):
     """One look at a Nomad region, with the released methods."""
 
     def released(self, server: str) -> bool:
@@ -26,7 +28,10 @@ class Cluster(participant.Cluster):
         return bool(seat and not seat.released)
 
     def retirement(self, host: Host, avoid: Collection[str], can_transfer: bool) -> Action | None:
-        step = way_out(host, self, (), can_transfer=can_transfer, avoid=avoid).step
+        view = NomadView(replace(self, hosts=self.hosts | {host.instance.id: host}))
+        avoided = [instance for instance, other in self.hosts.items() if other.server_id in avoid]
+        unable = inabilities(self, can_transfer=can_transfer)
+        step = way_out(host.instance.id, [view], avoid=avoided, unable=unable).step
         return step.action() if isinstance(step, leaving.NomadStep) and self.seats(host) else None
 
 
@@ -43,12 +48,12 @@ def eligibility(node: Json, eligible: bool, why: str, host: str = "") -> Action:
 
 
 class Leaving:
-    """Reads and changes Nomad for a host that is about to go, as `NomadParticipant` and `leaving.take` do."""
+    """Reads and changes Nomad for a host that is about to go, as `RegionReader` and `leaving.take` do."""
 
     def __init__(self, nomad: Nomad, context: Context) -> None:
         self.nomad = nomad
         self._context = context
-        self._participant = NomadParticipant(nomad, context)
+        self._participant = RegionReader(nomad, context)
 
     def look(self, instances: Sequence[Instance], leaving: Collection[str]) -> Cluster:
         holders = self._context.provider.by_address({instance.address for instance in instances} - {""})

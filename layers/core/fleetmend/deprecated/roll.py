@@ -11,11 +11,11 @@ from fleetmend.core.context import Context
 from fleetmend.core.machine import Observed, Turn
 from fleetmend.core.model import Action, Json, Plan, Request
 from fleetmend.core.work import Key, Work, read_work
-from fleetmend.fixes.lifecycle.roll import fix, starting
+from fleetmend.fixes.lifecycle.roll import nomad_roll, starting
 from fleetmend.fixes.lifecycle.roll.plan import plan
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
-from fleetmend.fixes.nomad.participant import Cluster, Host
+from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.systems.autoscaling import Group
 
@@ -78,7 +78,7 @@ class Steps:
         return Plan(actions, quorum=decision.quorum, state=state, leases=decision.leases, **decision.ending())
 
 
-class NomadRoll(fix.NomadRoll):
+class NomadRoll(nomad_roll.NomadRoll):
     """Today's roll, whose `plan` also takes the released `Seen`."""
 
     def plan(self, seen: Seen | Observed[RollState, RollSeen]) -> Plan:
@@ -90,7 +90,7 @@ class NomadRoll(fix.NomadRoll):
 
 
 def build(context: Context, request: Request) -> list[NomadRoll]:
-    return [NomadRoll(built.nomad, context, request) for built in fix.build(context, request)]
+    return [NomadRoll(built.nomad, context, request) for built in nomad_roll.build(context, request)]
 
 
 def _work(seen: Seen) -> Work[RollState] | None:

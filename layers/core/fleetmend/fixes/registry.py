@@ -32,7 +32,10 @@ FOLDERS = (
     "ledger",
 )
 """In the order in which a sweep runs them."""
-BUILT_IN: tuple[Spec, ...] = tuple(import_module(f"fleetmend.fixes.{folder}.spec").SPEC for folder in FOLDERS)
+_MODULES = [import_module(f"fleetmend.fixes.{folder}.spec") for folder in FOLDERS]
+BUILT_IN: tuple[Spec, ...] = tuple(
+    spec for module in _MODULES for spec in (module.SPEC, *getattr(module, "OTHER_NAMES", ()))
+)
 
 ENTRY_POINTS = "fleetmend.fixes"
 _TAKEN_OPTIONS = {"command", "config", "doctor", "fixes", "help", "json", "stack", "status", "step", "timeout"}

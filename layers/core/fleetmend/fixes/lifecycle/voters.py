@@ -3,52 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fleetmend.core.context import Context
-from fleetmend.core.model import DONE, Outcome, Quorum
+from fleetmend.core.model import Quorum
 from fleetmend.core.steps import Step
-from fleetmend.core.work import Record
-from fleetmend.fixes.nomad.leaving import RetireServer, TransferLeadership
-from fleetmend.fixes.nomad.participant import Cluster, Host
-from fleetmend.fixes.shared.raft import Departures, Raft, Seat
+from fleetmend.fixes.shared.participant import Exit, SeatStep, View
+from fleetmend.fixes.shared.raft import Raft, Seat
+from fleetmend.fixes.shared.seats import DeadSeat, exit_with_seat
 
-
-class DeadSeat(Record):
-    """A raft seat that counts as dead on our word."""
-
-    system: str
-    cluster: str
-    server: str
-
-
-class _SeatStep(Step):
-    """It changes only the store."""
-
-    system: str
-    cluster: str
-    server: str
-    may_stay: bool = False
-    """As in `Departures.count_as_dead`."""
-
-
-class CountAsDead(_SeatStep):
-    """For a voter that goes with its seat. No other drain or roll may then count on it."""
-
-    name = "count-as-dead"
-
-    def take(self, context: Context) -> Outcome:
-        departures = Departures(context.store, context.clock, self.system, self.cluster)
-        departures.count_as_dead(self.server, may_stay=self.may_stay)
-        return DONE
-
-
-class CountAgain(_SeatStep):
-    """The reverse, for a voter that stays after all."""
-
-    name = "count-again"
-
-    def take(self, context: Context) -> Outcome:
-        Departures(context.store, context.clock, self.system, self.cluster).forget(self.server)
-        return DONE
+USUAL_VOTERS = 3
+"""With fewer, the loss of any one costs the quorum."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +20,10 @@ class WayOut:
     objection: str = ""
     steps: Sequence[Step] = ()
     """All that remain. Only the first is taken before the next look."""
-    quorum: Quorum
-    """Nomad's, for the engine's own guard."""
+    lost_seat: DeadSeat | None = None
+    """The seat that counts as dead once the first step is taken."""
+    quorum: Quorum | None = None
+    """That of the first step's raft, for the engine's own guard."""
     leases: Sequence[str] = ()
     """Those of the rafts that it is in. The step, and the host's release, must be taken under them."""
 
@@ -68,93 +32,83 @@ class WayOut:
         return next(iter(self.steps), None)
 
 
-def is_server(host: Host, nomad: Cluster, consul: Sequence[Raft]) -> bool:
-    return bool(host.server or nomad.seat_of(host) or _consul_seats(host, consul))
+def is_server(instance: str, views: Sequence[View]) -> bool:
+    return any(membership.is_server for view in views if (membership := view.membership(instance)))
 
 
-def seats_of_host(host: Host, nomad: Cluster, consul: Sequence[Raft]) -> list[tuple[Raft, Seat]]:
-    seats = _consul_seats(host, consul)
-    if seat := nomad.seat_of(host):
-        seats.append((nomad.raft, seat))
-    return seats
-
-
-def seat_lost_by(step: Step, nomad: Cluster) -> DeadSeat | None:
-    """The seat that counts as dead once this step is taken. It must count again if its host stays after all."""
-    match step:
-        case CountAsDead():
-            return DeadSeat(system=step.system, cluster=step.cluster, server=step.server)
-        case RetireServer():
-            return DeadSeat(system="nomad", cluster=nomad.name, server=step.server)
-    return None
+def seats_of_host(instance: str, views: Sequence[View]) -> list[tuple[Raft, Seat]]:
+    return [(view.raft, seat) for view in views if (seat := _seat_in(view, instance))]
 
 
 def way_out(
-    host: Host,
-    nomad: Cluster,
-    consul: Sequence[Raft],
+    instance: str,
+    views: Sequence[View],
     *,
-    can_transfer: bool,
-    can_prune: bool = True,
     avoid: Collection[str] = (),
+    unable: Collection[str] = (),
+    untouched: Collection[str] = (),
 ) -> WayOut:
-    """Every raft is asked before any is changed. `avoid` names servers that should not inherit Nomad's leadership."""
-    why = f"{host.instance.id} is about to go"
-    # Nothing in Consul is changed, so there a server always goes with its seat.
-    consul_seats = _consul_seats(host, consul)
-    objections = [raft.objection(seat.id, keeps_seat=True) for raft, seat in consul_seats]
-    steps: list[Step] = [_count_as_dead(host, raft, seat, why) for raft, seat in consul_seats if not seat.released]
-    leases = [raft.lease for raft, _ in consul_seats]
+    """Every raft is asked before any is changed. They are left in the order of `views`.
 
-    seat = nomad.seat_of(host)
-    prunes = can_prune and nomad.prunes
-    server = seat.id if seat else host.server_id
-    if server:
-        step = _step_out_of_nomad(host, nomad, seat, can_transfer=can_transfer, prunes=prunes, avoid=avoid)
-        gives_up_seat = isinstance(step, TransferLeadership) or (isinstance(step, RetireServer) and step.lasting)
-        objections.append(nomad.raft.objection(server, keeps_seat=bool(seat) and not gives_up_seat))
-        if step:
-            steps.append(step)
-        if isinstance(step, TransferLeadership):
-            steps.append(RetireServer(target=step.target, why=why, host=step.host, server=server, lasting=prunes))
-        leases.append(nomad.raft.lease)
+    `avoid` and `unable` are as in `View.exit_of`. `untouched` has the keys of the clusters in which nothing may be
+    changed: there, a server goes with its seat.
+    """
+
+    def exit_from(view: View) -> Exit | None:
+        if view.raft.lease not in untouched:
+            return view.exit_of(instance, avoid=avoid, unable=unable)
+        seat = _seat_in(view, instance)
+        return exit_with_seat(instance, view.raft, seat) if seat else None
+
+    exits = [(view.raft, way) for view in views if (way := exit_from(view))]
+    objections = [raft.objection(way.server, keeps_seat=way.keeps_seat) for raft, way in exits]
+    lost_seat = None
+    quorum = None
+    if unfinished := [(raft, way) for raft, way in exits if way.steps]:
+        raft, way = unfinished[0]
+        quorum = raft.quorum(leaving=way.server)
+        if isinstance(way.steps[0], SeatStep):
+            lost_seat = DeadSeat(system=raft.system, cluster=raft.cluster, server=way.server)
     return WayOut(
         objection="; ".join(filter(None, objections)),
-        steps=steps,
-        quorum=nomad.raft.quorum(leaving=server),
-        leases=leases,
+        steps=[step for _, way in exits for step in way.steps],
+        lost_seat=lost_seat,
+        quorum=quorum,
+        leases=sorted(raft.lease for raft, _ in exits),
     )
 
 
-def _step_out_of_nomad(
-    host: Host, nomad: Cluster, seat: Seat | None, *, can_transfer: bool, prunes: bool, avoid: Collection[str]
-) -> Step | None:
-    member = host.server
-    why = "it is about to go"
-    released = bool(seat and seat.released)
-    if member is None or host.exempt:  # It cannot be named to Nomad, or must not be touched: it goes with its seat.
-        return _count_as_dead(host, nomad.raft, seat, why) if seat and not released else None
-    others = [voter for voter, healthy in nomad.quorum.voters.items() if healthy and voter != member.id]
-    if nomad.leads(host) and can_transfer and others:
-        next_leader = min(others, key=lambda voter: (voter in nomad.departing, voter in avoid, voter))
-        why = "it leads, and it is about to go"
-        return TransferLeadership(target=member.name, why=why, host=host.instance.id, server=member.id, to=next_leader)
-    lasting = prunes and not nomad.leads(host)
-    if released and not lasting:
+def voters_left(instance: str, view: View) -> int | None:
+    """How many healthy voters the cluster has without this host. None if it is not one of them, so it takes none."""
+    seat = _seat_in(view, instance)
+    if seat is None or not seat.is_healthy_voter:
         return None
-    return RetireServer(target=member.name, why=why, host=host.instance.id, server=member.id, lasting=lasting)
+    return len([other for other in view.raft.seats if other.is_healthy_voter and other.id != seat.id])
 
 
-def _consul_seats(host: Host, consul: Sequence[Raft]) -> list[tuple[Raft, Seat]]:
-    return [(raft, seat) for raft in consul if (seat := raft.seat_at(host.instance.addresses))]
+def below_min_voters(instance: str, views: Sequence[View]) -> str:
+    """The objection of the first cluster whose `min_voters` keeps the host."""
+    for view in views:
+        left = voters_left(instance, view)
+        if left is not None and view.min_voters is not None and left < view.min_voters:
+            return f"{view.raft} would be left with {healthy_voters(left)}, and its min_voters is {view.min_voters}"
+    return ""
 
 
-def _count_as_dead(host: Host, raft: Raft, seat: Seat, why: str) -> CountAsDead:
-    return CountAsDead(
-        target=f"{seat.address} in {raft}",
-        why=f"{why}, and the other voters are a healthy majority",
-        host=host.instance.id,
-        system=raft.system,
-        cluster=raft.cluster,
-        server=seat.id,
-    )
+def few_voters_warnings(instance: str, views: Sequence[View]) -> list[str]:
+    """For each cluster that has no `min_voters`, and that this host would take below three."""
+    left = [(view, voters_left(instance, view)) for view in views if view.min_voters is None]
+    return [
+        f"{view.raft} is left with {healthy_voters(count)}, so it can survive no failure; set min_voters to forbid that"
+        for view, count in left
+        if count is not None and count < USUAL_VOTERS
+    ]
+
+
+def healthy_voters(count: int) -> str:
+    return f"{count} healthy voter" if count == 1 else f"{count} healthy voters"
+
+
+def _seat_in(view: View, instance: str) -> Seat | None:
+    membership = view.membership(instance)
+    return membership.seat if membership else None

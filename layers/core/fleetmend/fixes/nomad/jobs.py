@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fleetmend.core.model import Json
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.region import Host
 from fleetmend.systems.calls import each
 from fleetmend.systems.nomad import Nomad
 

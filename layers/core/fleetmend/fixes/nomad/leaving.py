@@ -6,7 +6,8 @@ from typing import get_args
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import DONE, Action, Json, Outcome
 from fleetmend.core.steps import Step
-from fleetmend.fixes.nomad.participant import NomadParticipant
+from fleetmend.fixes.nomad.region import RegionReader
+from fleetmend.fixes.shared.participant import SeatStep
 from fleetmend.systems.calls import settle
 from fleetmend.systems.gossip import Peer
 from fleetmend.systems.nomad import Nomad
@@ -59,7 +60,7 @@ class TransferLeadership(Step):
         return replace(super().action(), voter=self.server)
 
 
-class RetireServer(Step):
+class RetireServer(SeatStep):
     """Takes a live server out of raft and, if `lasting`, prunes it. Its target is the member's name.
 
     Until it is pruned the server counts as dead, even if it gets a seat again. Its outcome is `kept` if the token may
@@ -67,11 +68,8 @@ class RetireServer(Step):
     """
 
     name = "retire-server"
-    server: str
     lasting: bool
     """Only a prune keeps a live server out. Any other may be seated again, so the rest must outnumber it."""
-    may_stay: bool = False
-    """As in `Departures.count_as_dead`."""
 
     def action(self) -> Action:
         return replace(super().action(), voter=self.server, returns=not self.lasting)
@@ -103,8 +101,8 @@ def cordoned_since_its_drain(node: Json) -> bool:
     return changes[-1:] == ["Node marked as ineligible for scheduling"]
 
 
-def take(participant: NomadParticipant, step: NomadStep) -> Outcome:
-    nomad = participant.nomad
+def take(reader: RegionReader, step: NomadStep) -> Outcome:
+    nomad = reader.nomad
     match step:
         case DrainNode():
             start_drain(nomad, step.node, seconds=step.seconds, label=step.label)
@@ -117,7 +115,7 @@ def take(participant: NomadParticipant, step: NomadStep) -> Outcome:
         case TransferLeadership():
             return _transfer(nomad, step)
         case RetireServer():
-            return _retire(participant, step)
+            return _retire(reader, step)
     return DONE
 
 
@@ -131,21 +129,21 @@ def _transfer(nomad: Nomad, step: TransferLeadership) -> Outcome:
     return DONE
 
 
-def _retire(participant: NomadParticipant, step: RetireServer) -> Outcome:
-    nomad = participant.nomad
+def _retire(reader: RegionReader, step: RetireServer) -> Outcome:
+    nomad = reader.nomad
     if step.lasting and (peer := _peer_of(nomad, step)) and peer.leader:
         return Outcome("waiting", "it has become the leader")
-    participant.departures.count_as_dead(step.server, may_stay=step.may_stay)
+    reader.departures.count_as_dead(step.server, may_stay=step.may_stay)
     try:
         nomad.remove_peer(step.server)
     except RemoteError as error:  # Without a management token, the prune alone makes the leader drop it.
         if not step.lasting:
             return Outcome("done", f"it counts as dead, and may keep its seat: {error}")
-    return _prune(participant, step) if step.lasting else DONE
+    return _prune(reader, step) if step.lasting else DONE
 
 
-def _prune(participant: NomadParticipant, step: RetireServer) -> Outcome:
-    nomad = participant.nomad
+def _prune(reader: RegionReader, step: RetireServer) -> Outcome:
+    nomad = reader.nomad
     problem = ""
     try:
         nomad.force_leave(step.target, prune=True, at_leader=True)
@@ -157,7 +155,7 @@ def _prune(participant: NomadParticipant, step: RetireServer) -> Outcome:
         return Outcome("waiting", f"still a raft peer{problem}")
     if settle(lambda: _is_alive(nomad, step), lambda alive: not alive):
         return Outcome("waiting", f"still in the member list{problem}")
-    participant.departures.forget(step.server)  # Only a restart of its agent brings it back, and then it counts.
+    reader.departures.forget(step.server)  # Only a restart of its agent brings it back, and then it counts.
     return DONE
 
 

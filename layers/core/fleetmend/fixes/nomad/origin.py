@@ -2,7 +2,7 @@
 
 from fleetmend.core.errors import NO_ANSWER, explain
 from fleetmend.core.work import Origin
-from fleetmend.fixes.nomad.participant import Cluster
+from fleetmend.fixes.nomad.region import Cluster
 from fleetmend.systems.nomad import Nomad
 
 KEPT_NODES = 20

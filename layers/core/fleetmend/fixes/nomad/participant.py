@@ -1,198 +1,131 @@
-"""What Nomad says about live hosts that are about to go."""
+"""Nomad's part in a drain, a roll or a join."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
-from fleetmend.core.hosts import Instance, exempt, instance_in
-from fleetmend.core.ledger import Ledger
-from fleetmend.core.model import Json, Quorum
-from fleetmend.fixes.shared.raft import PROBE_TIMEOUT, Departure, Departures, Raft, Seat, probe, released_in, seats_of
-from fleetmend.systems.calls import each
-from fleetmend.systems.gossip import Member, Peer
-from fleetmend.systems.nomad import INSTANCE_ID, PRUNES_SINCE, Nomad, oldest_build
-
-_NOT_ENDED = ("pending", "running", "unknown")
-"""An allocation is `unknown` while its client is disconnected, and its task may well be running."""
-
-
-@dataclass
-class Host:
-    """An instance, and what it is in Nomad."""
-
-    instance: Instance
-    server: Member | None = None
-    """Its member, if gossip calls that alive or it has a seat in raft."""
-    node: Json | None = None
-    """Its client, unless that is `down`."""
-    allocations: Sequence[Json] = ()
-    """Those that have not ended. Read only for hosts that are leaving."""
-    ambiguous: bool = False
-    """Nomad has something at its address, but another instance has that address too. Nothing there may be touched."""
-    hides_allocations: bool = False
-    """It shows none, but the token cannot read every namespace."""
-    down_node: Json | None = None
-    """Its client, if that is `down`. Its meta still exempts the host."""
-
-    @property
-    def exempt(self) -> bool:
-        return self.instance.ignored or exempt((self.node or self.down_node or {}).get("Meta"))
-
-    @property
-    def ready(self) -> bool:
-        return bool(self.node and self.node["Status"] == "ready")
-
-    @property
-    def eligible(self) -> bool:
-        return bool(self.node and self.node["SchedulingEligibility"] == "eligible")
-
-    @property
-    def draining(self) -> bool:
-        return bool(self.node and self.node["Drain"])
-
-    @property
-    def has_work_to_move(self) -> bool:
-        """Nomad has yet to tell one of its allocations to stop."""
-        return any(allocation.get("DesiredStatus", "run") == "run" for allocation in self.allocations)
-
-    @property
-    def name(self) -> str:
-        if self.server:
-            return self.server.name
-        return self.node["Name"] if self.node else self.instance.id
-
-    @property
-    def node_id(self) -> str:
-        """Empty if it has no client."""
-        return self.node["ID"] if self.node else ""
-
-    @property
-    def server_id(self) -> str:
-        """Empty if it has no server."""
-        return self.server.id if self.server else ""
+from fleetmend.core.hosts import Instance
+from fleetmend.core.model import Outcome
+from fleetmend.core.steps import Step
+from fleetmend.fixes.nomad import leaving
+from fleetmend.fixes.nomad.leaving import RetireServer, TransferLeadership
+from fleetmend.fixes.nomad.region import Cluster, Host, RegionReader
+from fleetmend.fixes.shared.host_fix import NO_LEADER
+from fleetmend.fixes.shared.participant import Exit, Membership, Participant, View, inability
+from fleetmend.fixes.shared.raft import Seat
+from fleetmend.fixes.shared.seats import exit_with_seat
+from fleetmend.systems.nomad import Nomad
 
 
-@dataclass
-class Cluster:
-    """One look at a Nomad region."""
+class NomadView(View):
+    """A look at a region. Its services go with their allocations, so it has none to withdraw."""
 
-    members: Mapping[str, Member]
-    peers: Sequence[Peer] = ()
-    """Empty without a leader."""
-    hosts: dict[str, Host] = field(default_factory=dict)
-    departing: dict[str, Departure] = field(default_factory=dict)
-    """What `Departures` has on record."""
-    silent: Collection[str] = ()
-    """The voters that failed a probe. They are probed only while a server is among the hosts that are leaving."""
-    name: str = "default"
+    def __init__(self, cluster: Cluster, min_voters: int | None = None) -> None:
+        self.cluster = cluster
+        self.raft = cluster.raft
+        self.min_voters = min_voters
 
-    @property
-    def prunes(self) -> bool:
-        return oldest_build(self.members) >= PRUNES_SINCE
+    def membership(self, instance: str) -> Membership | None:
+        host = self.cluster.hosts.get(instance)
+        if host is None:
+            return None
+        seat = self.cluster.seat_of(host)
+        if not (host.server or seat or host.node or host.down_node or host.ambiguous):
+            return None
+        return Membership(
+            name=host.name,
+            is_server=bool(host.server or seat),
+            is_client=host.node is not None,
+            seat=seat,
+            unready=_unready(host, seat),
+            exempt=host.exempt,
+            ambiguous=host.ambiguous,
+        )
 
-    @property
-    def raft(self) -> Raft:
-        released = released_in(self.departing)
-        return Raft("nomad", self.name, seats_of(self.members, self.peers, released=released, silent=self.silent))
+    def exit_of(self, instance: str, *, avoid: Collection[str] = (), unable: Collection[str] = ()) -> Exit | None:
+        cluster = self.cluster
+        host = cluster.hosts.get(instance)
+        if host is None:
+            return None
+        seat = cluster.seat_of(host)
+        member = host.server
+        if member is None or host.exempt:  # It cannot be named to Nomad, or must not be touched.
+            if seat:
+                return exit_with_seat(instance, self.raft, seat)
+            return Exit(server=member.id, keeps_seat=False) if member else None
 
-    @property
-    def quorum(self) -> Quorum:
-        return self.raft.quorum()
+        prunes = cluster.prunes and inability(self.raft.lease, RetireServer) not in unable
+        retire = RetireServer(
+            target=member.name, why="it is about to go", host=instance, server=member.id, lasting=prunes
+        )
+        if cluster.leads(host):
+            can_transfer = inability(self.raft.lease, TransferLeadership) not in unable
+            if can_transfer and (successor := self._successor(host, avoid)):
+                why = "it leads, and it is about to go"
+                transfer = TransferLeadership(
+                    target=member.name, why=why, host=instance, server=member.id, to=successor
+                )
+                return Exit(server=member.id, steps=[transfer, retire], keeps_seat=False)
+            retire = retire.changed(lasting=False)
+        if seat and seat.released and not retire.lasting:
+            return Exit(server=member.id, keeps_seat=True)
+        return Exit(server=member.id, steps=[retire], keeps_seat=bool(seat) and not retire.lasting)
 
-    def seat_of(self, host: Host) -> Seat | None:
-        if host.server:
-            return next((seat for seat in self.raft.seats if seat.id == host.server.id), None)
-        return self.raft.seat_at(host.instance.addresses)
+    def _successor(self, leader: Host, avoid: Collection[str]) -> str:
+        """The raft id of the healthy voter that is likeliest to stay. Empty if there is none."""
+        cluster = self.cluster
+        avoided = {cluster.hosts[instance].server_id for instance in avoid if instance in cluster.hosts}
+        others = [voter for voter, healthy in cluster.quorum.voters.items() if healthy and voter != leader.server_id]
+        return min(others, key=lambda voter: (voter in cluster.departing, voter in avoided, voter), default="")
 
-    def leads(self, host: Host) -> bool:
-        return bool(host.server and host.server.id == self.quorum.leader)
+
+def _unready(host: Host, seat: Seat | None) -> str:
+    """Autopilot calls a voter healthy only while its log is level with the leader's."""
+    if host.ambiguous:
+        return "another instance has its address too"
+    if (host.server or seat) and not (seat and seat.voter):
+        return "its server has no vote yet"
+    if seat and seat.objection:
+        return f"its server {seat.objection}"
+    if host.node and not host.ready:
+        return f"its client is {host.node['Status']}"
+    if not host.node and not seat:
+        return "its client is down"
+    return ""
 
 
-class NomadParticipant:
-    """Finds out what each instance is in one Nomad region. It only reads: `leaving.take` makes the changes."""
+def inabilities(cluster: Cluster, *, can_transfer: bool, can_prune: bool = True) -> list[str]:
+    """A state's two flags, as `View.exit_of` takes them."""
+    able: dict[type[Step], bool] = {TransferLeadership: can_transfer, RetireServer: can_prune}
+    return [inability(cluster.raft.lease, step) for step, can in able.items() if not can]
+
+
+class NomadParticipant(Participant):
+    """One Nomad region."""
+
+    system = "nomad"
+    step_types = leaving.STEPS
 
     def __init__(self, nomad: Nomad, context: Context) -> None:
+        self.config = nomad.config
         self.nomad = nomad
-        self._context = context
-        self.departures = Departures(context.store, context.clock, "nomad", nomad.config.name)
+        self.reader = RegionReader(nomad, context)
 
-    def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> Cluster:
-        """`shared` are the addresses that another instance has too. Without a leader, there are no peers or clients."""
-        nomad = self.nomad
-        has_leader = bool(nomad.leader())
-        cluster = Cluster(members=nomad.members(), peers=nomad.peers() if has_leader else (), name=nomad.config.name)
-        if has_leader and not any(peer.leader for peer in cluster.peers):
-            raise RemoteError(f"nomad {cluster.name}: it names a leader, but no raft peer leads")
-        cluster.departing = self.departures.read()
-        candidates = self._candidates(instances, nomad.nodes() if has_leader else [])
+    def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> NomadView:
+        cluster = self.reader.look(instances, leaving=leaving, shared=shared)
+        if not cluster.peers:
+            raise RemoteError(f"nomad {self.config.name}: {NO_LEADER}")
+        return NomadView(cluster, self.config.min_voters)
 
-        def identify(instance: Instance) -> Host:
-            host = Host(instance)
-            _find_server(host, cluster, shared)
-            self._find_client(host, candidates[instance.id], shared)
-            return host
+    def owns(self, step: Step) -> bool:
+        """Its steps name no cluster: a drain or a roll changes one Nomad region, and only asks any other."""
+        return isinstance(step, self.step_types)
 
-        cluster.hosts = {host.instance.id: host for host in each(identify, instances)}
-        going = [host for host in cluster.hosts.values() if host.instance.id in leaving]
-        each(self._read_allocations, going)
-        if any(host.server or cluster.seat_of(host) for host in going):
-            cluster.silent = probe(cluster.peers, lambda address: nomad.leader_known_to(address, PROBE_TIMEOUT))
-        return cluster
-
-    def _candidates(self, instances: Sequence[Instance], stubs: Sequence[Json]) -> dict[str, list[str]]:
-        """The clients at each instance's address. One that advertises another address is known only to the ledger."""
-        found = {i.id: [stub["ID"] for stub in stubs if stub["Address"] in i.addresses] for i in instances}
-        live = {stub["ID"] for stub in stubs if stub["Status"] != "down"}
-        if unmatched := {instance for instance, nodes in found.items() if live.isdisjoint(nodes)}:
-            for node, binding in Ledger(self._context.store, f"nomad-clients/{self.nomad.config.name}").known.items():
-                if binding.carried and binding.instance in unmatched:
-                    found[binding.instance].append(node)
-        return found
-
-    def _find_client(self, host: Host, candidates: Sequence[str], shared: Collection[str]) -> None:
-        """A node is the host's if it names the instance, or names none and has an address that no other has."""
-        for node in filter(None, map(self.nomad.node, candidates)):
-            carried = instance_in((node["Attributes"] or {}).get(INSTANCE_ID))
-            if carried not in ("", host.instance.id):
-                continue
-            if node["Status"] == "down":
-                host.down_node = node
-            elif not carried and any(address in shared for address in host.instance.addresses):
-                host.ambiguous = True
-            else:
-                host.node = node
-
-    def _read_allocations(self, host: Host) -> None:
-        if host.node:
-            found = self.nomad.allocations_on(host.node["ID"])
-            host.allocations = [allocation for allocation in found if allocation["ClientStatus"] in _NOT_ENDED]
-            host.hides_allocations = not host.allocations and not self.nomad.reads_every_namespace()
+    def take(self, step: Step) -> Outcome:
+        assert isinstance(step, leaving.NomadStep)
+        return leaving.take(self.reader, step)
 
 
-def _find_server(host: Host, cluster: Cluster, shared: Collection[str]) -> None:
-    """A member is the host's if it is named after the instance, or has an address of it that no other has."""
-
-    def is_named_after_it(member: Member) -> bool:
-        return instance_in(member.name) == host.instance.id
-
-    seated = {peer.id for peer in cluster.peers}
-    servers = [member for member in cluster.members.values() if member.alive or member.id in seated]
-    possible = [member for member in servers if member.address in host.instance.addresses or is_named_after_it(member)]
-    certain = [member for member in possible if member.address not in shared or is_named_after_it(member)]
-    host.server = max(certain, key=lambda member: member.alive, default=None)
-    host.ambiguous = bool(possible) and not certain
-
-
-def addresses_shared_by(instances: Sequence[Instance], context: Context) -> set[str]:
-    """Asks EC2 which of their addresses another instance has too."""
-    addresses = {address for instance in instances for address in instance.addresses}
-    return shared_addresses(instances, context.provider.by_address(addresses))
-
-
-def shared_addresses(instances: Sequence[Instance], holders: Sequence[Instance]) -> set[str]:
-    """Where networks overlap, an address that another instance also has identifies nothing."""
-    by_id = {instance.id: instance for instance in (*holders, *instances)}
-    counts = Counter(address for instance in by_id.values() for address in instance.addresses)
-    return {address for address, count in counts.items() if count > 1}
+def build(context: Context) -> list[NomadParticipant]:
+    regions = [Nomad(cluster, context.references, manage=True) for cluster in context.config.nomad]
+    return [NomadParticipant(nomad, context) for nomad in regions]

@@ -40,6 +40,10 @@ class Seat:
         """Why nobody may count on it."""
         return "has been let go" if self.released else self.doubt
 
+    @property
+    def is_healthy_voter(self) -> bool:
+        return self.voter and not self.objection
+
 
 @dataclass(frozen=True)
 class Raft:

@@ -9,7 +9,7 @@ from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import OVERTIME, SPOT_NOTICE, DrainedNode, DrainState
 from fleetmend.fixes.nomad.jobs import shortfall
 from fleetmend.fixes.nomad.leaving import DrainNode, cordoned_since_its_drain, drained_by_another, last_drain
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.region import Host
 
 
 class WorkLeft(NamedTuple):

@@ -1,4 +1,4 @@
-"""nomad-drain as the engine runs it. The function's handler has checked that a hook is ours, and keeps it alive."""
+"""host-drain as the engine runs it. The function's handler has checked that a hook is ours, and keeps it alive."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,21 +17,22 @@ from fleetmend.fixes.lifecycle.drain.putting_back import done_if_all_is_back
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
-from fleetmend.fixes.lifecycle.voters import CountAgain, CountAsDead
 from fleetmend.fixes.nomad import leaving
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
-from fleetmend.fixes.nomad.participant import NomadParticipant
+from fleetmend.fixes.nomad.region import RegionReader
 from fleetmend.fixes.shared.raft import Departures
+from fleetmend.fixes.shared.seats import CountAgain, CountAsDead
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
 
 State = DrainState
 
 
-class NomadDrain(Machine[DrainState, DrainSeen]):
+class HostDrain(Machine[DrainState, DrainSeen]):
     """One host's drain in one Nomad cluster."""
 
-    name = "nomad-drain"
+    name = "host-drain"
+    stored_as = "nomad-drain"
     state_type = DrainState
     step_types = (*leaving.STEPS, CountAsDead, CountAgain, ReleaseHost)
 
@@ -48,7 +49,7 @@ class NomadDrain(Machine[DrainState, DrainSeen]):
         self.lease = f"{self.raft_lease}/{instance}"
         self.instance = instance
         self.context = context
-        self.participant = NomadParticipant(nomad, context)
+        self.participant = RegionReader(nomad, context)
 
     def carries_on(self, state: DrainState) -> bool:
         return self.request.notice != "back" or state.phase == "returning"
@@ -142,8 +143,8 @@ class NomadDrain(Machine[DrainState, DrainSeen]):
         return state
 
 
-def build(context: Context, request: Request) -> list[NomadDrain]:
+def build(context: Context, request: Request) -> list[HostDrain]:
     if not request.instance_ids:
-        raise UsageError("nomad-drain has no sweep: name an instance")
+        raise UsageError("host-drain has no sweep: name an instance")
     clusters = [Nomad(cluster, context.references, manage=True) for cluster in context.config.nomad]
-    return [NomadDrain(nomad, instance, context, request) for nomad in clusters for instance in request.instance_ids]
+    return [HostDrain(nomad, instance, context, request) for nomad in clusters for instance in request.instance_ids]

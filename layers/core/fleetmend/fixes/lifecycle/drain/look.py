@@ -10,7 +10,6 @@ from fleetmend.core.hosts import Instance
 from fleetmend.core.machine import Turn
 from fleetmend.core.state import Cell
 from fleetmend.core.work import Key, read_work
-from fleetmend.fixes.consul.participant import ConsulParticipant
 from fleetmend.fixes.lifecycle.drain.hook import is_being_taken
 from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer, describe, describe_in_turn
 from fleetmend.fixes.lifecycle.drain.plan import plan
@@ -19,9 +18,10 @@ from fleetmend.fixes.lifecycle.drain.records import role_on_record
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
-from fleetmend.fixes.lifecycle.voters import seats_of_host
+from fleetmend.fixes.lifecycle.participants import participants
+from fleetmend.fixes.lifecycle.voters import is_server, seats_of_host
 from fleetmend.fixes.nomad.jobs import jobs_on, service_counts
-from fleetmend.fixes.nomad.participant import Cluster, Host, NomadParticipant
+from fleetmend.fixes.nomad.region import Cluster, Host, RegionReader
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.fixes.shared.raft import Departures
 from fleetmend.fixes.shared.server_list import ServerList
@@ -33,7 +33,7 @@ _NOT_RUNNING = ("stopping", "stopped", "shutting-down", "terminated")
 class DrainReader:
     """It changes no cluster. It does send heartbeats, and tells other drains through the store that a server goes."""
 
-    def __init__(self, participant: NomadParticipant, context: Context, key: Key) -> None:
+    def __init__(self, participant: RegionReader, context: Context, key: Key) -> None:
         self._participant = participant
         self._nomad = participant.nomad
         self._context = context
@@ -103,7 +103,7 @@ class DrainReader:
         if not found.doubt:
             seen.addresses = instance.addresses
             seen.shared_addresses = found.shared
-        self._ask_consul(seen, instance.addresses)
+        self._ask_consul(seen, instance)
         try:
             seen.nomad = self._participant.look([instance], leaving=[seen.instance], shared=found.shared)
             host = seen.host = seen.nomad.hosts[seen.instance]
@@ -122,21 +122,23 @@ class DrainReader:
     def _warn_the_other_drains(self, seen: DrainSeen, nomad: Cluster, host: Host) -> None:
         """A Spot host cannot be held, so its seats count as dead from the warning on, whatever else happens."""
         if seen.spot_warning is not None and not seen.warning_is_old:
-            for raft, seat in seats_of_host(host, nomad, seen.consul):
+            for raft, seat in seats_of_host(seen.instance, seen.views):
                 if not seat.released:
                     departures = Departures(self._context.store, self._context.clock, raft.system, raft.cluster)
                     departures.count_as_dead(seat.id, may_stay=True)
         elif host.server:
             self._participant.departures.note(host.server.id)
 
-    def _ask_consul(self, seen: DrainSeen, addresses: Sequence[str]) -> None:
-        for config in self._context.config.consul:
+    def _ask_consul(self, seen: DrainSeen, instance: Instance) -> None:
+        addresses = instance.addresses
+        for participant in participants(self._context, without=["nomad"]):
             try:
-                if raft := ConsulParticipant(config, self._context).look(addresses):
-                    seen.consul = [*seen.consul, raft]
+                view = participant.look([instance], leaving=[instance.id], shared=())
+                if is_server(instance.id, [view]):
+                    seen.consul = [*seen.consul, view]
             except NO_ANSWER as error:
                 seen.consul_problem = explain(error)
-                servers = ServerList(self._context.store, f"consul/{config.name}").read()
+                servers = ServerList(self._context.store, participant.key).read()
                 if any(server.may_run_on(seen.instance, addresses) for server in servers):
                     seen.was_server = True
 

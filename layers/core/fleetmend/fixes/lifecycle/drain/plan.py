@@ -9,9 +9,11 @@ from fleetmend.fixes.lifecycle.drain.notices import after_lapse, with_notice
 from fleetmend.fixes.lifecycle.drain.release import may_go_as_a_client, release, releasing
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
-from fleetmend.fixes.lifecycle.voters import DeadSeat, WayOut, is_server, seat_lost_by, seats_of_host, way_out
+from fleetmend.fixes.lifecycle.voters import WayOut, is_server, seats_of_host, way_out
 from fleetmend.fixes.nomad.leaving import RetireServer
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.participant import inabilities
+from fleetmend.fixes.nomad.region import Host
+from fleetmend.fixes.shared.seats import DeadSeat
 
 QUIET_TROUBLE = 30
 """Seconds for which an error is only waited out. After that, the hold is reported as a refusal."""
@@ -74,7 +76,7 @@ def _nothing_to_do(state: DrainState | None, seen: DrainSeen) -> DrainDecision |
 def _refusal_to_start(seen: DrainSeen) -> DrainDecision | None:
     """A person's request is refused before anything is changed, if a quorum cannot spare the host."""
     assert seen.host and seen.nomad
-    way = way_out(seen.host, seen.nomad, seen.consul, can_transfer=True)
+    way = way_out(seen.instance, seen.views)
     objection = way.objection
     if not objection and (seen.host.server or seen.was_server):
         objection = seen.consul_problem
@@ -86,7 +88,7 @@ def _refusal_to_start(seen: DrainSeen) -> DrainDecision | None:
 def _with_findings(state: DrainState, seen: DrainSeen) -> DrainState:
     host = seen.host
     role = state.role
-    if seen.was_server or seen.consul or (host and seen.nomad and is_server(host, seen.nomad, seen.consul)):
+    if seen.was_server or is_server(seen.instance, seen.views):
         role = "server"
     elif role == "unknown" and (seen.was_client or (host and (host.node or host.down_node or host.ambiguous))):
         role = "client"
@@ -103,7 +105,7 @@ def _seats_counted_as_dead(seen: DrainSeen) -> list[DeadSeat]:
         return []
     return [
         DeadSeat(system=raft.system, cluster=raft.cluster, server=seat.id)
-        for raft, seat in seats_of_host(seen.host, seen.nomad, seen.consul)
+        for raft, seat in seats_of_host(seen.instance, seen.views)
         if seat.released
     ]
 
@@ -142,13 +144,8 @@ def _in_doubt(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
 
 def _way_out(state: DrainState, seen: DrainSeen) -> WayOut:
     assert seen.host and seen.nomad
-    return way_out(
-        seen.host,
-        seen.nomad,
-        seen.consul,
-        can_transfer=not state.transfer_unsupported,
-        can_prune=not state.prune_denied,
-    )
+    unable = inabilities(seen.nomad, can_transfer=not state.transfer_unsupported, can_prune=not state.prune_denied)
+    return way_out(seen.instance, seen.views, unable=unable)
 
 
 def _retiring(state: DrainState, seen: DrainSeen) -> DrainDecision:
@@ -159,7 +156,7 @@ def _retiring(state: DrainState, seen: DrainSeen) -> DrainDecision:
             state, seen, "retiring", waits_for="the other voters to be a healthy majority", why=way.objection
         )
     elif way.step and seen.now < state.limit:
-        state, step = _with_dead_seat(state, way.step, seen)
+        state, step = _with_dead_seat(state, way.step, way.lost_seat)
         state = in_phase(state, "retiring", waits_for="it to leave raft", now=seen.now, until=held_until(state))
         decision = DrainDecision(state, [step]).wait(1, f"{seen.host.name} is leaving raft")
     elif way.step:
@@ -184,10 +181,8 @@ def _out_of_every_raft(state: DrainState, host: Host, seen: DrainSeen) -> DrainD
     return decision
 
 
-def _with_dead_seat(state: DrainState, step: Step, seen: DrainSeen) -> tuple[DrainState, Step]:
+def _with_dead_seat(state: DrainState, step: Step, seat: DeadSeat | None) -> tuple[DrainState, Step]:
     """The state remembers the seat, in order to put it back. The step learns whether its host may stay."""
-    assert seen.nomad
-    seat = seat_lost_by(step, seen.nomad)
     if seat is None:
         return state, step
     if isinstance(step, RetireServer):

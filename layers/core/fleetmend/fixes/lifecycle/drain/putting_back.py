@@ -5,8 +5,8 @@ from fleetmend.fixes.lifecycle.drain.client import is_as_we_left_it
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
-from fleetmend.fixes.lifecycle.voters import CountAgain
 from fleetmend.fixes.nomad.leaving import MakeEligible, StopDrain
+from fleetmend.fixes.shared.seats import CountAgain
 
 PATIENCE = 300
 """Seconds for which a Nomad that does not answer is waited for."""

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from fleetmend.core.model import Json, Request
 from fleetmend.fixes.lifecycle.drain.state import OVERTIME, SPOT_NOTICE, DrainState
 from fleetmend.fixes.nomad.jobs import JobCounts
-from fleetmend.fixes.nomad.participant import Cluster, Host
-from fleetmend.fixes.shared.raft import Raft
+from fleetmend.fixes.nomad.participant import NomadView
+from fleetmend.fixes.nomad.region import Cluster, Host
+from fleetmend.fixes.shared.participant import View
 
 
 @dataclass(kw_only=True)
@@ -37,7 +38,7 @@ class DrainSeen:
     running: JobCounts = field(default_factory=dict)
     problem: str = ""
     """Why EC2 or Nomad could not say. What stands above is then only a part."""
-    consul: Sequence[Raft] = ()
+    consul: Sequence[View] = ()
     """The rafts that have a server at its address."""
     consul_problem: str = ""
     was_client: bool = False
@@ -47,6 +48,10 @@ class DrainSeen:
     """For a hook, its drain in each other Nomad cluster. None if that has not looked yet."""
     drained_node: Json | None = None
     """The client that we drained, read only in order to put it back."""
+
+    @property
+    def views(self) -> list[View]:
+        return [NomadView(self.nomad), *self.consul] if self.nomad else list(self.consul)
 
     @property
     def by_hand(self) -> bool:

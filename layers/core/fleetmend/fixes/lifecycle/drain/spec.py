@@ -1,4 +1,6 @@
-"""How nomad-drain is called, and what it needs."""
+"""How host-drain is called, and what it needs."""
+
+from dataclasses import replace
 
 from pydantic import Field
 
@@ -8,6 +10,7 @@ from fleetmend.core.events import Detail, Envelope, Event
 from fleetmend.core.model import Json
 from fleetmend.core.spec import Spec
 from fleetmend.core.values import InstanceId
+from fleetmend.fixes.lifecycle.systems import SYSTEMS, checks_of_systems
 from fleetmend.fixes.shared.host_spec import INSTANCE_OPTION, STATE_CHANGED, Scaling, StateChange
 
 _NOTICE = ("instance_ids", "notice", "noticed")
@@ -45,14 +48,15 @@ def _launched(event: Envelope) -> Json:
 def _started(event: Envelope) -> Json:
     change = event.detail_as(StateChange)
     if change.state != "running":
-        raise UsageError("event: detail: state: nomad-drain handles only `running`")
+        raise UsageError("event: detail: state: a drain handles only `running`")
     return _notice("back", change.instance, event)
 
 
 SPEC = Spec(
-    name="nomad-drain",
+    name="host-drain",
+    stored_as="nomad-drain",
     module="fleetmend.fixes.lifecycle.drain.fix",
-    systems=("nomad",),
+    systems=SYSTEMS,
     workflow=True,
     sweeps=False,
     options=(INSTANCE_OPTION,),
@@ -69,11 +73,9 @@ SPEC = Spec(
         Event(source="aws.autoscaling", detail_type="EC2 Instance Launch Successful", read=_launched, fields=_NOTICE),
         Event(source="aws.ec2", detail_type=STATE_CHANGED.detail_type, read=_started, fields=_NOTICE),
     ),
-    checks=(
-        Check("fleetmend.fixes.consul.doctor:examine"),
-        Check("fleetmend.fixes.nomad.doctor:examine", needs=("management",)),
-        Check("fleetmend.fixes.shared.doctor:examine"),
-        Check("fleetmend.fixes.lifecycle.drain.doctor:examine"),
-    ),
+    checks=(*checks_of_systems("management", "leaving"), Check("fleetmend.fixes.lifecycle.drain.doctor:examine")),
     needs_aws=lambda config: True,
+)
+OTHER_NAMES = (
+    replace(SPEC, name="nomad-drain", module="fleetmend.fixes.lifecycle.drain.nomad_drain", systems=("nomad",)),
 )

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fleetmend.core.model import HOOK_LIMIT, Hook, Json
 from fleetmend.core.work import Record, State
-from fleetmend.fixes.lifecycle.voters import DeadSeat
+from fleetmend.fixes.shared.seats import DeadSeat
 
 Phase = Literal[
     "looking", "draining", "retiring", "releasing", "returning", "cancelling", "done", "failed", "cancelled"

@@ -1,8 +1,8 @@
-"""The drain's own step. The others are in `nomad/leaving.py` and `lifecycle/voters.py`."""
+"""The drain's own step. The others are in `nomad/leaving.py` and `shared/seats.py`."""
 
 from fleetmend.core.model import Hook
 from fleetmend.core.steps import Step
-from fleetmend.fixes.lifecycle.voters import DeadSeat
+from fleetmend.fixes.shared.seats import DeadSeat
 
 
 class ReleaseHost(Step):

@@ -14,9 +14,11 @@ from fleetmend.fixes.lifecycle.roll.putting_back import is_taken_over
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import ClosedClient, GroupChange, HostSeat, RollState, TerminatedHost
 from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
-from fleetmend.fixes.lifecycle.voters import is_server, seat_lost_by, way_out
+from fleetmend.fixes.lifecycle.voters import is_server, way_out
 from fleetmend.fixes.nomad.leaving import DrainNode, MakeIneligible, RetireServer, last_drain
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.participant import NomadView, inabilities
+from fleetmend.fixes.nomad.region import Host
+from fleetmend.fixes.shared.seats import DeadSeat
 from fleetmend.systems.autoscaling import Group
 
 
@@ -74,7 +76,7 @@ def _unseen_work_on(state: RollState, seen: RollSeen, host: Host) -> str:
     """Only a host that came during the roll may go without a client's word: it may never have joined."""
     instance = host.instance.id
     was_client = any(rolled.clients and instance in rolled.found for rolled in state.groups)
-    only_a_server = is_server(host, seen.cluster, ()) or instance == state.retiring
+    only_a_server = is_server(instance, [NomadView(seen.cluster)]) or instance == state.retiring
     if host.node is None and (instance in seen.untraced_work or (was_client and not only_a_server)):
         return f"the client on {instance} is down or cannot be identified, and its work may still run"
     return ""
@@ -113,11 +115,10 @@ def retire(state: RollState, seen: RollSeen, host: Host, group: Group) -> RollDe
     """The host's next step out of the rafts that it is in, and when none is left, its termination."""
     old = seen.all_old(state)
     way = way_out(
-        host,
-        seen.cluster,
-        seen.consul,
-        can_transfer=not state.transfer_unsupported,
-        avoid=[other.server.id for other in old if other.server],
+        host.instance.id,
+        seen.views,
+        unable=inabilities(seen.cluster, can_transfer=not state.transfer_unsupported),
+        avoid=[other.instance.id for other in old],
     )
     replaces = _is_replaced(state, seen, host, group)
     unreplaced = missing_voter(state, seen, host) if replaces and not state.stopped else ""
@@ -125,7 +126,7 @@ def retire(state: RollState, seen: RollSeen, host: Host, group: Group) -> RollDe
         why = f"{host.name} stays: {objection}"
         return wait_for(state, seen, "the quorum", limit=patience(seen), why=why, failure=why)
     if way.step:
-        decision = act(_with_dead_seat(state, seen, way.step), seen, [way.step])
+        decision = act(_with_dead_seat(state, way.step, way.lost_seat), seen, [way.step])
     else:
         decision = _terminate(state, seen, host, group, replaces=replaces)
     return replace(decision, quorum=way.quorum, leases=way.leases)
@@ -136,9 +137,8 @@ def _is_replaced(state: RollState, seen: RollSeen, host: Host, group: Group) -> 
     return host in seen.outdated(rolled) and (not state.stopped or host.instance.id in rolled.found)
 
 
-def _with_dead_seat(state: RollState, seen: RollSeen, step: Step) -> RollState:
+def _with_dead_seat(state: RollState, step: Step, lost: DeadSeat | None) -> RollState:
     """The state remembers the seat, in order to put it back."""
-    lost = seat_lost_by(step, seen.cluster)
     if lost is None:
         return state
     if isinstance(step, RetireServer):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.region import Host
 from fleetmend.fixes.shared.raft import Raft
 
 
@@ -12,14 +12,14 @@ def with_voters_noted(state: RollState, seen: RollSeen) -> RollState:
     """Without the hosts that came during the roll, the healthy voters are those with which it began."""
     new = seen.newcomers(state)
     voters = dict(state.consul_voters)
-    for raft in seen.consul:
+    for raft in (view.raft for view in seen.consul):
         voters[raft.cluster] = max(_healthy_voters(raft, without=new), voters.get(raft.cluster, 0))
     return state.changed(consul_voters=voters)
 
 
 def missing_voter(state: RollState, seen: RollSeen, host: Host) -> str:
     """Why this old host may not take its seat with it yet."""
-    for raft in seen.consul:
+    for raft in (view.raft for view in seen.consul):
         left = _healthy_voters(raft, without=[host])
         began = state.consul_voters[raft.cluster]
         if raft.seat_at(host.instance.addresses) and left < began:

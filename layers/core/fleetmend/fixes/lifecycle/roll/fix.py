@@ -1,4 +1,4 @@
-"""nomad-roll as the engine runs it: it looks, asks `plan`, and takes the steps."""
+"""host-roll as the engine runs it: it looks, asks `plan`, and takes the steps."""
 
 from collections.abc import Sequence
 
@@ -14,22 +14,23 @@ from fleetmend.fixes.lifecycle.roll.plan import plan
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import PruneServer, PurgeNode, RemoveServer, ResizeGroup, TerminateInstance
-from fleetmend.fixes.lifecycle.voters import CountAgain, CountAsDead
 from fleetmend.fixes.nomad import leaving
 from fleetmend.fixes.nomad.leaving import DrainNode, MakeEligible, NomadStep, StopDrain, TransferLeadership
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
-from fleetmend.fixes.nomad.participant import Cluster, NomadParticipant
+from fleetmend.fixes.nomad.region import Cluster, RegionReader
 from fleetmend.fixes.shared.dead_members import erase
+from fleetmend.fixes.shared.seats import CountAgain, CountAsDead
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
 
 State = RollState
 
 
-class NomadRoll(Machine[RollState, RollSeen]):
+class HostRoll(Machine[RollState, RollSeen]):
     """Replaces the old hosts of some Auto Scaling groups. A Nomad cluster has one roll at a time."""
 
-    name = "nomad-roll"
+    name = "host-roll"
+    stored_as = "nomad-roll"
     state_type = RollState
     step_types = (
         *leaving.STEPS,
@@ -48,7 +49,7 @@ class NomadRoll(Machine[RollState, RollSeen]):
         )
         self.nomad = nomad
         self.context = context
-        self.participant = NomadParticipant(nomad, context)
+        self.participant = RegionReader(nomad, context)
         self.scaling = AutoScaling(context.aws)
         self.reader = RollReader(self.participant, self.scaling, context)
         self.names = sorted(set(request.groups))
@@ -165,11 +166,11 @@ def _retried(outcome: Outcome) -> Outcome:
     return Outcome("waiting", outcome.detail) if outcome.state == "failed" else outcome
 
 
-def build(context: Context, request: Request) -> list[NomadRoll]:
+def build(context: Context, request: Request) -> list[HostRoll]:
     if not request.groups and not request.cancel:
-        raise UsageError("nomad-roll has no sweep: name the Auto Scaling groups with --group, or `group` in an event")
+        raise UsageError("host-roll has no sweep: name the Auto Scaling groups with --group, or `group` in an event")
     if len(context.config.nomad) > 1 and not request.cluster:
         raise UsageError("several Nomad clusters are configured: name the one to roll")
     return [
-        NomadRoll(Nomad(cluster, context.references, manage=True), context, request) for cluster in context.config.nomad
+        HostRoll(Nomad(cluster, context.references, manage=True), context, request) for cluster in context.config.nomad
     ]

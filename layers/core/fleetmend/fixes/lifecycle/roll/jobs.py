@@ -4,7 +4,7 @@ from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, wait_for
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
 from fleetmend.fixes.nomad.jobs import shortfall
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.region import Host
 
 
 def with_jobs_noted(state: RollState, seen: RollSeen) -> RollState:

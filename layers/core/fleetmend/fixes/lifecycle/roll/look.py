@@ -7,14 +7,15 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import NO_ANSWER, explain
 from fleetmend.core.hosts import Instance, instance_in
 from fleetmend.core.model import Json
-from fleetmend.fixes.consul.participant import ConsulParticipant
+from fleetmend.fixes.lifecycle.participants import participants
 from fleetmend.fixes.lifecycle.roll.batch import work_on
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import LABEL, RollState
 from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
+from fleetmend.fixes.lifecycle.voters import is_server
 from fleetmend.fixes.nomad.jobs import jobs_on, read_jobs
 from fleetmend.fixes.nomad.leaving import drained_by_another
-from fleetmend.fixes.nomad.participant import Cluster, NomadParticipant, addresses_shared_by
+from fleetmend.fixes.nomad.region import Cluster, RegionReader, addresses_shared_by
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.calls import each
@@ -27,7 +28,7 @@ NEWEST_NODES = 200
 class RollReader:
     """Reads AWS, Nomad and Consul: for the plan, and again just before a step. It changes nothing."""
 
-    def __init__(self, participant: NomadParticipant, scaling: AutoScaling, context: Context) -> None:
+    def __init__(self, participant: RegionReader, scaling: AutoScaling, context: Context) -> None:
         self.participant = participant
         self.nomad = participant.nomad
         self.scaling = scaling
@@ -154,11 +155,12 @@ class RollReader:
         return unfinished or not self.nomad.reads_every_namespace()
 
     def _consul(self, state: RollState, seen: RollSeen) -> RollSeen:
-        addresses = {address for host in seen.hosts(state.batch) for address in host.instance.addresses}
-        if not addresses:
+        batch = [host.instance for host in seen.hosts(state.batch)]
+        if not batch:
             return seen
         try:
-            rafts = [ConsulParticipant(config, self.context).look(addresses) for config in self.context.config.consul]
+            others = participants(self.context, without=["nomad"])
+            views = [other.look(batch, leaving=state.batch, shared=()) for other in others]
         except NO_ANSWER as error:
             return replace(seen, consul_outage=f"it may be a Consul server, and Consul cannot say: {explain(error)}")
-        return replace(seen, consul=[raft for raft in rafts if raft])
+        return replace(seen, consul=[view for view in views if any(is_server(i, [view]) for i in state.batch)])

@@ -15,7 +15,7 @@ from fleetmend.fixes.lifecycle.roll.putting_back import put_back
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.starting import begin, objection_to_start
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.region import Host
 
 CANCELLED = "it was cancelled"
 NOTHING_IS_OLD = "every other instance is on its group's launch template"

@@ -7,7 +7,7 @@ from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
 from fleetmend.fixes.lifecycle.roll.steps import ReplaceClient, ReplaceServer, ResizeGroup, TerminateInstance
 from fleetmend.fixes.lifecycle.roll.surplus import sheddable
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.region import Host
 
 
 def remaining(state: RollState, seen: RollSeen) -> list[Step]:

@@ -4,8 +4,8 @@ from fleetmend.core.model import Json
 from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import ClosedClient, HostSeat, RollState
-from fleetmend.fixes.lifecycle.voters import CountAgain
 from fleetmend.fixes.nomad.leaving import MakeEligible, StopDrain, drained_by_another
+from fleetmend.fixes.shared.seats import CountAgain
 
 
 def is_taken_over(closed: ClosedClient, node: Json) -> bool:

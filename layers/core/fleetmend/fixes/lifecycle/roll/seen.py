@@ -7,8 +7,9 @@ from fleetmend.core.config import RollSettings
 from fleetmend.core.model import Json
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
 from fleetmend.fixes.nomad.jobs import JobCounts
-from fleetmend.fixes.nomad.participant import Cluster, Host
-from fleetmend.fixes.shared.raft import Raft
+from fleetmend.fixes.nomad.participant import NomadView
+from fleetmend.fixes.nomad.region import Cluster, Host
+from fleetmend.fixes.shared.participant import View
 from fleetmend.systems.autoscaling import Group
 
 
@@ -44,8 +45,12 @@ class RollSeen:
     """The token cannot read every namespace. Read only before a roll begins."""
 
     consul_outage: str = ""
-    consul: Sequence[Raft] = ()
+    consul: Sequence[View] = ()
     """The Consul rafts in which a host of the batch has a seat."""
+
+    @property
+    def views(self) -> list[View]:
+        return [NomadView(self.cluster), *self.consul]
 
     def hosts(self, instances: Iterable[str]) -> list[Host]:
         return [self.cluster.hosts[instance] for instance in instances if instance in self.cluster.hosts]

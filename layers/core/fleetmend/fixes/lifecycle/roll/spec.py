@@ -1,23 +1,25 @@
-"""How nomad-roll is called, and what it needs."""
+"""How host-roll is called, and what it needs."""
+
+from dataclasses import replace
 
 from fleetmend.core.checks import Check
 from fleetmend.core.options import Option
 from fleetmend.core.spec import Spec
+from fleetmend.fixes.lifecycle.systems import SYSTEMS, checks_of_systems
 from fleetmend.fixes.shared.host_spec import ONLY_ITS_AGENT
 
 SPEC = Spec(
-    name="nomad-roll",
+    name="host-roll",
+    stored_as="nomad-roll",
     module="fleetmend.fixes.lifecycle.roll.fix",
-    systems=("nomad",),
+    systems=SYSTEMS,
     workflow=True,
     sweeps=False,
     options=(Option(name="group", help="a group to roll", metavar="NAME", many=True, field="groups"),),
-    checks=(
-        Check("fleetmend.fixes.consul.doctor:examine"),
-        Check("fleetmend.fixes.nomad.doctor:examine", needs=("management",)),
-        Check("fleetmend.fixes.shared.doctor:examine"),
-        Check("fleetmend.fixes.lifecycle.roll.doctor:examine"),
-    ),
+    checks=(*checks_of_systems("management", "leaving"), Check("fleetmend.fixes.lifecycle.roll.doctor:examine")),
     cannot_undo={"purge-node": ONLY_ITS_AGENT, "remove-server": ONLY_ITS_AGENT},
     needs_aws=lambda config: True,
+)
+OTHER_NAMES = (
+    replace(SPEC, name="nomad-roll", module="fleetmend.fixes.lifecycle.roll.nomad_roll", systems=("nomad",)),
 )

@@ -3,7 +3,7 @@
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, resize
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
-from fleetmend.fixes.nomad.participant import Host
+from fleetmend.fixes.nomad.region import Host
 
 
 def sheddable(seen: RollSeen, rolled: RolledGroup) -> list[Host]:

@@ -1,0 +1,14 @@
+"""The systems that take part in a drain, a roll and a join. Each has a `participant` and a `doctor` in its folder."""
+
+from fleetmend.core.checks import Check
+
+SYSTEMS = ("nomad", "consul")
+"""In the order in which a host leaves them. Consul is last, because the others may find their peers through it."""
+EVERY_CLUSTER = "all"
+"""What a report gives as the cluster of work that belongs to no single one."""
+
+
+def checks_of_systems(*needs: str) -> tuple[Check, ...]:
+    """`needs` are as in `Check`: each system's doctor tries those that it knows."""
+    systems = [Check(f"fleetmend.fixes.{system}.doctor:examine", needs=needs) for system in sorted(SYSTEMS)]
+    return (*systems, Check("fleetmend.fixes.shared.doctor:examine"))

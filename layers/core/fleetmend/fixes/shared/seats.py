@@ -1,0 +1,50 @@
+"""Voters that go with their seats. Only the store is changed, so that no other drain or roll counts on them."""
+
+from fleetmend.core.context import Context
+from fleetmend.core.model import DONE, Outcome
+from fleetmend.core.work import Record
+from fleetmend.fixes.shared.participant import ClusterStep, Exit, SeatStep
+from fleetmend.fixes.shared.raft import Departures, Raft, Seat
+
+
+class DeadSeat(Record):
+    """A raft seat that counts as dead on our word."""
+
+    system: str
+    cluster: str
+    server: str
+
+
+class CountAsDead(ClusterStep, SeatStep):
+    """For a voter that goes with its seat."""
+
+    name = "count-as-dead"
+
+    def take(self, context: Context) -> Outcome:
+        departures = Departures(context.store, context.clock, self.system, self.cluster)
+        departures.count_as_dead(self.server, may_stay=self.may_stay)
+        return DONE
+
+
+class CountAgain(ClusterStep):
+    """The reverse, for a voter that stays after all."""
+
+    name = "count-again"
+    server: str
+
+    def take(self, context: Context) -> Outcome:
+        Departures(context.store, context.clock, self.system, self.cluster).forget(self.server)
+        return DONE
+
+
+def exit_with_seat(instance: str, raft: Raft, seat: Seat) -> Exit:
+    """The way out that is always open, because it changes nothing in the cluster."""
+    step = CountAsDead(
+        target=f"{seat.address} in {raft}",
+        why=f"{instance} is about to go, and the other voters are a healthy majority",
+        host=instance,
+        system=raft.system,
+        cluster=raft.cluster,
+        server=seat.id,
+    )
+    return Exit(server=seat.id, steps=[] if seat.released else [step], keeps_seat=True)
