@@ -35,6 +35,14 @@ class Group:
     templates: Collection[Template] = ()
     """What it launches from, with `$Latest` and `$Default` resolved."""
     launched_from: Mapping[str, Template] = field(default_factory=dict)
+    zones: Collection[str] = ()
+    """The Availability Zones into which it launches."""
+    zone_of: Mapping[str, str] = field(default_factory=dict)
+    """The zone of each of its `instances`."""
+    suspended: Collection[str] = ()
+    """The names of its processes that are suspended."""
+    warmed: Collection[str] = ()
+    """Those of `leaving` that are in its warm pool, or on their way there."""
 
 
 class AutoScaling:
@@ -78,6 +86,10 @@ class AutoScaling:
             leaving=[i["InstanceId"] for i in raw["Instances"] if i["LifecycleState"].startswith(_LEAVING)],
             templates=current,
             launched_from=launched_from,
+            zones=raw.get("AvailabilityZones", ()),
+            zone_of={instance["InstanceId"]: instance.get("AvailabilityZone", "") for instance in present},
+            suspended=[process["ProcessName"] for process in raw.get("SuspendedProcesses", ())],
+            warmed=[i["InstanceId"] for i in raw["Instances"] if i["LifecycleState"].startswith("Warmed")],
         )
 
     def _templates(self, group: Json) -> set[Template]:
