@@ -6,8 +6,10 @@ from lab.aws.events import sample
 from lab.clusters.etcd import FILES, PUPPET
 from tests.compat import worlds
 from tests.compat.etcd_hosts import repeat_released_commands
+from tests.compat.upgrade import in_dynamodb, in_sqlite
 
 
+@in_dynamodb
 def test_a_replacement_of_the_ca_is_finished_and_nothing_restarts_needlessly(upgrade, own_lab):
     world = worlds.NewCa(own_lab)
     upgrade.open("etcd-after-dependant", world.config(), world.identities)
@@ -21,6 +23,7 @@ def test_a_replacement_of_the_ca_is_finished_and_nothing_restarts_needlessly(upg
     assert sorted(host.id for host, _ in own_lab.ssm.restarts) == sorted(host.id for host in world.etcd.members)
 
 
+@in_sqlite
 def test_a_failure_also_puts_back_the_files_that_the_release_had_changed(upgrade, own_lab):
     world = worlds.NewCa(own_lab)
     before = world.etcd.files()
@@ -36,6 +39,7 @@ def test_a_failure_also_puts_back_the_files_that_the_release_had_changed(upgrade
 
 
 @pytest.mark.parametrize("fixture", ["etcd-before-dependant", "etcd-after-dependant"])
+@in_dynamodb
 def test_once_the_dependant_has_moved_a_failure_does_not_bring_the_old_certificates_back(upgrade, own_lab, fixture):
     world = worlds.NewCa(own_lab)
     upgrade.open(fixture, world.config(timeout=5), world.identities)
@@ -50,6 +54,7 @@ def test_once_the_dependant_has_moved_a_failure_does_not_bring_the_old_certifica
         assert (host.directory / FILES["cert"]).read_bytes() == (host.directory / PUPPET["cert"]).read_bytes()
 
 
+@in_sqlite
 def test_a_restart_that_was_backing_out_does_not_go_forward_again(upgrade, own_lab):
     world = worlds.NewCa(own_lab)
     before = world.etcd.files()
@@ -64,12 +69,14 @@ def test_a_restart_that_was_backing_out_does_not_go_forward_again(upgrade, own_l
     assert world.etcd.files() == before
 
 
+@in_dynamodb
 def test_a_sweep_does_not_try_the_certificates_that_failed_again(upgrade, own_lab):
     world = worlds.NewCa(own_lab)
     upgrade.open("etcd-failed", world.config(), world.identities, age=3600)
     assert upgrade.invoke("etcd-restart", sample("schedule-etcd")).report["status"] == "refused"
 
 
+@in_sqlite
 def test_certificates_that_the_release_had_loaded_need_no_restart_and_newer_ones_get_it(upgrade, own_lab, cli):
     world = worlds.Etcd(own_lab)
     upgrade.open("etcd-ended", world.config(restart="always"), world.identities, age=3600)

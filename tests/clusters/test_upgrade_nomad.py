@@ -6,8 +6,10 @@ from lab.aws.events import about
 from lab.clusters.nomad import REGION
 from lab.process import until
 from tests.compat import worlds
+from tests.compat.upgrade import in_dynamodb, in_sqlite
 
 
+@in_sqlite
 def test_a_host_that_the_release_drained_is_eligible_when_it_returns_even_after_another_drain(upgrade, own_lab, cli):
     world = worlds.Clients(own_lab)
     world.scale_in()
@@ -23,6 +25,7 @@ def test_a_host_that_the_release_drained_is_eligible_when_it_returns_even_after_
     assert world.busy.nomad_name in world.nomad.eligible()
 
 
+@in_dynamodb
 def test_a_server_that_has_handed_over_is_retired(upgrade, own_lab):
     world = worlds.Servers(own_lab)
     nomad, going = world.nomad, world.leader
@@ -35,9 +38,10 @@ def test_a_server_that_has_handed_over_is_retired(upgrade, own_lab):
 
     assert "retire-server" in upgrade.actions
     assert nomad.peers() == {f"{host.nomad_name}.{REGION}" for host in (world.follower, world.third)}
-    assert world.fleet.scaling.completed == ([(going, "CONTINUE")] if upgrade.stack else [])
+    assert world.fleet.scaling.completed == [(going, "CONTINUE")]
 
 
+@in_sqlite
 def test_a_voter_that_the_release_let_go_still_counts_as_dead(upgrade, own_lab, cli):
     world = worlds.Servers(own_lab)
     upgrade.deploy(world.config)
@@ -48,6 +52,7 @@ def test_a_voter_that_the_release_let_go_still_counts_as_dead(upgrade, own_lab, 
     assert cli("plan", "nomad-drain", "--instance-id", world.follower.id).code == 3
 
 
+@in_sqlite
 def test_a_roll_follows_one_that_the_release_finished(upgrade, own_lab, cli):
     world = worlds.Clients(own_lab)
     world.group.outdate(world.idle)
@@ -64,6 +69,7 @@ def test_a_roll_follows_one_that_the_release_finished(upgrade, own_lab, cli):
 
 
 @pytest.mark.parametrize(("fixture", "place_timeout"), [("roll-stalled", "2s"), ("roll-backing-out", "1h")])
+@in_dynamodb
 def test_a_roll_whose_job_runs_nowhere_else_puts_everything_back(upgrade, own_lab, fixture, place_timeout):
     """The host is empty, so only the stored state knows of the job, or of the failure."""
     world = worlds.Clients(own_lab)
@@ -83,6 +89,7 @@ def test_a_roll_whose_job_runs_nowhere_else_puts_everything_back(upgrade, own_la
     assert world.busy.nomad_name in nomad.eligible()
 
 
+@in_dynamodb
 def test_a_roll_terminates_the_server_that_the_release_took_out_of_raft(upgrade, own_lab):
     world = worlds.Servers(own_lab)
     nomad, group, old = world.nomad, world.group, world.follower
@@ -95,7 +102,7 @@ def test_a_roll_terminates_the_server_that_the_release_took_out_of_raft(upgrade,
 
     assert upgrade.go_on("nomad-roll", "--group", group.name)["status"] == "done"
 
-    assert not upgrade.stack or upgrade.stack.metrics("WaitSeconds")
+    assert upgrade.stack.metrics("WaitSeconds")
     assert set(group.hosts) == {world.leader, world.third, new}
     assert group.desired == group.maximum == 3
     assert nomad.peers() == {f"{host.nomad_name}.{REGION}" for host in group.hosts}

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from lab.aws.stack import Stack
 from lab.process import until
 from tests.compat import released, stored
@@ -69,3 +71,8 @@ class Upgrade:
         until(ended, "the released execution", 120)
         self.stack.finished()
         assert self.stack.logged(), "the function never took a step of the released execution"
+
+
+in_sqlite = pytest.mark.parametrize("upgrade", ["sqlite"], indirect=True)
+in_dynamodb = pytest.mark.parametrize("upgrade", ["dynamodb"], indirect=True)
+"""A long upgrade runs in one store. The short ones, which run in both, show that the two hold the same."""
