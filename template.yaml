@@ -109,11 +109,11 @@ Parameters:
   NomadHookName:
     Type: String
     Default: fleetmend-drain
-    Description: The name of the lifecycle hooks that nomad-drain answers.
+    Description: The name of the terminate hooks that host-drain answers, for Consul too.
   NomadGroups:
     Type: String
     Default: "*"
-    Description: The names of the Auto Scaling groups that Nomad's functions may change, and whose hooks they answer, such as nomad-*.
+    Description: The names of the Auto Scaling groups that a roll may change, and whose hooks are answered, such as prod-*. It counts for Consul too.
   Etcd:
     Type: String
     Default: "false"
@@ -179,7 +179,7 @@ Conditions:
   HasEtcdCertificates: !And [!Condition HasEtcd, !Not [!Equals [!Join ["", !Ref EtcdCertificates], ""]]]
   HasSalt: !Equals [!Ref Salt, "true"]
   NeedsEc2: !Or [!Condition HasHosts, !Condition HasSalt]
-  HasWorkflows: !Or [!Condition HasEtcd, !Condition HasSalt, !Condition HasNomad]
+  HasWorkflows: !Or [!Condition HasEtcd, !Condition HasSalt, !Condition HasHosts]
   ConsulInConfig: !Equals [!Ref ConsulAddress, config]
   NomadInConfig: !Equals [!Ref NomadAddress, config]
   HasEks: !And [!Condition HasConsul, !Not [!Equals [!Ref EksClusters, ""]]]
@@ -794,6 +794,8 @@ Resources:
                 Resource:
                   - !If [HasEtcd, !GetAtt EtcdRestartFunction.Arn, !Ref AWS::NoValue]
                   - !If [HasSalt, !GetAtt SaltWakeFunction.Arn, !Ref AWS::NoValue]
+                  - !If [HasHosts, !GetAtt HostDrainFunction.Arn, !Ref AWS::NoValue]
+                  - !If [HasHosts, !GetAtt HostRollFunction.Arn, !Ref AWS::NoValue]
                   - !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !Ref AWS::NoValue]
                   - !If [HasNomad, !GetAtt NomadRollFunction.Arn, !Ref AWS::NoValue]
   WorkflowPolicy:
@@ -811,15 +813,17 @@ Resources:
             Action: sqs:SendMessage
             Resource: !GetAtt DeadLetters.Arn
 
-  # ---- nomad-drain
+  # ---- host-drain, and the same function under the name nomad-drain
+  # They share a role and the rules. The rules go to exactly one: to nomad-drain where there is a Nomad.
+  # The logical ids say Nomad whatever is configured, because a new id would replace the resource.
 
-  NomadDrainFunction:
+  HostDrainFunction:
     Type: AWS::Serverless::Function
-    Condition: HasNomad
+    Condition: HasHosts
     Properties:
-      FunctionName: !Sub ${AWS::StackName}-nomad-drain
-      Description: Drains a client, or retires a server, before its host goes
-      CodeUri: functions/nomad_drain
+      FunctionName: !Sub ${AWS::StackName}-host-drain
+      Description: Takes a host out of its clusters before it goes
+      CodeUri: functions/host_drain
       Role: !GetAtt NomadDrainRole.Arn
       DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
       Environment:
@@ -827,9 +831,23 @@ Resources:
           FLEETMEND_HOOK: !Ref NomadHookName
           FLEETMEND_GROUPS: !Ref NomadGroups
           FLEETMEND_PARAMETER_CACHE: "120" # Seconds. Hundreds of drains may run at once.
+  NomadDrainFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasNomad
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-nomad-drain
+      Description: Takes a host out of its clusters before it goes
+      CodeUri: functions/nomad_drain
+      Role: !GetAtt NomadDrainRole.Arn
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Environment:
+        Variables:
+          FLEETMEND_HOOK: !Ref NomadHookName
+          FLEETMEND_GROUPS: !Ref NomadGroups
+          FLEETMEND_PARAMETER_CACHE: "120"
   NomadDrainRole:
     Type: AWS::IAM::Role
-    Condition: HasNomad
+    Condition: HasHosts
     Properties:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
@@ -838,9 +856,9 @@ Resources:
         - !Ref BasePolicy
         - !Ref WorkflowPolicy
         - !Ref InstancesPolicy
-        - !Ref NomadSecretsPolicy
-        - !Ref NomadManagementPolicy
-        - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue] # The host may be a Consul server too.
+        - !If [HasNomad, !Ref NomadSecretsPolicy, !Ref AWS::NoValue]
+        - !If [HasNomad, !Ref NomadManagementPolicy, !Ref AWS::NoValue]
+        - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
           PolicyDocument:
@@ -854,15 +872,15 @@ Resources:
                 Resource: "*"
   NomadDrainPermission:
     Type: AWS::Lambda::Permission
-    Condition: HasNomad
+    Condition: HasHosts
     Properties:
-      FunctionName: !Ref NomadDrainFunction
+      FunctionName: !If [HasNomad, !Ref NomadDrainFunction, !Ref HostDrainFunction]
       Action: lambda:InvokeFunction
       Principal: events.amazonaws.com
       SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-drain-*
   NomadHookRule:
     Type: AWS::Events::Rule
-    Condition: HasNomad
+    Condition: HasHosts
     Properties:
       Name: !Sub ${AWS::StackName}-drain-hook
       EventPattern:
@@ -870,20 +888,24 @@ Resources:
         detail-type: [EC2 Instance-terminate Lifecycle Action]
         detail: {LifecycleHookName: [!Ref NomadHookName]}
       Targets:
-        - {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+        - Id: !If [HasNomad, nomad-drain, host-drain]
+          Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
   NomadSpotRule:
     Type: AWS::Events::Rule
-    Condition: HasNomad
+    Condition: HasHosts
     Properties:
       Name: !Sub ${AWS::StackName}-drain-spot
       EventPattern:
         source: [aws.ec2]
         detail-type: [EC2 Spot Instance Interruption Warning]
       Targets:
-        - {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+        - Id: !If [HasNomad, nomad-drain, host-drain]
+          Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
   NomadStartedRule:
     Type: AWS::Events::Rule
-    Condition: HasNomad
+    Condition: HasHosts
     Properties:
       Name: !Sub ${AWS::StackName}-drain-started
       EventPattern:
@@ -891,10 +913,12 @@ Resources:
         detail-type: [EC2 Instance State-change Notification]
         detail: {state: [running]}
       Targets:
-        - {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+        - Id: !If [HasNomad, nomad-drain, host-drain]
+          Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
   NomadReturnedRule:
     Type: AWS::Events::Rule
-    Condition: HasNomad
+    Condition: HasHosts
     Properties:
       Name: !Sub ${AWS::StackName}-drain-returned
       EventPattern:
@@ -902,22 +926,33 @@ Resources:
         detail-type: [EC2 Instance Launch Successful]
         detail: {Origin: [WarmPool]}
       Targets:
-        - {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+        - Id: !If [HasNomad, nomad-drain, host-drain]
+          Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
 
-  # ---- nomad-roll
+  # ---- host-roll, and the same function under the name nomad-roll
 
+  HostRollFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasHosts
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-host-roll
+      Description: Replaces groups of servers and clients, the leaders last
+      CodeUri: functions/host_roll
+      Role: !GetAtt NomadRollRole.Arn
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
   NomadRollFunction:
     Type: AWS::Serverless::Function
     Condition: HasNomad
     Properties:
       FunctionName: !Sub ${AWS::StackName}-nomad-roll
-      Description: Replaces a cluster's servers and clients, the leader last
+      Description: Replaces groups of servers and clients, the leaders last
       CodeUri: functions/nomad_roll
       Role: !GetAtt NomadRollRole.Arn
       DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
   NomadRollRole:
     Type: AWS::IAM::Role
-    Condition: HasNomad
+    Condition: HasHosts
     Properties:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
@@ -926,16 +961,20 @@ Resources:
         - !Ref BasePolicy
         - !Ref WorkflowPolicy
         - !Ref InstancesPolicy
-        - !Ref NomadSecretsPolicy
-        - !Ref NomadManagementPolicy
-        - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue] # The host may be a Consul server too.
+        - !If [HasNomad, !Ref NomadSecretsPolicy, !Ref AWS::NoValue]
+        - !If [HasNomad, !Ref NomadManagementPolicy, !Ref AWS::NoValue]
+        - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action: [autoscaling:UpdateAutoScalingGroup, autoscaling:TerminateInstanceInAutoScalingGroup]
+                Action:
+                  - autoscaling:UpdateAutoScalingGroup
+                  - autoscaling:TerminateInstanceInAutoScalingGroup
+                  - autoscaling:SuspendProcesses
+                  - autoscaling:ResumeProcesses
                 Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${NomadGroups}
               - Effect: Allow
                 Action:
@@ -2610,7 +2649,7 @@ Outputs:
         - !If [HasNomad, nomad-clients nomad-servers nomad-drain nomad-roll, ""]
         - !If [HasEtcd, etcd-restart, ""]
         - !If [HasSalt, salt-wake, ""]
-        - !If [HasHosts, ledger, ""]
+        - !If [HasHosts, host-drain host-roll ledger, ""]
   Topic:
     Description: Notifications and alarms.
     Value: !Ref Topic

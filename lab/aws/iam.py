@@ -76,5 +76,5 @@ def _checked(client, operation, given):
 
 def enforce(stack, fix):
     """A function's calls are known by the access key in its environment."""
-    BaseClient._make_api_call, role = _checked, stack.functions[fix]["Logical"].replace("Function", "Role")
+    BaseClient._make_api_call, role = _checked, stack.template.role_of(stack.functions[fix])
     _acting[f"{stack.name}.{fix}"] = (stack, role, stack.template.policies(role))

@@ -113,6 +113,9 @@ class Template:
             return self.arn(name)
         return name if self._types[name] == "AWS::IAM::ManagedPolicy" else self.physical(name)
 
+    def role_of(self, function):
+        return next(role for role in self.of_type("AWS::IAM::Role") if self.arn(role) == function["Role"])
+
     def policies(self, role):
         """The statements of each of a role's policies, by the name of the resource that declares it."""
         properties = self.resources[role]

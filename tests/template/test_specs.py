@@ -15,6 +15,11 @@ def template():
     return Template(EVERYTHING)
 
 
+@pytest.fixture(scope="module")
+def consul_alone():
+    return Template({"ConsulAddress": "consul"})
+
+
 def rules_that_reach(spec, template):
     rules = template.of_type("AWS::Events::Rule").values()
     return [rule for rule in rules if spec.name in (target["Id"] for target in rule["Targets"])]
@@ -28,20 +33,21 @@ def sends(rule, event):
 def lacking(spec, template):
     """Each block that the spec calls for, and that the template does not have."""
     prefix, folder = spec.name.title().replace("-", ""), f"functions/{spec.name.replace('-', '_')}"
+    owner = spec.stored_name.title().replace("-", "")  # Two names for one workflow share its role and its rules.
     resources, rules = template.resources, rules_that_reach(spec, template)
     function = resources.get(f"{prefix}Function", {})
     handler = ROOT / folder / "app.py"
     blocks = {
         f"{folder}/app.py": handler.exists() and f'handler_for("{spec.name}")' in handler.read_text(),
         f"{prefix}Function, named STACK-{spec.name}": function.get("FunctionName") == f"fleetmend-{spec.name}",
-        f"{prefix}Role": f"{prefix}Role" in resources,
+        f"{prefix}Role": f"{owner}Role" in resources,
         "its name in the output Fixes": spec.name in template.outputs["Fixes"].split(),
     }
     if spec.workflow:
         (statement,) = template.policies("MachineRole")["MachineRole"]
         blocks["its function in MachineRole"] = any(arn.endswith(f"-{spec.name}") for arn in statement["Resource"])
         if spec.events or spec.sweeps:
-            blocks[f"{prefix}Permission, for its rules"] = f"{prefix}Permission" in resources
+            blocks[f"{prefix}Permission, for its rules"] = f"{owner}Permission" in resources
     else:
         queue = f"{prefix}Queue"
         blocks[queue] = queue in resources
@@ -55,8 +61,9 @@ def lacking(spec, template):
 
 
 @pytest.mark.parametrize("spec", BUILT_IN, ids=lambda spec: spec.name)
-def test_the_template_has_every_block_of_a_spec(spec, template):
-    assert lacking(spec, template) == []
+def test_the_template_has_every_block_of_a_spec(spec, template, consul_alone):
+    answers_only_without_nomad = spec.name == "host-drain"
+    assert lacking(spec, consul_alone if answers_only_without_nomad else template) == []
 
 
 def test_a_new_clean_up_is_told_every_block(template):
@@ -75,9 +82,9 @@ def test_a_new_clean_up_is_told_every_block(template):
 
 
 def test_a_new_workflow_is_told_of_the_state_machine(template):
-    blocks = lacking(replace(spec_of("etcd-restart"), name="host-join"), template)
+    blocks = lacking(replace(spec_of("etcd-restart"), name="vault-roll"), template)
     assert "its function in MachineRole" in blocks
-    assert "HostJoinPermission, for its rules" in blocks
+    assert "VaultRollPermission, for its rules" in blocks
 
 
 def test_a_new_event_is_told_of_its_rule(template):

@@ -55,6 +55,20 @@ def test_each_sample_matches_exactly_its_rules_and_their_targets_understand_it(t
                 assert template.ref(f"{own}Queue") in template.resources["RulesMaySend"]["Queues"]
 
 
+@pytest.mark.parametrize("name", ["autoscaling-lifecycle", "autoscaling-returned", "ec2-running", "spot-warning"])
+@pytest.mark.parametrize(
+    ("systems", "function"),
+    [(["Consul"], "host-drain"), (["Nomad"], "nomad-drain"), (["Consul", "Nomad"], "nomad-drain")],
+)
+def test_exactly_one_function_drains_a_host(name, systems, function):
+    template = Template({f"{system}Address": "config" for system in systems})
+    targets = [target for rule in matching_rules(template, sample(name)).values() for target in rule["Targets"]]
+
+    (target,) = (target for target in targets if target["Id"].endswith("-drain"))
+    assert target["Arn"].endswith(f":fleetmend-{function}")
+    assert template.resources["NomadDrainPermission"]["FunctionName"] == f"fleetmend-{function}"
+
+
 def test_every_rule_has_a_sample(template):
     assert template.of_type("AWS::Events::Rule").keys() == {rule for rules in ROUTES.values() for rule in rules}
 

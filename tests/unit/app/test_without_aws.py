@@ -99,7 +99,8 @@ def test_the_doctor_asks_for_no_region_once_no_host_is_on_ec2(cli, nomad, monkey
     monkeypatch.setattr("fleetmend.fixes.nomad.doctor.examine", lambda *_: None)
     ran = cli("doctor", accounts=[])
     left_out = {check["subject"]: check["status"] for check in ran.report["checks"] if check["check"] == "left out"}
-    assert left_out == {"nomad-drain": "ok", "nomad-roll": "ok"}
+    assert left_out.keys() >= {"host-drain", "host-roll", "nomad-drain", "nomad-roll"}
+    assert set(left_out.values()) == {"ok"}
     assert "AWS_REGION" not in str(ran.report)
 
 

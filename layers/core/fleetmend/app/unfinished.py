@@ -57,6 +57,11 @@ def all_work(
             yield key, work
 
 
+def stored_key(key: Key) -> Key:
+    """Where the store has the work that people know by this key. Two fixes may be names for the same work."""
+    return key._replace(fix=spec_of(key.fix).stored_name)
+
+
 def running(store: Store, damaged: list[str] | None = None, fixes: Collection[str] | None = None) -> list[RunningWork]:
     rows = []
     for key, work in all_work(store, damaged, fixes):

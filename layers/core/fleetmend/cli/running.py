@@ -26,6 +26,7 @@ from fleetmend.core.model import Json, Request, new_run
 from fleetmend.core.options import request_fields
 from fleetmend.core.public import PublicReport
 from fleetmend.core.values import validated
+from fleetmend.core.work import fix_of
 from fleetmend.fixes.registry import all_specs, is_workflow, options_of
 
 CLEAN_UP_TIMEOUT = 900
@@ -117,7 +118,8 @@ class Run:
         else:
             advice = "The work is unfinished, and stays as it is. To go on with it, run the same command again."
             with suppress(FleetmendError):
-                if {key.fix for key, work in found if not work.ended} <= carried_on(self._place.store, time.time()):
+                fixes = {fix_of(key, work) for key, work in found if not work.ended}
+                if fixes <= carried_on(self._place.store, time.time()):
                     advice = "The work is unfinished, and `serve` goes on with it. To watch it, run `fleetmend status`."
         if not self._request.cancel:
             # Only this run's own id reaches all the work that it joined, if different runs began that.

@@ -7,6 +7,7 @@ from contextlib import suppress
 from fleetmend.app.context import load_context
 from fleetmend.app.presence import is_followed
 from fleetmend.app.runner import fixes_for, run_fixes
+from fleetmend.app.unfinished import stored_key
 from fleetmend.cli.passes import PASS_SECONDS, needs_another_pass
 from fleetmend.cli.place import Place
 from fleetmend.cli.serve.outlets import Outlets
@@ -64,7 +65,7 @@ class Runs:
         """Under the run that began the work, so that it counts as no new request and moves no deadline."""
         request = self._request.model_copy(update={"cluster": key.cluster} | work.state.options(key.subject))
         with suppress(StoreError):  # The next sweep tries again.
-            take_part(self._store.open(), key, work.run, time.time())
+            take_part(self._store.open(), stored_key(key), work.run, time.time())
             self._follow(key, request, work.run, swept=False)
 
     def _follow(self, key: Key, request: Request, run: str, *, swept: bool) -> None:
@@ -81,7 +82,7 @@ class Runs:
     def _wait_for_commands(self, key: Key) -> bool:
         """False if the task must end."""
         with suppress(StoreError):  # The pass meets the same error, and reports it.
-            while self._request.mode == "apply" and is_followed(self._store.open(), key, time.time()):
+            while self._request.mode == "apply" and is_followed(self._store.open(), stored_key(key), time.time()):
                 if not self._tasks.rest(key, STAND_ASIDE):
                     return False
         return True

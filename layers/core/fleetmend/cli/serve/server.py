@@ -14,7 +14,7 @@ from fleetmend.app.news import QUIET
 from fleetmend.app.notifications import webhook_url
 from fleetmend.app.presence import SERVING, Serving, is_followed
 from fleetmend.app.runner import fixes_for, refuse_misuse
-from fleetmend.app.unfinished import all_work
+from fleetmend.app.unfinished import all_work, stored_key
 from fleetmend.app.without_aws import lacks_aws, left_out, refuse_without_aws, sentence_about
 from fleetmend.cli.place import Place
 from fleetmend.cli.serve.log import Line
@@ -29,7 +29,7 @@ from fleetmend.core.spec import Spec
 from fleetmend.core.state import Cell, Pause, Store
 from fleetmend.core.values import stamp
 from fleetmend.core.version import VERSION
-from fleetmend.core.work import Key
+from fleetmend.core.work import Key, fix_of
 from fleetmend.fixes.registry import all_specs, installed, spec_of
 
 log = logging.getLogger("fleetmend")
@@ -239,14 +239,16 @@ class Server:
 
     def _take_up_work(self, store: Store, damaged: list[str]) -> None:
         """Work that a stopped `serve` or an interrupted command has left, and so also a cancel of it."""
-        stored = dict(all_work(store, damaged, self._fixes))
-        unfinished = {key: work for key, work in stored.items() if not work.ended}
+        named = {key._replace(fix=fix_of(key, work)): work for key, work in all_work(store, damaged, self._fixes)}
+        unfinished = {key: work for key, work in named.items() if not work.ended and key.fix in self._fixes}
         self.metrics.unfinished.set(len(unfinished))
         self._outlets.keep_only(lambda key: not key.subject or key in unfinished)
         if self._request.mode == "plan":
             return
         for key, work in unfinished.items():
-            if (key, work.run) in self._taken_up or work.state.needs_its_event or is_followed(store, key, time.time()):
+            if (key, work.run) in self._taken_up or work.state.needs_its_event:
+                continue
+            if is_followed(store, stored_key(key), time.time()):
                 continue
             if self.tasks.start(key, partial(self._runs.carry_on, key, work)):
                 self._taken_up.add((key, work.run))

@@ -1,4 +1,4 @@
-"""What a system supplies, so that hosts can join and leave its clusters. `host-drain`, `host-roll` and `host-join` ask.
+"""What a system supplies, so that hosts can join and leave its clusters in a drain, a roll or a join.
 
 A `Participant` talks to one cluster. Each look gives a `View`, which answers questions without another call, so that a
 plan stays a pure function.
