@@ -50,6 +50,11 @@ class Host:
         self.kill()
         self.lab.cloud.client("ec2", self.account).stop_instances(InstanceIds=[self.id])
 
+    def start(self):
+        self.lab.cloud.client("ec2", self.account).start_instances(InstanceIds=[self.id])
+        for process in self.processes.values():
+            process.start()
+
     def terminate(self, number=signal.SIGKILL, forget=False):
         self.kill(number)
         if self.id and not self.terminated:

@@ -102,6 +102,14 @@ class Cloud:
             TagSpecifications=[{"ResourceType": "instance", "Tags": pairs}] if pairs else [],
         )["Instances"][0]["InstanceId"]
 
+    def place(self, instance_id, zone, tags):
+        """Gives an instance a zone, and tags that only AWS may set."""
+        with self.lock:
+            instance = ec2_backends[ACCOUNT][REGION].get_instance(instance_id)
+            instance._placement.zone = zone
+            for key, value in tags.items():
+                instance.add_tag(key, value)
+
     def terminate(self, instance_id, account=ACCOUNT):
         """As on AWS, and unlike in moto, the instance gives up its address and its network interface."""
         backend = ec2_backends[account][REGION]

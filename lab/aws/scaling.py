@@ -1,158 +1,210 @@
-"""Auto Scaling groups that start and kill real agents, with lifecycle hooks that really hold an instance.
+"""Auto Scaling's API and its clock, over the lab's groups.
 
 moto's own groups launch at once, do not record an instance's template version, and only store their hooks.
 """
 
-import signal
 import threading
-import uuid
+import time
+from functools import partial
 from urllib.parse import parse_qsl
 
+from lab.aws.bus import Bus
 from lab.aws.cloud import AwsError, xml
-from lab.aws.events import sample
+from lab.aws.group import Group
+
+__all__ = ["Group", "Scaling"]
 
 
-class Group:
-    def __init__(self, scaling, name, hosts, boot):
-        self.scaling, self.name, self.boot = scaling, name, boot
-        self._ec2 = scaling.lab.cloud.client("ec2")
-        made = self._ec2.create_launch_template(LaunchTemplateName=name, LaunchTemplateData={"ImageId": "ami-12c6146b"})
-        self.template, self.version = made["LaunchTemplate"]["LaunchTemplateId"], 1
-        self.versions = dict.fromkeys(hosts, 1)
-        self.desired = self.maximum = len(hosts)
-        self.refresh, self.held, self.signal = None, {}, signal.SIGKILL
-        self.hooks = {"fleetmend-drain": ""}
-        """The NotificationMetadata of each."""
-        scaling.groups[name] = self
+def _invalid(message):
+    return AwsError("ValidationError", message)
 
-    @property
-    def hosts(self):
-        return [host for host in self.versions if not host.terminated]
 
-    @property
-    def in_service(self):
-        leaving = [host for host, _, _ in self.held.values()]
-        return [host for host in self.hosts if host not in leaving]
+def _listed(request, name):
+    return [value for key, value in request.items() if key.startswith(f"{name}.member.")]
 
-    def fill(self):
-        while len(self.in_service) < self.desired:
-            host = self.scaling.lab.launch()
-            self.versions[host] = self.version
-            self.boot(host)
 
-    def new_image(self):
-        self._ec2.create_launch_template_version(
-            LaunchTemplateId=self.template, LaunchTemplateData={"ImageId": "ami-new"}
-        )
-        self.version += 1
+def _instance(group, host):
+    return {
+        "InstanceId": host.id,
+        "AvailabilityZone": group.zone_of[host],
+        "LifecycleState": group.state(host),
+        "HealthStatus": "Healthy",
+        "ProtectedFromScaleIn": "false",
+        "LaunchTemplate": {"LaunchTemplateId": group.template, "Version": group.versions[host]},
+    }
 
-    def outdate(self, old):
-        """Makes a new image, which every host but this one already runs."""
-        self.new_image()
-        self.versions |= {host: self.version for host in self.hosts if host is not old}
 
-    def scale_in(self, host, hook="fleetmend-drain", destination="EC2"):
-        """Hold the host with a hook, and return the event that says so."""
-        token, event = str(uuid.uuid4()), sample("autoscaling-lifecycle", now=True)
-        self.held[token] = (host, hook, destination)
-        self.desired -= 1
-        fields = {"AutoScalingGroupName": self.name, "LifecycleHookName": hook, "Destination": destination}
-        event["detail"] |= fields | {"EC2InstanceId": host.id, "LifecycleActionToken": token}
-        return event
-
-    def describe(self):
-        instances = [
-            {
-                "InstanceId": host.id,
-                "LifecycleState": "InService" if host in self.in_service else "Terminating:Wait",
-                "LaunchTemplate": {"LaunchTemplateId": self.template, "Version": self.versions[host]},
-            }
-            for host in self.hosts
-        ]
-        template = {"LaunchTemplateId": self.template, "Version": "$Latest"}
-        return {
-            "MinSize": 0,
-            "AutoScalingGroupName": self.name,
-            "DesiredCapacity": self.desired,
-            "MaxSize": self.maximum,
-            "LaunchTemplate": template,
-            "Instances": instances,
-        }
+def _described(group):
+    described = {
+        "AutoScalingGroupName": group.name,
+        "MinSize": group.minimum,
+        "DesiredCapacity": group.desired,
+        "MaxSize": group.maximum,
+        "AvailabilityZones": list(group.zones),
+        "TerminationPolicies": [group.termination_policy],
+        "SuspendedProcesses": [{"ProcessName": name} for name in sorted(group.suspended)],
+        "LaunchTemplate": {"LaunchTemplateId": group.template, "Version": "$Latest"},
+        "Instances": [_instance(group, host) for host in group.hosts],
+    }
+    if group.pool:
+        reuse = {"ReuseOnScaleIn": str(group.pool.reuse).lower()}
+        described["WarmPoolConfiguration"] = {"PoolState": "Stopped", "InstanceReusePolicy": reuse}
+        described["WarmPoolSize"] = len(group.pool.hosts)
+    return described
 
 
 class Scaling:
+    """Answers for every group of one lab, and lets each act by itself ten times a second."""
+
     def __init__(self, lab):
-        self.lab, self.groups, self._lock = lab, {}, threading.RLock()
-        self.heartbeats, self.completed = [], []
+        self.lab, self.groups, self.lock, self.bus = lab, {}, threading.RLock(), Bus()
+        self.heartbeats, self.completed, self.timed_out = [], [], []
         self.before_exit = lambda host: None
         operations = {
             "DescribeAutoScalingGroups": self._describe,
+            "DescribeAutoScalingInstances": self._instances,
             "DescribeLifecycleHooks": self._hooks,
             "DescribeInstanceRefreshes": self._refreshes,
             "DescribeScalingActivities": self._activities,
             "UpdateAutoScalingGroup": self._update,
+            "SuspendProcesses": self._suspend,
+            "ResumeProcesses": self._resume,
+            "StartInstanceRefresh": self._start_refresh,
+            "CancelInstanceRefresh": self._cancel_refresh,
             "TerminateInstanceInAutoScalingGroup": self._terminate,
-            "RecordLifecycleActionHeartbeat": lambda request: self.heartbeats.append(self._held(request)[0]),
+            "RecordLifecycleActionHeartbeat": self._heartbeat,
             "CompleteLifecycleAction": self._complete,
         }
         for name, operation in operations.items():
+            lab.cloud.stand_ins[f"autoscaling:{name}"] = partial(self._answer, name, operation)
+        over = threading.Event()
+        clock = threading.Thread(target=self._keep_time, args=(over,), daemon=True)
+        clock.start()
+        lab.closing.callback(self.bus.flush)
+        lab.closing.callback(clock.join)
+        lab.closing.callback(over.set)
 
-            def answer(body, path, name=name, operation=operation):
-                with self._lock:
-                    result = operation(dict(parse_qsl(body.decode()))) or {}
-                return xml({f"{name}Response": {f"{name}Result": result}}), {}
+    def _keep_time(self, over):
+        while not over.wait(0.1):
+            with self.lock:
+                for group in self.groups.values():
+                    group.tick()
 
-            lab.cloud.stand_ins[f"autoscaling:{name}"] = answer
+    def _answer(self, name, operation, body, path):
+        with self.lock:
+            result = operation(dict(parse_qsl(body.decode()))) or {}
+        return xml({f"{name}Response": {f"{name}Result": result}}), {}
+
+    def _group(self, request):
+        name = request["AutoScalingGroupName"]
+        if name not in self.groups:
+            raise _invalid(f"AutoScalingGroup name not found - {name}")
+        return self.groups[name]
 
     def _describe(self, request):
-        named = request.get("AutoScalingGroupNames.member.1")
-        return {"AutoScalingGroups": [group.describe() for name, group in self.groups.items() if named in (None, name)]}
+        names = _listed(request, "AutoScalingGroupNames") or self.groups
+        return {"AutoScalingGroups": [_described(group) for name, group in self.groups.items() if name in names]}
+
+    def _instances(self, request):
+        ids = _listed(request, "InstanceIds")
+        instances = [
+            _instance(group, host) | {"AutoScalingGroupName": name}
+            for name, group in self.groups.items()
+            for host in group.versions
+            if not host.terminated and (not ids or host.id in ids)
+        ]
+        return {"AutoScalingInstances": instances}
 
     def _hooks(self, request):
-        hooks = self.groups[request["AutoScalingGroupName"]].hooks.items()
-        return {"LifecycleHooks": [{"LifecycleHookName": name, "NotificationMetadata": text} for name, text in hooks]}
+        group = self._group(request)
+        names = _listed(request, "LifecycleHookNames") or group.hooks
+        hooks = [group.hook(name).describe() for name in group.hooks if name in names]
+        return {"LifecycleHooks": [hook | {"AutoScalingGroupName": group.name} for hook in hooks]}
 
     def _refreshes(self, request):
-        status = self.groups[request["AutoScalingGroupName"]].refresh
+        status = self._group(request).refresh
         return {"InstanceRefreshes": [{"Status": status}] if status else []}
 
     def _activities(self, request):
-        held = self.groups[request["AutoScalingGroupName"]].held.values()
-        status = {"StatusCode": "MidTerminatingLifecycleAction"}
-        return {"Activities": [status | {"Description": f"Terminating EC2 instance: {host.id}"} for host, _, _ in held]}
+        def activity(hold):
+            if hold.launching:
+                return {
+                    "StatusCode": "MidLifecycleAction",
+                    "Description": f"Launching a new EC2 instance: {hold.host.id}",
+                }
+            description = f"Terminating EC2 instance: {hold.host.id}"
+            return {"StatusCode": "MidTerminatingLifecycleAction", "Description": description}
+
+        return {"Activities": [activity(hold) for hold in self._group(request).held.values()]}
 
     def _update(self, request):
-        group = self.groups[request["AutoScalingGroupName"]]
-        desired, maximum = int(request["DesiredCapacity"]), int(request["MaxSize"])
-        if desired > maximum:
-            raise AwsError("ValidationError", "Desired capacity must be between the min size and the max size")
-        group.desired, group.maximum = desired, maximum
+        group = self._group(request)
+        minimum, maximum = int(request.get("MinSize", group.minimum)), int(request.get("MaxSize", group.maximum))
+        desired = int(request.get("DesiredCapacity", max(minimum, min(group.desired, maximum))))
+        if not minimum <= desired <= maximum:
+            raise _invalid("Desired capacity must be between the min size and the max size")
+        group.minimum, group.desired, group.maximum = minimum, desired, maximum
         group.fill()
-        for host in group.in_service[desired:]:
-            self._exit(group, host)
+        group.trim()
+
+    def _suspend(self, request):
+        everything = ("Launch", "Terminate", "AZRebalance", "InstanceRefresh")
+        self._group(request).suspended.update(_listed(request, "ScalingProcesses") or everything)
+
+    def _resume(self, request):
+        group = self._group(request)
+        resumed = group.suspended & set(_listed(request, "ScalingProcesses") or group.suspended)
+        group.suspended -= resumed
+        if "Launch" in resumed:
+            group.fill()
+        if "Terminate" in resumed:
+            group.trim()
+
+    def _start_refresh(self, request):
+        group = self._group(request)
+        if group.refreshing:
+            raise AwsError("InstanceRefreshInProgress", "An Instance Refresh is already in progress")
+        started = group.start_refresh(
+            warmup=int(request.get("Preferences.InstanceWarmup", 0)),
+            launch_first=request.get("Preferences.MinHealthyPercentage") == "100",
+            skip_matching=request.get("Preferences.SkipMatching") == "true",
+        )
+        return {"InstanceRefreshId": started}
+
+    def _cancel_refresh(self, request):
+        group = self._group(request)
+        if not group.refreshing:
+            raise AwsError("ActiveInstanceRefreshNotFound", "No in progress or pending Instance Refresh found")
+        group.refresh = "Cancelling"
 
     def _terminate(self, request):
+        shrink = request["ShouldDecrementDesiredCapacity"] == "true"
         for group in self.groups.values():
             for host in (host for host in group.hosts if host.id == request["InstanceId"]):
-                group.desired -= request["ShouldDecrementDesiredCapacity"] == "true"
-                self._exit(group, host)
+                if group.stack and host not in group.members:
+                    raise _invalid(f"The instance {host.id} is already leaving its group")
+                if shrink and group.desired <= group.minimum:
+                    raise _invalid("Terminating instance without replacement will violate group's min size constraint")
+                group.desired -= shrink
+                group.remove(host)
                 return group.fill()
-        raise AwsError("ValidationError", "Instance Id not found")
+        raise _invalid("Instance Id not found")
 
-    def _exit(self, group, host):
-        self.before_exit(host)
-        host.terminate(group.signal)
+    def _hold(self, request):
+        """A hold is named by its token, or by its instance."""
+        token, instance = request.get("LifecycleActionToken"), request.get("InstanceId")
+        for hold in self._group(request).held.values():
+            named = (token or instance) and token in (None, hold.token) and instance in (None, hold.host.id)
+            if named and hold.hook.name == request["LifecycleHookName"]:
+                return hold
+        raise _invalid("No active Lifecycle Action found")
 
-    def _held(self, request):
-        group = self.groups.get(request["AutoScalingGroupName"])
-        held = group and group.held.get(request["LifecycleActionToken"])
-        if not held or held[1] != request["LifecycleHookName"]:
-            raise AwsError("ValidationError", "No active Lifecycle Action found")
-        return held
+    def _heartbeat(self, request):
+        hold = self._hold(request)
+        hold.heard = time.monotonic()
+        self.heartbeats.append(hold.host)
 
     def _complete(self, request):
-        (host, _, destination), group = self._held(request), self.groups[request["AutoScalingGroupName"]]
-        del group.held[request["LifecycleActionToken"]]
-        self.completed.append((host, request["LifecycleActionResult"]))
-        if destination == "EC2":
-            self._exit(group, host)
+        hold, result = self._hold(request), request["LifecycleActionResult"]
+        self.completed.append((hold.host, result))
+        self._group(request).release(hold, result)

@@ -105,7 +105,7 @@ class Stack:
         self.log = io.StringIO()
         self.used = set()
         """Each role, policy and action that has allowed a call."""
-        self._entered, self._turn = [], threading.Condition()
+        self._entered, self._waiting, self._turn = [], [], threading.Condition()
 
     def _take(self, template):
         self.template = template
@@ -183,7 +183,8 @@ class Stack:
     def invoke(self, fix, event):
         function = self.functions[fix]
         if fix in FIXES and FIXES[fix].workflow:
-            assert self.machine
+            with self._turn:  # Two events may come at once.
+                assert self.machine
         with self._inside(fix):
             iam.enforce(self, fix)
             handler = runpy.run_path(str(ROOT / self.folder(fix) / "app.py"))["handler"]
@@ -191,9 +192,17 @@ class Stack:
 
     @contextmanager
     def _inside(self, fix):
-        """A process has one environment and one standard output, so only invocations of one function overlap."""
+        """A process has one environment and one standard output, so only invocations of one function overlap.
+
+        They enter in the order in which they came, or a busy function would keep the others out for ever.
+        """
         with self._turn:
-            self._turn.wait_for(lambda: self._entered[:1] in ([], [fix]))
+            self._waiting.append(ticket := object())
+            try:
+                self._turn.wait_for(lambda: self._waiting[0] is ticket and self._entered[:1] in ([], [fix]))
+            finally:
+                self._waiting.remove(ticket)
+                self._turn.notify_all()
             if not self._entered:
                 from fleetmend.aws.telemetry import logger
 
@@ -231,6 +240,11 @@ class Stack:
                     queue = f"{self.cloud.url}/{'/'.join(target['Arn'].split(':')[4:])}"
                     self.cloud.client("sqs").send_message(QueueUrl=queue, MessageBody=json.dumps(event))
 
+    @property
+    def queued(self):
+        """The functions whose events wait in a queue."""
+        return [fix for fix in self.functions if "FLEETMEND_QUEUE" in self.environment(fix)]
+
     def queue(self, fix):
         return self.environment(fix)["FLEETMEND_QUEUE"]
 
@@ -265,7 +279,7 @@ class Stack:
 
     def drain(self, *fixes, seconds=120):
         """Deliver until the queues are empty."""
-        fixes = fixes or [fix for fix in self.functions if "FLEETMEND_QUEUE" in self.environment(fix)]
+        fixes = fixes or self.queued
         deadline = time.monotonic() + seconds
         while busy := [fix for fix in fixes if self.depth(self.queue(fix))]:
             if time.monotonic() > deadline:
