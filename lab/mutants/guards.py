@@ -1,6 +1,6 @@
 """The guards, each with the test that must fail without it. A number is that of a rule in docs/safety.md."""
 
-from lab.mutants import drain, etcd, nomad, roll, salt, zombies
+from lab.mutants import consul, drain, etcd, nomad, roll, salt, zombies
 from lab.mutants.guard import Guard
 
 VERDICT = "test_verdict"
@@ -115,6 +115,7 @@ GUARDS = {
         without="requests.Session()",
         test="test_no_redirect_is_followed_no_write_is_repeated_and_no_wait_is_endless[consul-put-301-1-HTTP 301]",
     ),
+    **consul.GUARDS,
     **drain.GUARDS,
     **etcd.GUARDS,
     **nomad.GUARDS,

@@ -10,6 +10,9 @@ from fleetmend.moved import superseded_in
 if not TYPE_CHECKING:
     __getattr__ = superseded_in(__name__)
 
+MAX_TRAILING_LOGS = 250
+"""By how many entries a log may trail the leader's and still be level. It is autopilot's default."""
+
 
 @dataclass(frozen=True, slots=True)
 class Member:
@@ -36,6 +39,8 @@ class Peer:
     leader: bool
     healthy: bool | None
     """Autopilot's word; None where autopilot has none."""
+    lags: bool = False
+    """Autopilot does not show its vote yet, or shows its log behind the leader's. It may call it healthy even so."""
 
 
 class Gossip(Protocol):
@@ -57,7 +62,9 @@ def host_of(address: str) -> str:
 
 
 def peers_from(servers: Sequence[Json], health: Sequence[Json]) -> list[Peer]:
-    healthy = {server["ID"]: server["Healthy"] for server in health}
+    reports = {report["ID"]: report for report in health}
+    healthy = {server_id: report["Healthy"] for server_id, report in reports.items()}
+    of_the_leader = next((reports.get(server["ID"], {}) for server in servers if server["Leader"]), {})
     return [
         Peer(
             id=server["ID"],
@@ -65,6 +72,13 @@ def peers_from(servers: Sequence[Json], health: Sequence[Json]) -> list[Peer]:
             voter=server["Voter"],
             leader=server["Leader"],
             healthy=healthy.get(server["ID"]),
+            lags=server["ID"] in reports and _lags(reports[server["ID"]], of_the_leader),
         )
         for server in servers
     ]
+
+
+def _lags(report: Json, of_the_leader: Json) -> bool:
+    in_an_older_term = report.get("LastTerm", 0) < of_the_leader.get("LastTerm", 0)
+    entries_behind = of_the_leader.get("LastIndex", 0) - report.get("LastIndex", 0)
+    return bool(report.get("Voter") is False or in_an_older_term or entries_behind > MAX_TRAILING_LOGS)

@@ -1,66 +1,49 @@
-"""Consul's part in a drain, a roll or a join."""
+"""Consul's part in a drain, a roll or a join. `reading` looks, `view` decides, and `withdrawal` and `leaving` act."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from fleetmend.core.config import ConsulCluster
 from fleetmend.core.context import Context
-from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Outcome
 from fleetmend.core.steps import Step
-from fleetmend.fixes.shared.participant import Exit, Membership, Participant, View
-from fleetmend.fixes.shared.raft import Departures, Raft, probe, released_in, seats_of
-from fleetmend.fixes.shared.seats import exit_with_seat
+from fleetmend.fixes.consul import leaving, steps, withdrawal
+from fleetmend.fixes.consul.reading import DatacenterReader
+from fleetmend.fixes.consul.view import ConsulView as ConsulView
+from fleetmend.fixes.shared.participant import Participant
 from fleetmend.systems.consul import Consul
-from fleetmend.systems.consul.agents import Agents
-
-
-class ConsulView(View):
-    """A look at a datacenter."""
-
-    def __init__(self, raft: Raft, instances: Mapping[str, Instance], min_voters: int | None = None) -> None:
-        self.raft = raft
-        self.min_voters = min_voters
-        self._instances = instances
-
-    def membership(self, instance: str) -> Membership | None:
-        seat = self.raft.seat_at(self._instances[instance].addresses) if instance in self._instances else None
-        return Membership(name=seat.address, is_server=True, seat=seat, unready=seat.objection) if seat else None
-
-    def exit_of(self, instance: str, *, avoid: Collection[str] = (), unable: Collection[str] = ()) -> Exit | None:
-        found = self.membership(instance)
-        return exit_with_seat(instance, self.raft, found.seat) if found and found.seat else None
 
 
 class ConsulParticipant(Participant):
     """One Consul datacenter."""
 
     system = "consul"
-    step_types = ()
+    step_types = steps.STEPS
 
     def __init__(self, config: ConsulCluster, context: Context) -> None:
         self.config = config
         self.consul = Consul(config, context.references)
-        self._agents = Agents(self.consul)
-        self.departures = Departures(context.store, context.clock, "consul", config.name)
+        self.reader = DatacenterReader(self.consul, context)
+        self._context = context
 
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> ConsulView:
-        consul = self.consul
-        by_id = {instance.id: instance for instance in instances}
-        if not consul.leader():
-            raise RemoteError(f"consul {consul.config.name}: the cluster has no leader")
-        servers = consul.servers()
-        if not servers:
-            raise RemoteError(f"consul {consul.config.name}: it names a leader, but no raft peer")
-        if all(servers.isdisjoint(instance.addresses) for instance in instances):
-            return ConsulView(Raft("consul", consul.config.name, ()), by_id)
-        peers = consul.peers()
-        silent = probe(peers, lambda address: self._agents.at(address).leader())
-        seats = seats_of(consul.members(), peers, released=released_in(self.departures.read()), silent=silent)
-        return ConsulView(Raft("consul", consul.config.name, seats), by_id, self.config.min_voters)
+        return self.reader.look(instances, leaving=leaving, shared=shared)
 
     def take(self, step: Step) -> Outcome:
-        raise AssertionError(step)
+        match step:
+            case steps.StartMaintenance():
+                return withdrawal.withdraw_by_maintenance(self.consul, step)
+            case steps.EndMaintenance():
+                return withdrawal.restore_from_maintenance(self.consul, step)
+            case steps.AddCriticalCheck():
+                return withdrawal.withdraw_by_check(self.consul, step)
+            case steps.RemoveCriticalCheck():
+                return withdrawal.restore_from_check(self.consul, step)
+            case steps.TransferLeader():
+                return leaving.hand_over(self.consul, step)
+            case steps.LeaveRaft():
+                return leaving.leave(self.reader, step, self._context)
+        raise TypeError(f"{step.name} is not one of Consul's steps")
 
 
 def build(context: Context) -> list[ConsulParticipant]:

@@ -95,6 +95,8 @@ def seats_of(
             return "is not alive in gossip"
         if peer.healthy is None:
             return "is unknown to autopilot; may the token read its health report?"
+        if peer.healthy and peer.voter and peer.lags:
+            return "has not caught up with the leader, says autopilot"
         return "" if peer.healthy else "is unhealthy, says autopilot"
 
     # The leader seats a removed server again within seconds, unless it was pruned too, and soon gives it a vote.
@@ -143,6 +145,10 @@ class Departure(TypedDict):
     """It counts as dead."""
     for_good: NotRequired[bool]
     """It does so for `RELEASED_FOR`, and not only for `NOTED_FOR`."""
+    left_at: NotRequired[float]
+    """When it left at our word. If it is alive after that, something has restarted it."""
+    instance: NotRequired[str]
+    """Its host, once it has left."""
 
 
 class Departures:
@@ -163,6 +169,9 @@ class Departures:
     def count_as_dead(self, server: str, *, may_stay: bool = False) -> None:
         """One that a person drains `may_stay`, for a repair, so its release lasts no longer than a note."""
         self._update(server, Departure(at=self._clock(), released=True, for_good=not may_stay))
+
+    def note_leave(self, server: str, instance: str) -> None:
+        self._update(server, Departure(at=self._clock(), left_at=self._clock(), instance=instance))
 
     def forget(self, server: str) -> None:
         def without_it(stored: Mapping[str, Departure] | None) -> dict[str, Departure] | None:

@@ -84,9 +84,9 @@ class Consul:
         self.config = config
         self._references = references
         self._what = f"consul {config.name}"
-        self._filtered = False
-        """An answer has said that the token's policy left something out."""
-        self._agents: dict[str, Consul] = {}
+        self._filtered: set[str] = set()
+        """The paths whose answers have said that the token's policy left something out."""
+        self._agents: dict[tuple[str, float], Consul] = {}
         self._retries = True
 
     @cached_property
@@ -108,17 +108,17 @@ class Consul:
 
     def agent(self, address: str, timeout: float, *, server: bool = False) -> "Consul":
         """One agent of this cluster, with the same token and authority."""
-        if address not in self._agents:
+        if (address, timeout) not in self._agents:
             name = self.config.zombies.agent_server_name or self.config.server_name
             if server and name and name.startswith("client."):
                 name = f"server.{name.removeprefix('client.')}"
             changes = {"address": address, "timeout": timeout, "server_name": name}
-            agent = self._agents[address] = Consul(self.config.model_copy(update=changes), self._references)
+            agent = self._agents[address, timeout] = Consul(self.config.model_copy(update=changes), self._references)
             agent._token = self._token
             agent._retries = False  # An agent reports a sick service with the statuses that ask for a retry.
             if address.startswith("https:"):
                 agent._tls = self._tls
-        return self._agents[address]
+        return self._agents[address, timeout]
 
     @contextmanager
     def _request(self, method: str, path: str, query: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
@@ -140,7 +140,7 @@ class Consul:
             answer = send(lambda raw: raw, f"/v1/{path}", params=query, headers=headers, **data)
         if answer.code != 200 and answer.code not in allow:
             raise http.rejected(what, answer.code, answer.body, self._token)
-        self._note_filtering(answer.headers)
+        self._note_filtering(path, answer.headers)
         try:
             return json.loads(answer.body) if answer.body else None
         except ValueError:
@@ -156,12 +156,12 @@ class Consul:
             with transport.session.get(url, headers=headers, timeout=self.config.timeout, stream=True) as answer:
                 if answer.status_code != 200:
                     raise http.rejected(what, answer.status_code, answer.text, self._token)
-                self._note_filtering(answer.headers)
+                self._note_filtering(path, answer.headers)
                 yield from http.array_items(answer)
 
-    def _note_filtering(self, headers: Mapping[str, str]) -> None:
+    def _note_filtering(self, path: str, headers: Mapping[str, str]) -> None:
         if headers.get(_FILTERED) == "true":
-            self._filtered = True
+            self._filtered.add(path)
 
     def get(self, path: str, **query: str) -> Any:
         return self.call("get", path, body=None, allow=(), **query)
@@ -179,7 +179,11 @@ class Consul:
 
     def hides_results(self) -> bool:
         """A weak token gets 200 and a shorter list. Ask after the reads, whose headers may have said so."""
-        return self._filtered or any(self.allows(resource, "read") is False for resource in ("node", "service"))
+        return bool(self._filtered) or any(self.allows(resource, "read") is False for resource in ("node", "service"))
+
+    def hides_members(self) -> bool:
+        """The same for `members` alone, which no rule about services shortens."""
+        return "agent/members" in self._filtered or self.allows("node", "read") is False
 
     def members(self) -> dict[str, Member]:
         """Those of every network segment. Only the default partition has segments."""
@@ -204,6 +208,10 @@ class Consul:
     def remove_peer(self, peer: str) -> None:
         if self.call("delete", "operator/raft/peer", id=peer):
             raise RemoteError(f"{self._what}: {NOT_CONSUL}")
+
+    def transfer_leader(self, to: str) -> None:
+        """`to` is a raft id. Consul has this since 1.15, and answers 404 before."""
+        self.call("post", "operator/raft/transfer-leader", id=to)
 
     def node(self, name: str) -> NodeRecord | None:
         found = self.get(f"catalog/node/{name}")

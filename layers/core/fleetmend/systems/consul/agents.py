@@ -1,4 +1,4 @@
-"""Talks to the agents that own services. Each is called at its node's own address, and only where the config allows."""
+"""Talks to single agents. Each is called at its node's own address, and only where the token may be sent."""
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -14,6 +14,8 @@ from fleetmend.systems.http import bracketed
 AGENT_TIMEOUT = 2
 AGENT_BUDGET = 15
 """Seconds in one step after which no further agent is called, so that silent ones cannot use up the lease."""
+LEAVE_TIMEOUT = 30
+"""A server answers a leave only once it is out of raft and has drained its connections: after 13 s, by default."""
 _ALIVE = 1
 
 
@@ -50,8 +52,9 @@ class Agents:
         port = self._config.agent_port or same_port or (8501 if scheme == "https" else 8500)
         return f"{scheme}://{bracketed(address)}:{port}"
 
-    def at(self, address: str) -> Consul:
-        return self._consul.agent(self.url(address), AGENT_TIMEOUT, server=address in self.servers)
+    def at(self, address: str, timeout: float = AGENT_TIMEOUT, *, server: bool = False) -> Consul:
+        """`server` is for one that may have no seat. It decides which name its certificate must have."""
+        return self._consul.agent(self.url(address), timeout, server=server or address in self.servers)
 
 
 def knows(agent: Consul, service_id: str, query: Mapping[str, str]) -> bool:
@@ -84,6 +87,32 @@ def is_agent_of(agent: Consul, node: str, address: str) -> bool:
         return names == {node}
     alive = [member for member in _objects(agent.get("agent/members")) if member.get("Status") == _ALIVE]
     return [member["Name"] for member in alive if member["Addr"] == address] == [node]
+
+
+def checks_on(agent: Consul) -> dict[str, Json]:
+    """By id. Each names the agent's node."""
+    return {check.get("CheckID", ""): check for check in _objects(agent.get("agent/checks"))}
+
+
+def node_id_of(agent: Consul) -> str:
+    """It needs `agent:read`. Empty if what answers is not Consul."""
+    answer = agent.get("agent/self")
+    config = answer.get("Config") if isinstance(answer, dict) else None
+    return str(config.get("NodeID", "")) if isinstance(config, dict) else ""
+
+
+def start_maintenance(agent: Consul, reason: str) -> None:
+    """A maintenance that is on already keeps its own reason."""
+    agent.call("put", "agent/maintenance", enable="true", reason=reason)
+
+
+def end_maintenance(agent: Consul) -> None:
+    agent.call("put", "agent/maintenance", enable="false")
+
+
+def leave_cluster(agent: Consul) -> None:
+    """The agent leaves raft and gossip, and its process ends. Consul does not ask whether the quorum can spare it."""
+    agent.call("put", "agent/leave")
 
 
 def _objects(answer: object) -> list[Json]:

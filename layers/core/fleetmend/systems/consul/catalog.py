@@ -1,4 +1,4 @@
-"""Reads the service instances in Consul's catalog."""
+"""The service instances and the checks in Consul's catalog."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -69,6 +69,12 @@ def read_services(consul: Consul, convert: Callable[[Json, str], T]) -> tuple[li
     answers = each(read, services)
     unreadable = [name for (name, _), answer in zip(services, answers, strict=True) if answer is None]
     return [instance for answer in answers for instance in answer or ()], unreadable
+
+
+def add_critical_check(consul: Consul, node: str, check_id: str, notes: str) -> str:
+    """Returns why not. A transaction refuses a check whose node has gone, where `catalog/register` would create it."""
+    check = {"Node": node, "CheckID": check_id, "Name": check_id, "Status": "critical", "Notes": notes}
+    return "; ".join(consul.transact([{"Check": {"Verb": "set", "Check": check}}]).values())
 
 
 def synthetic_nodes(consul: Consul) -> list[Json]:
