@@ -4,8 +4,10 @@ import os
 import pwd
 import signal
 import subprocess
+import threading
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -75,6 +77,11 @@ class Process:
     def running(self):
         return self._popen is not None and self._popen.poll() is None
 
+    @property
+    def crashed(self):
+        """It ended by itself, with an error."""
+        return self._popen is not None and (self._popen.poll() or 0) > 0
+
     def send(self, number):
         self._popen.send_signal(number)
 
@@ -92,3 +99,22 @@ class Process:
         for child in children:
             with suppress(psutil.NoSuchProcess):
                 child.kill()
+
+
+@contextmanager
+def repeating(action, pause):
+    """Meanwhile a thread takes the action again and again. An error ends that, and is raised afterwards."""
+    over = threading.Event()
+
+    def repeat():
+        action()
+        while not over.wait(pause):
+            action()
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            over.set()
+        running.result()

@@ -1,9 +1,9 @@
 """EventBridge and Lambda's pollers: they call a stack's functions by themselves, from threads of their own."""
 
 import threading
-from contextlib import contextmanager
 
 from lab.aws.stack import Crash
+from lab.process import repeating
 
 ATTEMPTS = 3
 """Lambda tries an asynchronous call again twice."""
@@ -34,23 +34,14 @@ class Bus:
             except (Exception, Crash) as error:
                 self.errors.append(error)
 
-    @contextmanager
     def polling(self, stack):
-        """Meanwhile the stack's queues are delivered, so its clean-ups run beside its workflows."""
-        over = threading.Event()
+        """A context in which the stack's queues are delivered, so that its clean-ups run beside its workflows."""
 
         def poll():
-            while not over.wait(1):
-                for fix in stack.queued:
-                    try:
-                        stack.poll(fix)
-                    except (Exception, Crash) as error:
-                        self.errors.append(error)
+            for fix in stack.queued:
+                try:
+                    stack.poll(fix)
+                except (Exception, Crash) as error:
+                    self.errors.append(error)
 
-        thread = threading.Thread(target=poll, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            over.set()
-            thread.join()
+        return repeating(poll, 1)

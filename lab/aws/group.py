@@ -48,6 +48,10 @@ class Group:
         with self.scaling.lock:
             self.stack, self.hooks = stack, dict.fromkeys(hooks, stack.name)
 
+    def detach(self):
+        with self.scaling.lock:
+            self.stack, self.hooks = None, {}
+
     def hook(self, name):
         transition = LAUNCHING if name == JOIN_HOOK else TERMINATING
         return Hook(name, transition, self.hooks.get(name, ""), self.heartbeat_timeout, self.default_result)
@@ -144,6 +148,7 @@ class Group:
             host = self._enrol(self.scaling.lab.launch())
         if not host.processes:
             self.boot(host)
+        self._send(about(host, "ec2-running", now=True))
         self._move(host, LAUNCHING, WARM_POOL if warm else EC2, GROUP)
 
     def remove(self, host, destination=EC2):

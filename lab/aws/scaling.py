@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 from lab.aws.bus import Bus
 from lab.aws.cloud import AwsError, xml
 from lab.aws.group import Group
+from lab.process import repeating
 
 __all__ = ["Group", "Scaling"]
 
@@ -77,18 +78,13 @@ class Scaling:
         }
         for name, operation in operations.items():
             lab.cloud.stand_ins[f"autoscaling:{name}"] = partial(self._answer, name, operation)
-        over = threading.Event()
-        clock = threading.Thread(target=self._keep_time, args=(over,), daemon=True)
-        clock.start()
         lab.closing.callback(self.bus.flush)
-        lab.closing.callback(clock.join)
-        lab.closing.callback(over.set)
+        lab.closing.enter_context(repeating(self._tick, 0.1))
 
-    def _keep_time(self, over):
-        while not over.wait(0.1):
-            with self.lock:
-                for group in self.groups.values():
-                    group.tick()
+    def _tick(self):
+        with self.lock:
+            for group in self.groups.values():
+                group.tick()
 
     def _answer(self, name, operation, body, path):
         with self.lock:

@@ -44,8 +44,9 @@ def request(method, url, *, headers=None, certificates=None, allow=(), unhealthy
         session.trust_env = False
         session.mount("https://", _Unverified())
         identity = (str(certificates.cert), str(certificates.key)) if certificates else None
+        arguments.setdefault("timeout", 30)
         answer = session.request(
-            method, url, headers=headers, cert=identity, verify=False, timeout=30, allow_redirects=False, **arguments
+            method, url, headers=headers, cert=identity, verify=False, allow_redirects=False, **arguments
         )
     if answer.status_code in allow:
         return None

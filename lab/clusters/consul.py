@@ -10,14 +10,18 @@ from lab.programs import program
 
 STATUS = {1: "alive", 2: "leaving", 3: "left", 4: "failed"}
 _GOSSIP = {"probe_interval": "200ms", "probe_timeout": "100ms", "gossip_interval": "50ms", "suspicion_mult": 4}
+DEFAULT_TIMINGS = {"gossip_lan": {}, "gossip_wan": {}, "performance": {}, "autopilot": {}}
+"""The settings that undo the lab's haste."""
 
 
 class ConsulCluster:
-    def __init__(self, lab, servers=1):
-        self.lab, self._expect = lab, servers
+    def __init__(self, lab, servers=1, hosts=None, **settings):
+        """The servers run on `hosts`, or on new ones. `settings` replace those of every agent."""
+        self.lab, self._settings = lab, settings
         self.root_token = str(uuid.uuid4())
         self.certificates = Certificates(lab.on_premises().directory, "server.dc1.consul")
-        self.servers = [lab.launch() for _ in range(servers)]
+        self.servers = list(hosts or (lab.launch() for _ in range(servers)))
+        self._expect = len(self.servers)
         for host in self.servers:
             self._start(host, True)
         self.settle()
@@ -26,12 +30,17 @@ class ConsulCluster:
     def _grant_sample_policy(self):
         self.token = until(lambda: self.token_for((ROOT / "samplecfg/consul-policy.hcl").read_text()), "Consul's ACLs")
 
+    @property
+    def live_servers(self):
+        return [host for host in self.servers if "consul" in host.processes and host.processes["consul"].running]
+
     def settings(self, **changes):
         address = f"https://{self.servers[0].address}:8501"
         return {"name": "lab", "address": address, "token": self.token} | self.certificates.settings() | changes
 
     def api(self, method, path, body=None, on=None, **arguments):
-        url = f"http://{(on or self.servers[0]).address}:8500/v1/{path}"
+        on = on or (self.live_servers or self.servers)[0]
+        url = f"http://{on.address}:8500/v1/{path}"
         return request(method, url, json=body, headers={"X-Consul-Token": self.root_token}, **arguments)
 
     def token_for(self, rules):
@@ -62,7 +71,7 @@ class ConsulCluster:
             until(lambda host=host: registered(host), f"{host.consul_name} to join Consul")
 
     def settle(self):
-        live = [host for host in self.servers if host.processes["consul"].running]
+        live = self.live_servers
         self.joined(*live)
 
         def healthy():
@@ -135,6 +144,10 @@ class ConsulCluster:
         nodes = self.api("GET", "internal/ui/nodes")
         return {service["ID"] for node in nodes for service in node["Services"] or ()} - {"consul"}
 
+    def served(self, service):
+        """The addresses that Consul gives out as healthy."""
+        return {entry["Node"]["Address"] for entry in self.api("GET", f"health/service/{service}?passing")}
+
     def register(self, instance, status, service="web", address="", node="k8s-1-virtual", meta=None, **fields):
         """An entry with no agent, as consul-k8s makes them."""
         check = {"CheckID": f"check {instance}", "Name": "ready", "Status": status, "ServiceID": instance}
@@ -170,7 +183,7 @@ class ConsulCluster:
     def peers(self):
         return {server["ID"] for server in self.api("GET", "operator/raft/configuration")["Servers"]}
 
-    def _start(self, host, server, name=None, meta=None, node_id=None, ports=None):
+    def _start(self, host, server, name=None, meta=None, node_id=None, ports=None, service=None):
         host.consul_name = name or f"consul-{'server' if server else 'client'}-{host.address.replace('.', '-')}"
         host.consul_id, host.consul_meta = node_id or str(uuid.uuid4()), meta or {}
         folder = host.folder("consul")
@@ -183,7 +196,7 @@ class ConsulCluster:
             "bind_addr": host.address,
             "client_addr": host.address,
             "ports": {"dns": -1, "grpc": -1, "https": 8501} | (ports or {}),
-            "retry_join": [self.servers[0].address],
+            "retry_join": [other.address for other in self.servers if not other.terminated],
             "retry_interval": "200ms",
             "disable_update_check": True,
             "disable_coordinates": True,
@@ -197,7 +210,9 @@ class ConsulCluster:
             "cert_file": str(self.certificates.cert),
             "key_file": str(self.certificates.key),
             "verify_incoming_https": True,
-        }
+        } | self._settings
+        if service:
+            config["service"] = {"name": service, "port": 80, "token": self.root_token}
         if server:
             config["acl"]["tokens"]["master"] = self.root_token
             config["bootstrap_expect"] = self._expect if host in self.servers else 0
