@@ -110,6 +110,10 @@ Parameters:
     Type: String
     Default: fleetmend-drain
     Description: The name of the terminate hooks that host-drain answers, for Consul too.
+  JoinHookName:
+    Type: String
+    Default: fleetmend-join
+    Description: The name of the launch hooks that host-join answers.
   NomadGroups:
     Type: String
     Default: "*"
@@ -796,6 +800,7 @@ Resources:
                   - !If [HasSalt, !GetAtt SaltWakeFunction.Arn, !Ref AWS::NoValue]
                   - !If [HasHosts, !GetAtt HostDrainFunction.Arn, !Ref AWS::NoValue]
                   - !If [HasHosts, !GetAtt HostRollFunction.Arn, !Ref AWS::NoValue]
+                  - !If [HasHosts, !GetAtt HostJoinFunction.Arn, !Ref AWS::NoValue]
                   - !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !Ref AWS::NoValue]
                   - !If [HasNomad, !GetAtt NomadRollFunction.Arn, !Ref AWS::NoValue]
   WorkflowPolicy:
@@ -983,6 +988,68 @@ Resources:
                   - autoscaling:DescribeScalingActivities
                   - ec2:DescribeLaunchTemplates
                 Resource: "*"
+
+  # ---- host-join
+
+  HostJoinFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasHosts
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-host-join
+      Description: Holds a new host until it has joined its clusters
+      CodeUri: functions/host_join
+      Role: !GetAtt HostJoinRole.Arn
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt DeadLetters.Arn}
+      Environment:
+        Variables:
+          FLEETMEND_JOIN_HOOK: !Ref JoinHookName
+          FLEETMEND_GROUPS: !Ref NomadGroups
+          FLEETMEND_PARAMETER_CACHE: "120" # Seconds. Hundreds of hosts may join at once.
+  HostJoinRole:
+    Type: AWS::IAM::Role
+    Condition: HasHosts
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: # It only reads the clusters, so it gets no management token.
+        - !Ref BasePolicy
+        - !Ref WorkflowPolicy
+        - !Ref InstancesPolicy
+        - !If [HasNomad, !Ref NomadSecretsPolicy, !Ref AWS::NoValue]
+        - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [autoscaling:RecordLifecycleActionHeartbeat, autoscaling:CompleteLifecycleAction]
+                Resource: !Sub arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${NomadGroups}
+              - Effect: Allow
+                Action: [autoscaling:DescribeAutoScalingGroups, autoscaling:DescribeLifecycleHooks]
+                Resource: "*"
+  HostJoinPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasHosts
+    Properties:
+      FunctionName: !Ref HostJoinFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt JoinHookRule.Arn
+  JoinHookRule:
+    Type: AWS::Events::Rule
+    Condition: HasHosts
+    Properties:
+      Name: !Sub ${AWS::StackName}-join-hook
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type: [EC2 Instance-launch Lifecycle Action]
+        detail: {LifecycleHookName: [!Ref JoinHookName]}
+      Targets:
+        - Id: host-join
+          Arn: !GetAtt HostJoinFunction.Arn
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
 
   # ---- etcd-restart
 
@@ -2649,7 +2716,7 @@ Outputs:
         - !If [HasNomad, nomad-clients nomad-servers nomad-drain nomad-roll, ""]
         - !If [HasEtcd, etcd-restart, ""]
         - !If [HasSalt, salt-wake, ""]
-        - !If [HasHosts, host-drain host-roll ledger, ""]
+        - !If [HasHosts, host-drain host-roll host-join ledger, ""]
   Topic:
     Description: Notifications and alarms.
     Value: !Ref Topic

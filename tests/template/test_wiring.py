@@ -18,6 +18,7 @@ FIXES = {spec.name: spec for spec in BUILT_IN}
 HOSTS = {"consul-hosts", "nomad-clients", "nomad-servers"}
 ROUTES = {
     "acm-renewal": {"EtcdRenewalRule": {"etcd-restart"}},
+    "autoscaling-launching": {"JoinHookRule": {"host-join"}},
     "autoscaling-lifecycle": {"NomadHookRule": {"nomad-drain"}},
     "autoscaling-returned": {"NomadReturnedRule": {"nomad-drain"}},
     "autoscaling-terminated": {"GroupTerminatedRule": HOSTS},
@@ -78,6 +79,7 @@ def test_every_rule_has_a_sample(template):
     [
         ("ec2-terminated", "terminated", "stopped"),
         ("autoscaling-lifecycle", "fleetmend-drain", "backup"),
+        ("autoscaling-launching", "fleetmend-join", "fleetmend-drain"),
         ("autoscaling-returned", "WarmPool", "EC2"),
         ("s3-certificate", "etcd/", "other/"),
         ("s3-certificate", "certificates", "logs"),

@@ -7,10 +7,11 @@ from fleetmend.aws.driver import Step
 from fleetmend.aws.telemetry import logger
 from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError, StoreError
-from fleetmend.core.hook_owner import HookOwner
+from fleetmend.core.hook_owner import HOOK_EVENTS, HookOwner
 from fleetmend.core.journal import Entry
 from fleetmend.core.model import Action, Hook, Result
 from fleetmend.core.settings import Settings
+from fleetmend.core.spec import Spec
 from fleetmend.moved import superseded_in
 from fleetmend.store import store_for
 from fleetmend.systems.autoscaling import AutoScaling
@@ -20,9 +21,14 @@ if not TYPE_CHECKING:
     __getattr__ = superseded_in(__name__)
 
 
-def why_not_ours(step: Step, settings: Settings) -> str:
-    """Empty if the step has no hook, or one that this stack answers."""
-    objection = HookOwner.of(settings).objection(step.request.hook) if step.request.hook else ""
+def why_not_ours(step: Step, spec: Spec, settings: Settings) -> str:
+    """Empty if the step has no hook, or one that this function of this stack answers."""
+    hook = step.request.hook
+    if hook is None:
+        return ""
+    objection = HookOwner.of(settings).objection(hook)
+    if all(event.detail_type != HOOK_EVENTS[hook.transition] for event in spec.events):
+        objection = f"{spec.name} answers no {hook.transition} hook"
     if objection:
         logger.info("a hook is left to its owner", reason=objection)
     return objection
@@ -52,7 +58,8 @@ def _release_in_plan_mode(step: Step, hook: Hook, fix: str, settings: Settings) 
     """As if there were no stack, so it waits neither for the config nor for the store."""
     aws, (instance,) = Aws(), step.request.instance_ids
     AutoScaling(aws).complete(hook)
-    release = Action("release-host", instance, evidence="the stack is in plan mode", host=instance, outcome="done")
+    name = "admit-host" if hook.transition == "launch" else "release-host"
+    release = Action(name, instance, evidence="the stack is in plan mode", host=instance, outcome="done")
     try:
         store, result = store_for(settings, aws.client), Result(fix, "", actions=[release])
         Entry(store, step.run, step.request, result, now=time.time(), keep=Config().retention).close()

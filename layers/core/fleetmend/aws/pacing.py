@@ -1,4 +1,4 @@
-"""Keeps a burst of drains from using up Parameter Store's rate, which the whole account shares."""
+"""Keeps a burst of drains or joins from using up Parameter Store's rate, which the whole account shares."""
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import StoreError

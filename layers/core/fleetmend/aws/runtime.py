@@ -19,7 +19,7 @@ from fleetmend.aws.pacing import may_read_parameters
 from fleetmend.aws.telemetry import Telemetry, logger
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, UsageError
-from fleetmend.core.model import MAX_FAILURES, PLANNED_WAIT, Json, Report, Result
+from fleetmend.core.model import MAX_FAILURES, PLANNED_WAIT, Json, Report, Request, Result
 from fleetmend.core.settings import Settings
 from fleetmend.core.spec import Spec
 from fleetmend.core.values import validated
@@ -104,7 +104,7 @@ class _Invocation:
 
     def direct(self, step: Step) -> Json:
         """An event, a console invoke, or a pass that the command asks for."""
-        if objection := hooks.why_not_ours(step, self.settings):
+        if objection := hooks.why_not_ours(step, self.spec, self.settings):
             return dict(Report(step.run, step.request.mode, [Result(self.fix, "", message=objection)]).public())
         report, following = self.run(hooks.after_heartbeat(step, self.fix, self.settings))
         if following and not step.count:
@@ -118,7 +118,7 @@ class _Invocation:
 
     def driven(self, step: Step) -> Json:
         """A pass for the state machine, which gets its next state."""
-        if objection := hooks.why_not_ours(step, self.settings):
+        if objection := hooks.why_not_ours(step, self.spec, self.settings):
             return ended("done", objection)
         driver = Driver(self.without_config, self.fix, step)
         driver.release()
@@ -149,7 +149,7 @@ class _Invocation:
                 self.notifier.notify(report.public(), ended=True, swept=False, had_earlier_passes=False)
                 raise
         if _is_urgent(step):
-            _come_back_soon(report)
+            _come_back_soon(report, request)
         self.telemetry.record(report)
         self.telemetry.count(self.fix, Sweeps=request.trigger == "schedule")
         following = step.after(report) if self.spec.workflow else None
@@ -164,15 +164,20 @@ class _Invocation:
 
     def _pass(self, step: Step) -> Report:
         if _is_urgent(step) and not may_read_parameters(self.without_config):
-            waits = Result(self.fix, "").end("waiting", "many hosts are leaving at once; this one waits its turn", 1)
+            moving = "joining" if _is_a_launch(step.request) else "leaving"
+            waits = Result(self.fix, "").end("waiting", f"many hosts are {moving} at once; this one waits its turn", 1)
             return Report(step.run, step.request.mode, [waits])
         self._webhook = self.context.config.notify.webhook
         return run_pass(self.context, [self.fix], step.request, step.run, self.deadline)
 
 
 def _is_urgent(step: Step) -> bool:
-    """AWS is taking a host, and will not send the event again."""
+    """AWS is taking or launching a host, and will not send the event again."""
     return step.request.mode == "apply" and (step.request.hook is not None or step.request.notice == "spot")
+
+
+def _is_a_launch(request: Request) -> bool:
+    return request.hook is not None and request.hook.transition == "launch"
 
 
 def _is_time_to_tell(step: Step, report: Report, following: Step | None) -> bool:
@@ -184,10 +189,14 @@ def _is_time_to_tell(step: Step, report: Report, following: Step | None) -> bool
     return not command_calls_again
 
 
-def _come_back_soon(report: Report) -> None:
-    """An error is tried again, unless it has ended the work. No wait outlasts a heartbeat."""
+def _come_back_soon(report: Report, request: Request) -> None:
+    """An error is tried again, unless it has ended the work. No wait outlasts a heartbeat.
+
+    A join reads its hook's heartbeat timeout and sets its own pace, since hundreds may wait for minutes.
+    """
     for result in report.results:
         has_ended = result.work is not None and result.work["phase"] in ENDINGS
         if result.status == "failed" and not result.retry_after and not has_ended:
             result.retry_after = RETRY_AFTER_ERROR
-        result.retry_after = min(result.retry_after, HEARTBEAT_EVERY)
+        if not _is_a_launch(request):
+            result.retry_after = min(result.retry_after, HEARTBEAT_EVERY)

@@ -18,6 +18,7 @@ from fleetmend.core.values import Duration, InstanceId, Name, RunId, Strict, Ver
 
 Json = dict[str, Any]
 Seen = TypeVar("Seen")
+Transition = Literal["terminate", "launch"]
 
 SEVERITY: tuple[Status, ...] = ("done", "waiting", "refused", "failed")
 """From best to worst."""
@@ -40,6 +41,8 @@ class Hook(Strict):
     token: str
     metadata: str = ""
     """The hook's `NotificationMetadata`, which names the stack that answers it."""
+    transition: Transition = Field("terminate", exclude_if=lambda transition: transition == "terminate")
+    """The default stays out of the JSON, which running executions have stored and are named after."""
 
 
 class Request(Strict):
@@ -54,8 +57,8 @@ class Request(Strict):
     critical_for: Duration | None = None
     groups: tuple[Annotated[str, Field(min_length=1, max_length=255)], ...] = Field((), max_length=20)
     hook: Hook | None = None
-    notice: Literal["leaving", "spot", "back", "lapsed"] | None = None
-    """`lapsed` says that the hook no longer holds the instance."""
+    notice: Literal["leaving", "spot", "back", "launching", "warming", "lapsed"] | None = None
+    """`warming` is a launch into a warm pool. `lapsed` says that the hook no longer holds the instance."""
     noticed: float | None = None
     """When the notice was given."""
     trigger: Literal["person", "event", "schedule"] = "person"

@@ -33,6 +33,7 @@ class Settings:
     state_machine: str = ""
     queue: str = ""
     hook_name: str = "fleetmend-drain"
+    join_hook_name: str = "fleetmend-join"
     hook_groups: str = "*"
     parameter_cache_text: str = ""
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -54,6 +55,7 @@ class Settings:
             state_machine=environ.get("FLEETMEND_MACHINE", ""),
             queue=environ.get("FLEETMEND_QUEUE", ""),
             hook_name=environ.get("FLEETMEND_HOOK") or cls.hook_name,
+            join_hook_name=environ.get("FLEETMEND_JOIN_HOOK") or cls.join_hook_name,
             hook_groups=environ.get("FLEETMEND_GROUPS") or cls.hook_groups,
             parameter_cache_text=environ.get("FLEETMEND_PARAMETER_CACHE", ""),
             environ=dict(environ),

@@ -27,6 +27,7 @@ FOLDERS = (
     "nomad.servers",
     "lifecycle.drain",
     "lifecycle.roll",
+    "lifecycle.join",
     "etcd",
     "salt",
     "ledger",

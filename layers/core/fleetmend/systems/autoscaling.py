@@ -115,16 +115,31 @@ class AutoScaling:
 
     def longest_hold(self, hook: Hook) -> float:
         """Seconds for which the hook can hold an instance, with heartbeats."""
-        hooks = self._call("describe_lifecycle_hooks", AutoScalingGroupName=hook.group)["LifecycleHooks"]
-        limits = [found.get("GlobalTimeout") for found in hooks if found["LifecycleHookName"] == hook.name]
-        return float(next(filter(None, limits), HOOK_LIMIT))
+        return float(self.hooks(hook.group).get(hook.name, {}).get("GlobalTimeout") or HOOK_LIMIT)
 
     def heartbeat(self, hook: Hook) -> bool:
         """False if the hook no longer holds the instance."""
         return self._act("record_lifecycle_action_heartbeat", hook)
 
-    def complete(self, hook: Hook) -> None:
-        self._act("complete_lifecycle_action", hook, LifecycleActionResult="CONTINUE")
+    def complete(self, hook: Hook) -> bool:
+        """False if the hook no longer held the instance."""
+        return self._act("complete_lifecycle_action", hook, LifecycleActionResult="CONTINUE")
+
+    def abandon(self, hook: Hook) -> bool:
+        """Has a launch's instance terminated. False if the hook no longer held it."""
+        return self._act("complete_lifecycle_action", hook, LifecycleActionResult="ABANDON")
+
+    def hooks(self, group: str) -> dict[str, Json]:
+        """The group's lifecycle hooks, by name."""
+        listed = self._call("describe_lifecycle_hooks", AutoScalingGroupName=group)["LifecycleHooks"]
+        return {hook["LifecycleHookName"]: hook for hook in listed}
+
+    def lifecycle_states(self, group: str) -> dict[str, str]:
+        """The state of each of the group's instances, in one call."""
+        found = self._call("describe_auto_scaling_groups", AutoScalingGroupNames=[group])["AutoScalingGroups"]
+        if not found:
+            raise RemoteError(f"{self._aws.name} has no Auto Scaling group {group!r}")
+        return {instance["InstanceId"]: instance["LifecycleState"] for instance in found[0]["Instances"]}
 
     def _act(self, operation: str, hook: Hook, **more: str) -> bool:
         names = {"AutoScalingGroupName": hook.group, "LifecycleHookName": hook.name, "LifecycleActionToken": hook.token}

@@ -71,6 +71,10 @@ class NomadView(View):
             return Exit(server=member.id, keeps_seat=True)
         return Exit(server=member.id, steps=[retire], keeps_seat=bool(seat) and not retire.lasting)
 
+    def runs_work(self, instance: str) -> bool:
+        host = self.cluster.hosts.get(instance)
+        return host is not None and bool(host.allocations or host.hides_allocations)
+
     def _successor(self, leader: Host, avoid: Collection[str]) -> str:
         """The raft id of the healthy voter that is likeliest to stay. Empty if there is none."""
         cluster = self.cluster
@@ -110,6 +114,10 @@ class NomadParticipant(Participant):
         self.config = nomad.config
         self.nomad = nomad
         self.reader = RegionReader(nomad, context)
+        self._context = context
+
+    def for_reading(self) -> "NomadParticipant":
+        return NomadParticipant(Nomad(self.nomad.config, self._context.references), self._context)
 
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> NomadView:
         cluster = self.reader.look(instances, leaving=leaving, shared=shared)

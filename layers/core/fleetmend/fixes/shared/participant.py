@@ -94,6 +94,11 @@ class View(ABC):
         """None if the cluster sends the host no requests, or has no say in that."""
         return None
 
+    def runs_work(self, instance: str) -> bool:
+        """Whether the cluster may have work on a host that is `leaving`, or still send it requests."""
+        services = self.services_of(instance)
+        return services is not None and services.withdraw is not None
+
 
 class Participant(ABC):
     """One cluster's part in a drain, a roll or a join."""
@@ -118,6 +123,10 @@ class Participant(ABC):
     def key(self) -> str:
         """As its raft's `lease`. States name a participant by it."""
         return f"{self.system}/{self.config.name}"
+
+    def for_reading(self) -> "Participant":
+        """The same cluster for a caller that only looks, and whose role may not read a token that changes raft."""
+        return self
 
     def owns(self, step: Step) -> bool:
         is_for_this_cluster = isinstance(step, ClusterStep) and f"{step.system}/{step.cluster}" == self.key

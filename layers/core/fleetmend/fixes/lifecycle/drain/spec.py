@@ -73,7 +73,10 @@ SPEC = Spec(
         Event(source="aws.autoscaling", detail_type="EC2 Instance Launch Successful", read=_launched, fields=_NOTICE),
         Event(source="aws.ec2", detail_type=STATE_CHANGED.detail_type, read=_started, fields=_NOTICE),
     ),
-    checks=(*checks_of_systems("management", "leaving"), Check("fleetmend.fixes.lifecycle.drain.doctor:examine")),
+    checks=(
+        *checks_of_systems("management", "leaving"),
+        Check("fleetmend.fixes.lifecycle.doctor:examine", needs=("terminate",)),
+    ),
     needs_aws=lambda config: True,
 )
 OTHER_NAMES = (

@@ -1,0 +1,67 @@
+"""What one pass of a join has read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleetmend.core.config import JoinSettings
+from fleetmend.core.model import Request
+from fleetmend.core.work import Record
+from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer
+from fleetmend.fixes.lifecycle.join.state import JoinState
+from fleetmend.fixes.shared.participant import View
+
+Role = Literal["server", "client", "server and client"]
+SHORTEST_HEARTBEAT = 30
+"""No hook's heartbeat timeout is shorter."""
+
+
+class Place(Record):
+    """What a group's settled hosts are in one cluster."""
+
+    cluster: str
+    """As messages name it."""
+    standing: Literal["inside", "outside", "unknown"]
+    """`unknown` only if the cluster is silent, and no record says."""
+    roles: tuple[Role, ...] = ()
+    """Empty if they are known only as dead, or only from a record. Then any role will do."""
+    silence: str = ""
+    """Why the cluster gave no answer."""
+
+
+class Survey(Record):
+    """One look at a group. Its newcomers share it through the store."""
+
+    group: str
+    at: float
+    settled: int = 0
+    """How many of its hosts are in service, on standby or leaving."""
+    newcomers: dict[str, Ec2Answer | None] = {}  # noqa: RUF012
+    """Its pending hosts, with None for one that EC2 does not list yet."""
+    places: dict[str, Place] = {}  # noqa: RUF012
+    """By `Participant.key`. Empty if no host has settled."""
+    heartbeat_timeout: int = SHORTEST_HEARTBEAT
+    """That of its launch hook."""
+
+
+@dataclass(kw_only=True)
+class JoinSeen:
+    """The request, the host's group, and the host in each cluster."""
+
+    now: float
+    instance: str
+    request: Request
+    settings: JoinSettings
+    region: str
+    asked: float
+    """When this run began."""
+    previous: JoinState | None = None
+    paused: bool = False
+    cancelled: bool = False
+    survey: Survey | None = None
+    problem: str = ""
+    """Why the clusters were not asked. The survey is then missing or old, and only sets the pace."""
+    views: Mapping[str, View] = field(default_factory=dict)
+    silences: Mapping[str, str] = field(default_factory=dict)
+    """Both go by `Participant.key`. They cover every cluster if the host may be abandoned, and else its group's."""
+    tagged_exempt: bool = False
