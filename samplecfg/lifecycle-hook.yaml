@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: Makes an Auto Scaling group wait for nomad-drain. Deploy one for each group of Nomad servers or clients.
+Description: Makes an Auto Scaling group wait for host-drain and host-join. Deploy one for each group of Consul or Nomad hosts.
 
 Parameters:
   Group:
@@ -7,7 +7,15 @@ Parameters:
   FleetmendStack:
     Type: String
     Default: fleetmend
-    Description: The name of the one fleetmend stack that answers this hook.
+    Description: The name of the one fleetmend stack that answers these hooks.
+  HoldLaunches:
+    Type: String
+    Default: "false" # So that an update of this stack holds no launch unasked: an older fleetmend would not answer.
+    AllowedValues: ["true", "false"]
+    Description: Whether a new host is held until it has joined its clusters. An instance refresh needs that.
+
+Conditions:
+  HoldsLaunches: !Equals [!Ref HoldLaunches, "true"]
 
 Resources:
   Hook:
@@ -20,3 +28,14 @@ Resources:
       # If fleetmend is silent for this long, the instance goes anyway. With heartbeats, it is held for 100 times this.
       HeartbeatTimeout: 300
       DefaultResult: CONTINUE
+  LaunchHook:
+    Type: AWS::AutoScaling::LifecycleHook
+    Condition: HoldsLaunches
+    Properties:
+      AutoScalingGroupName: !Ref Group
+      LifecycleHookName: fleetmend-join # The fleetmend stack's JoinHookName.
+      NotificationMetadata: !Ref FleetmendStack
+      LifecycleTransition: autoscaling:EC2_INSTANCE_LAUNCHING
+      # If fleetmend is silent for this long, the instance goes into service. With heartbeats, it is held for 100 times this.
+      HeartbeatTimeout: 600
+      DefaultResult: CONTINUE # With ABANDON, an outage of fleetmend would terminate every new host, under no cap.

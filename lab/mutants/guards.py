@@ -1,6 +1,6 @@
 """The guards, each with the test that must fail without it. A number is that of a rule in docs/safety.md."""
 
-from lab.mutants import consul, drain, etcd, nomad, roll, salt, zombies
+from lab.mutants import consul, drain, etcd, join, nomad, roll, salt, zombies
 from lab.mutants.guard import Guard
 
 VERDICT = "test_verdict"
@@ -118,6 +118,7 @@ GUARDS = {
     **consul.GUARDS,
     **drain.GUARDS,
     **etcd.GUARDS,
+    **join.GUARDS,
     **nomad.GUARDS,
     **roll.GUARDS,
     **salt.GUARDS,

@@ -46,13 +46,13 @@ class JoinReader:
         found = survey.newcomers[seen.instance]
         if found is None:
             return replace(seen, problem=f"EC2 does not list {seen.instance} yet")
+        if survey.places.keys() != {participant.key for participant in self._participants}:
+            return replace(seen, problem="the config's clusters have just changed")
         views = {}
         silences = {}
         leaving = [seen.instance] if may_abandon else []
         for participant in self._participants:
-            place = survey.places.get(participant.key)
-            if place is None:
-                return replace(seen, problem=f"{participant} is new in the config, and has not been asked yet")
+            place = survey.places[participant.key]
             if place.silence:
                 silences[participant.key] = place.silence
             elif place.standing == "inside" or may_abandon:

@@ -82,7 +82,9 @@ def _verdict(seen: JoinSeen, *, is_overdue: bool) -> Verdict:
 
     joined, reasons, warnings = [], [], []
     for key, place in survey.places.items():
-        if place.standing == "outside" or not (key in seen.views or key in seen.silences):
+        if place.standing == "outside":
+            continue
+        if place.standing == "unknown" and survey.is_of_a_new_group:
             continue
         if place.standing == "unknown" and is_overdue:
             warnings.append(

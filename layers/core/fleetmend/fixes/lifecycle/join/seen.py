@@ -36,12 +36,19 @@ class Survey(Record):
     at: float
     settled: int = 0
     """How many of its hosts are in service, on standby or leaving."""
+    new_until: float = 0
+    """A survey that finds no settled host starts the group's first `join.timeout`. This is when that ends."""
     newcomers: dict[str, Ec2Answer | None] = {}  # noqa: RUF012
     """Its pending hosts, with None for one that EC2 does not list yet."""
     places: dict[str, Place] = {}  # noqa: RUF012
     """By `Participant.key`. Empty if no host has settled."""
     heartbeat_timeout: int = SHORTEST_HEARTBEAT
     """That of its launch hook."""
+
+    @property
+    def is_of_a_new_group(self) -> bool:
+        """Its first hosts may be in service while they still boot, or wait for each other to elect a leader."""
+        return self.at < self.new_until
 
 
 @dataclass(kw_only=True)

@@ -64,12 +64,14 @@ class Surveyor:
         others = [found[host] for host in sample if host in found]
         if not others and "InService" in (states[host] for host in sample):
             raise RemoteError(f"EC2 lists none of the other hosts of {self._group}")
-        before = last.places if last else {}
+        before = _last_answers(last)
+        new_until = last.new_until if last else 0
         asked = self._participants if settled else ()
         return Survey(
             group=self._group,
             at=now,
             settled=len(settled),
+            new_until=new_until if settled else now + self._context.config.join.timeout,
             newcomers={host: _without_other_tags(found[host]) if host in found else None for host in pending},
             places={each.key: self._place(each, settled, others, before) for each in asked},
         )
@@ -103,6 +105,15 @@ class Surveyor:
     def _heartbeat_timeout(self, hook: Hook) -> int:
         hooks = AutoScaling(self._context.aws).hooks(self._group)
         return int(hooks.get(hook.name, {}).get("HeartbeatTimeout", SHORTEST_HEARTBEAT))
+
+
+def _last_answers(last: Survey | None) -> dict[str, Place]:
+    """That a cluster did not know the hosts of a new group says nothing."""
+    if last is None:
+        return {}
+    return {
+        key: place for key, place in last.places.items() if place.standing == "inside" or not last.is_of_a_new_group
+    }
 
 
 def _without_other_tags(answer: Ec2Answer) -> Ec2Answer:
