@@ -2,7 +2,7 @@ import pytest
 
 from lab.aws.template import Template
 
-HOSTS = {"host-drain", "host-roll", "ledger"}
+HOSTS = {"host-drain", "host-roll", "host-join", "ledger"}
 SHARED = {"NomadDrainRole", "NomadDrainPermission", "NomadRollRole"}
 SHARED |= {"NomadHookRule", "NomadSpotRule", "NomadStartedRule", "NomadReturnedRule"}
 """They serve every system, and keep their released logical ids so that an update does not replace them."""

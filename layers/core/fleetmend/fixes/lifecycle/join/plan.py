@@ -35,7 +35,7 @@ class Verdict:
 
 def plan(state: JoinState | None, seen: JoinSeen) -> JoinDecision:
     request = seen.request
-    if state and seen.cancelled:
+    if seen.cancelled and state:
         return _cancelled(state, seen)
     if request.hook is None:
         return _for_a_person(seen)
