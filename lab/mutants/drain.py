@@ -1,4 +1,4 @@
-"""The guards of nomad-drain, and those that it shares with the roll."""
+"""The guards of host-drain, and those that it shares with the roll."""
 
 from lab.mutants.guard import Guard
 
@@ -32,12 +32,12 @@ GUARDS = {
         "host.hides_allocations", "False", _client("the token hides namespaces"), within="work_left"
     ),
     "drain: an exempt client": Guard(
-        code="host is None or seen.problem or is_left_alone(state, host)",
+        code="host is None or seen.problem or is_left_alone(state, seen)",
         without="host is None or seen.problem",
         test=_client("an exempt client"),
     ),
     "drain: an exempt client is not drained again": Guard(
-        "host.node and not host.exempt", "host.node", _client("it becomes exempt, and its drain is ended")
+        "host.node and not seen.exempt", "host.node", _client("it becomes exempt, and its drain is ended")
     ),
     "drain: an operator's end stands": Guard(
         "_ended_by_an_operator(state, host, seen)", "False", _client("an operator ends a drain by hand")
@@ -58,10 +58,10 @@ GUARDS = {
         test=_client("an ended drain by hand, and a scale-in a day later"),
     ),
     "drain: an error is no answer": Guard(
-        "seen.problem or seen.consul_problem", "seen.problem", _doubt("Consul does not answer"), within="_in_doubt"
+        "unanswered(seen)", "seen.problem", _doubt("Consul does not answer"), within="in_doubt"
     ),
     "drain: an error waits for the deadline": Guard(
-        "seen.now >= state.deadline", "True", _doubt("a client, before its deadline"), within="_in_doubt"
+        "seen.now >= client_deadline(state, seen)", "True", _doubt("a client, before its deadline"), within="in_doubt"
     ),
     "drain: only a client goes unchecked": Guard(
         'state.role == "client"', "True", _doubt("a server, past that deadline"), within="may_go_as_a_client"
@@ -73,16 +73,16 @@ GUARDS = {
         'state.role == "server"', "False", _server("a pause"), within="_while_paused"
     ),
     "drain: every cluster must agree": Guard(
-        code="not (other and _is_clear(other))", without="False", test=_doubt("another cluster is draining it")
+        code="not (other and is_over(other))", without="False", test=_doubt("another cluster is draining it")
     ),
     "drain: the objection holds": Guard(
         code='"; ".join(filter(None, objections))', without='""', test=_server("an exempt one that the quorum needs")
     ),
     "drain: the rafts' leases": Guard(
-        code="decision.leases = way.leases",
-        without="pass",
+        code="leases_of(state, seen)",
+        without="()",
         test="test_a_voter_is_released_under_the_lease_of_each_raft_that_it_is_in",
-        within="_retiring",
+        within="_leaving",
     ),
     "drain: only our own change is put back": Guard(
         code="not drained_by_another(node, label=drained.label, before=drained.drain_before)",

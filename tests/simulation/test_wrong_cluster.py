@@ -199,7 +199,7 @@ def test_a_hooks_client_is_held_until_its_deadline_and_no_longer(fleet):
 
 
 def test_a_hooks_server_is_held_until_its_own_cluster_answers(fleet):
-    fleet.world.groups[SERVERS].launches = False
+    fleet.world.groups[SERVERS].desired -= 1
     fleet.world.scaling.take_away(first(fleet, SERVERS))
     reach(fleet, "retiring")
     fleet.wire.lead_to(OTHER, staging)

@@ -9,6 +9,7 @@ from fleetmend.core.values import stamp
 from fleetmend.fixes.consul.participant import ConsulView
 from fleetmend.fixes.lifecycle.drain.plan import plan
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
+from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.raft import Raft, Seat
 from fleetmend.systems.gossip import Member, Peer
@@ -84,16 +85,29 @@ def cluster(*hosts, released=(), silent=()):
 
 
 def drain(leaving, *others, request=SCALE_IN, state=None, after=0, running=None, released=(), silent=(), **seen):
-    """Plans `after` seconds from NOW. With a `problem`, nothing of Nomad is seen."""
+    """Plans `after` seconds from NOW. With a `problem`, or with no `region`, nothing of Nomad is seen.
+
+    `consul` are the other clusters' views, and `consul_problem` says why Consul is silent.
+    """
     instance = leaving.host.instance.id
-    nomad = {"nomad": cluster(leaving, *others, released=released, silent=silent), "host": leaving.host}
+    region = seen.pop("region", "default")
+    views = seen.pop("consul", [])
+    if region and not seen.get("problem"):
+        nomad = cluster(leaving, *others, released=released, silent=silent)
+        seen |= {"nomad": nomad, "host": leaving.host, "drained_node": leaving.host.node}
+        views = [NomadView(nomad, seen.pop("min_voters", None)), *views]
+    if problem := seen.pop("consul_problem", ""):
+        seen["silent"] = {"consul/dc1": problem}
     found = DrainSeen(
         now=NOW + after,
         instance=instance,
-        request=Request(mode="apply", instance_ids=[instance], **request),
+        request=Request(**{"mode": "apply", "instance_ids": [instance]} | request),
         drain_deadline=900,
         running={f"default/{job}": counts for job, counts in (running or {}).items()},
-        **{"run": RUN} | ({} if seen.get("problem") else nomad | {"drained_node": leaving.host.node}) | seen,
+        region=region,
+        views=views,
+        tagged_exempt=leaving.host.instance.ignored,
+        **{"run": RUN} | seen,
     )
     return plan(state, found)
 

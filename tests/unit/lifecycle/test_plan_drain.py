@@ -1,4 +1,4 @@
-"""The next step of nomad-drain, as tables of named scenarios."""
+"""The next step of a drain with Nomad, as tables of named scenarios."""
 
 from dataclasses import replace
 
@@ -126,6 +126,10 @@ CLIENTS = {
     "by hand, its address is shared": (lambda: drain(client(ambiguous=True), request=BY_HAND), "no work: refused"),
     "by hand, Consul does not answer": (
         lambda: drain(EMPTY, request=BY_HAND, state=begun(BY_HAND), consul_problem=DOWN),
+        RETRIED,
+    ),
+    "a person's nomad-drain, and Consul does not answer": (
+        lambda: drain(EMPTY, request=BY_HAND, state=begun(BY_HAND), consul_problem=DOWN, nomad_only=True),
         "done: done",
     ),
     "a stopped host": (lambda: drain(BUSY, stopped=True), RELEASED),
@@ -264,8 +268,8 @@ DOUBTS = {
         lambda: drain(BUSY, request=SPOT, problem=DOWN, state=begun(SPOT), after=181),
         "failed: failed",
     ),
-    "another cluster has not looked yet": (lambda: drain(unjoined(), **elsewhere(None)), "releasing: waiting"),
-    "another cluster is draining it": (lambda: drain(unjoined(), **elsewhere(begun())), "releasing: waiting"),
+    "another cluster has not looked yet": (lambda: drain(unjoined(), **elsewhere(None)), WAITS),
+    "another cluster is draining it": (lambda: drain(unjoined(), **elsewhere(begun())), WAITS),
     "another cluster is done with it": (lambda: drain(unjoined(), **elsewhere(ended())), RELEASED),
     "a client here is a server there, in a pause": (
         lambda: drain(BUSY, paused=True, **elsewhere(held())),

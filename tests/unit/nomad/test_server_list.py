@@ -1,10 +1,7 @@
 """What a drain knows of a cluster's servers while the cluster cannot be asked."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from fleetmend.core.config import Config
 from fleetmend.core.hosts import Node
 from fleetmend.core.ledger import Binding
 from fleetmend.core.state import Sheet
@@ -37,8 +34,7 @@ def role(*nomad_sweeps, consul=None, in_gossip=None, from_ec2=()):
     for seats in nomad_sweeps:
         sweep(ServerList(store, "nomad/default"), seats)
     sweep(ServerList(store, "consul/dc1"), consul or OTHER)
-    config = Config(consul=[{"name": "dc1", "address": "http://consul:8500"}])
-    return role_on_record(SimpleNamespace(store=store, config=config), "default", HOST, from_ec2)
+    return role_on_record(store, ["nomad/default", "consul/dc1"], HOST, from_ec2=from_ec2)
 
 
 ROLES = {

@@ -8,6 +8,7 @@ from fleetmend.core.model import Json, Plan, Request
 from fleetmend.core.work import read_work
 from fleetmend.fixes.lifecycle.drain import nomad_drain, state
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
+from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 
@@ -42,9 +43,12 @@ class NomadDrain(nomad_drain.NomadDrain):
             run=underway.run if underway else self.run,
             instance=self.instance,
             request=self.request,
-            drain_deadline=self.participant.nomad.config.drain_deadline,
+            drain_deadline=self.drain_deadline,
             previous=ended.state if ended else None,
             stopped=seen.host is None,
+            nomad_only=self.changes_only_nomad(underway),
+            region=seen.cluster.name if seen.cluster else self.cluster,
+            views=[NomadView(seen.cluster)] if seen.cluster else [],
             nomad=seen.cluster,
             host=seen.host,
             running=seen.running,
@@ -57,4 +61,4 @@ class NomadDrain(nomad_drain.NomadDrain):
 
 def build(context: Context, request: Request) -> list[NomadDrain]:
     built = nomad_drain.build(context, request)
-    return [NomadDrain(each.participant.nomad, each.instance, context, request) for each in built]
+    return [NomadDrain(each.nomad, each.instance, context, request) for each in built]

@@ -73,7 +73,7 @@ class AutoScaling:
         activities = self._call("describe_scaling_activities", **latest).get("Activities", ())
         busy = [f"an instance refresh is {r['Status']}" for r in refreshes if r["Status"] in _REFRESHING]
         busy += [a.get("Description", "a scaling activity") for a in activities if a["StatusCode"] not in _ENDED]
-        launched_from = {instance["InstanceId"]: _template_of(instance) for instance in present}
+        launched_from = {instance["InstanceId"]: template_of(instance) for instance in present}
         return Group(
             name=name,
             desired=raw["DesiredCapacity"],
@@ -152,7 +152,7 @@ class AutoScaling:
         return True
 
 
-def _template_of(instance: Json) -> Template:
+def template_of(instance: Json) -> Template:
     if spec := instance.get("LaunchTemplate"):
         return spec["LaunchTemplateId"], spec["Version"]
     return instance.get("LaunchConfigurationName", ""), ""

@@ -6,6 +6,14 @@ SYSTEMS = ("nomad", "consul")
 """In the order in which a host leaves them. Consul is last, because the others may find their peers through it."""
 EVERY_CLUSTER = "all"
 """What a report gives as the cluster of work that belongs to no single one."""
+RUNS_WORK = "nomad"
+"""The one system that has work to move."""
+MEMBER_SWEEPS = {"nomad": "nomad-clients", "consul": "consul-hosts"}
+"""The fix whose ledger has a system's clients. A drain goes by it while a cluster is silent."""
+SERVER_SWEEPS = {"nomad": "nomad-servers"}
+"""The fix whose ledger has nothing but servers, with or without a seat."""
+RESTORE_BY_HAND = {"consul": "consul maint -disable"}
+"""What ends a lasting withdrawal of a host's services, when it is run on that host."""
 
 
 def checks_of_systems(*needs: str) -> tuple[Check, ...]:

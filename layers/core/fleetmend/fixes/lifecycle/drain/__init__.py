@@ -1,1 +1,1 @@
-"""nomad-drain: drains a client, or retires a server, before its host goes."""
+"""host-drain: takes a host out of every cluster that it is in, before it goes."""

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from fleetmend.core.model import Json
+from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, give_up, in_phase, waiting
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import OVERTIME, SPOT_NOTICE, DrainedNode, DrainState
@@ -22,9 +23,9 @@ class WorkLeft(NamedTuple):
 def draining(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
     """None once the client is empty and its jobs run elsewhere, or its time is up."""
     host = seen.host
-    if host is None or seen.problem or is_left_alone(state, host):
+    if host is None or seen.problem or is_left_alone(state, seen):
         return None
-    if host.node and not host.exempt:
+    if host.node and not seen.exempt:
         if _ended_by_an_operator(state, host, seen):
             theirs = state.changed(drained=None)  # Nothing of it is ours to put back any more.
             return give_up(theirs, f"somebody else has ended the drain of {host.name}, and that stands")
@@ -40,9 +41,9 @@ def draining(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
     return None
 
 
-def is_left_alone(state: DrainState, host: Host) -> bool:
+def is_left_alone(state: DrainState, seen: DrainSeen) -> bool:
     """An exempt client is not waited for, unless it became exempt only after its drain had begun."""
-    return host.exempt and state.deadline_in_nomad is None
+    return seen.exempt and state.deadline_in_nomad is None
 
 
 def needs_drain(host: Host) -> bool:
@@ -127,6 +128,12 @@ def _why(state: DrainState) -> str:
     if state.spot_warning is not None:
         return "a Spot interruption is coming"
     return "Auto Scaling is taking it away" if state.hook else "asked for"
+
+
+def first_step(state: DrainState, seen: DrainSeen) -> list[Step]:
+    """For a plan that is held, and lists all that would follow."""
+    decision = draining(state, seen)
+    return list(decision.steps) if decision else []
 
 
 def work_left(state: DrainState, host: Host, seen: DrainSeen) -> list[WorkLeft]:

@@ -1,17 +1,20 @@
 """The kinds of decision that every phase of a drain makes: to wait, to hold the host, and to give up."""
 
 from fleetmend.core.steps import Decision
+from fleetmend.fixes.lifecycle.drain.advice import how_to_get_it_back
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState, Phase
 
 DrainDecision = Decision[DrainState]
 
-_STEPS: dict[Phase, int] = {"looking": 1, "draining": 2, "retiring": 3, "releasing": 4}
+_STEPS: dict[Phase, int] = {"looking": 1, "draining": 2, "withdrawing": 3, "retiring": 4, "releasing": 5, "released": 5}
 
 
 def in_phase(state: DrainState, phase: Phase, *, waits_for: str, now: float, until: float) -> DrainState:
     """A wait for the same thing keeps its start. Its end follows `until`, which a new notice can move."""
-    state = state.changed(phase=phase, step=_STEPS[phase], steps=len(_STEPS)).waiting(waits_for, now, until - now)
+    state = state.changed(phase=phase, step=_STEPS[phase], steps=max(_STEPS.values())).waiting(
+        waits_for, now, until - now
+    )
     assert state.wait
     return state.changed(wait=state.wait.changed(until=until))
 
@@ -27,11 +30,10 @@ def waiting(state: DrainState, seen: DrainSeen, message: str) -> DrainDecision:
 
 def held(state: DrainState, seen: DrainSeen, phase: Phase, *, waits_for: str, why: str) -> DrainDecision:
     """A hold is a refusal, so that people are told. A person who asked for the drain is watching, and waits."""
-    name = seen.host.name if seen.host else seen.instance
     if seen.now >= state.limit:
-        return give_up(state, f"{name} could not be taken out in time: {why}")
+        return give_up(state, f"{seen.name} could not be taken out in time: {why}")
     holding = DrainDecision(in_phase(state, phase, waits_for=waits_for, now=seen.now, until=held_until(state)))
-    return holding.end("waiting" if seen.by_hand else "refused", f"{name} is held: {why}", 5)
+    return holding.end("waiting" if seen.by_hand else "refused", f"{seen.name} is held: {why}", 5)
 
 
 def held_until(state: DrainState) -> float:
@@ -45,4 +47,6 @@ def give_up(state: DrainState, why: str) -> DrainDecision:
     if state.drained and state.drained.was_eligible and state.hook is None:
         undo = f"nomad node drain -disable {state.drained.id}"
         failed.warnings.append(f"its client may still be ineligible; to put it back, run: {undo}")
+    if not state.is_taken_by_aws:
+        failed.warnings += how_to_get_it_back(state)
     return failed

@@ -4,42 +4,44 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleetmend.core.context import Context
-from fleetmend.core.errors import RemoteError, UsageError
+from fleetmend.core.errors import NO_ANSWER, RemoteError, UsageError, explain
 from fleetmend.core.machine import Machine, Triggers, Turn
 from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Origin
+from fleetmend.fixes.lifecycle.drain import outcomes
 from fleetmend.fixes.lifecycle.drain.hook import hook_has_lapsed, is_being_taken
 from fleetmend.fixes.lifecycle.drain.look import DrainReader
 from fleetmend.fixes.lifecycle.drain.notices import LAPSED
 from fleetmend.fixes.lifecycle.drain.plan import plan
-from fleetmend.fixes.lifecycle.drain.putting_back import done_if_all_is_back
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
-from fleetmend.fixes.nomad import leaving
+from fleetmend.fixes.lifecycle.participants import participants, step_types_of, take
+from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
-from fleetmend.fixes.nomad.region import RegionReader
+from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.raft import Departures
-from fleetmend.fixes.shared.seats import CountAgain, CountAsDead
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
 
 State = DrainState
 
+DEADLINE_WITHOUT_WORK = 300
+"""In place of `drain_deadline` where there is no Nomad: how long a client is held for a cluster that is in trouble."""
+
 
 class HostDrain(Machine[DrainState, DrainSeen]):
-    """One host's drain in one Nomad cluster."""
+    """One host's drain. There is one for each Nomad cluster, or without Nomad one in all."""
 
     name = "host-drain"
     stored_as = "nomad-drain"
     state_type = DrainState
-    step_types = (*leaving.STEPS, CountAsDead, CountAgain, ReleaseHost)
 
-    def __init__(self, nomad: Nomad, instance: str, context: Context, request: Request) -> None:
+    def __init__(self, nomad: Nomad | None, instance: str, context: Context, request: Request) -> None:
         super().__init__(
-            "nomad",
-            nomad.config.name,
+            "nomad" if nomad else "host",
+            nomad.config.name if nomad else EVERY_CLUSTER,
             store=context.store,
             clock=context.clock,
             run=context.run_id,
@@ -47,9 +49,18 @@ class HostDrain(Machine[DrainState, DrainSeen]):
             subject=instance,
         )
         self.lease = f"{self.raft_lease}/{instance}"
+        self.nomad = nomad
         self.instance = instance
         self.context = context
-        self.participant = RegionReader(nomad, context)
+        self.drain_deadline = nomad.config.drain_deadline if nomad else DEADLINE_WITHOUT_WORK
+        self._own = NomadParticipant(nomad, context) if nomad else None
+        self._others = [other for other in participants(context) if other.key != self.raft_lease]
+        self._participants = [self._own, *self._others] if self._own else self._others
+        """Its own Nomad is first, so that it takes the steps that name no cluster."""
+        self.step_types = (*step_types_of(self._participants), ReleaseHost)
+
+    def changes_only_nomad(self, state: DrainState | None) -> bool:
+        return False
 
     def carries_on(self, state: DrainState) -> bool:
         return self.request.notice != "back" or state.phase == "returning"
@@ -70,11 +81,13 @@ class HostDrain(Machine[DrainState, DrainSeen]):
             run=self.run,
             instance=self.instance,
             request=self._confirmed_request(turn.state),
-            drain_deadline=self.participant.nomad.config.drain_deadline,
+            drain_deadline=self.drain_deadline,
+            nomad_only=self.changes_only_nomad(turn.state),
+            region=self.cluster if self.nomad else "",
             previous=turn.previous.state if turn.previous else None,
             paused=turn.paused is not None,
         )
-        return DrainReader(self.participant, self.context, self.key).look(turn, seen)
+        return DrainReader(self._own, self._others, self.context, self.key).look(turn, seen)
 
     def _confirmed_request(self, state: DrainState | None) -> Request:
         """A late hook starts no deadline, and joins no drain, on its event's word. Raises if Auto Scaling is silent."""
@@ -88,28 +101,37 @@ class HostDrain(Machine[DrainState, DrainSeen]):
         return plan(turn.state, seen)
 
     def origin_after(self, origin: Origin | None, seen: DrainSeen) -> Origin | None:
-        return origin_after(origin, self.participant.nomad, seen.nomad)
+        return origin_after(origin, self.nomad, seen.nomad) if self.nomad else None
 
     def objection_to_cluster(self, origin: Origin, seen: DrainSeen) -> str:
-        return objection_to_cluster(origin, self.participant.nomad, seen.nomad)
+        return objection_to_cluster(origin, self.nomad, seen.nomad) if self.nomad else ""
 
     def decide_in_wrong_cluster(self, turn: Turn[DrainState], seen: DrainSeen, objection: str) -> Decision[DrainState]:
         """A hook must be answered all the same. It is, by the rules for a Nomad that is silent."""
         if not self.request.hook:
             return super().decide_in_wrong_cluster(turn, seen, objection)
         problem = f"{objection}; correct its address in the config"
-        return plan(turn.state, replace(seen, problem=problem, nomad=None, host=None, running={}, consul=()))
+        return plan(turn.state, replace(seen, problem=problem, nomad=None, host=None, running={}, views=(), origins={}))
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:
         (step,) = steps
         if isinstance(step, ReleaseHost):
             return [self._release(step)]
-        if not_taken := self._last_look_at_the_hook():
+        assert self._work
+        state = self._work.state
+        if state.phase != "released" and (not_taken := self._last_look_at_the_hook()):
             return [not_taken]
-        if isinstance(step, CountAsDead | CountAgain):
-            return [step.take(self.context)]
-        assert isinstance(step, leaving.NomadStep)
-        return [leaving.take(self.participant, step)]
+        if outcomes.withdrawal_by(step, state):
+            return [self._try(step)]
+        return [take(step, self._participants, self.context)]
+
+    def _try(self, step: Step) -> Outcome:
+        """Trouble with the services must neither end the run nor stop the steps that follow."""
+        try:
+            outcome = take(step, self._participants, self.context)
+        except NO_ANSWER as error:
+            return Outcome("unknown", explain(error))
+        return outcome if outcome.state in ("done", "kept") else Outcome("unknown", outcome.detail)
 
     def _release(self, step: ReleaseHost) -> Outcome:
         for seat in step.dead_seats:
@@ -126,25 +148,15 @@ class HostDrain(Machine[DrainState, DrainSeen]):
         return Outcome("waiting", LAPSED) if lapsed else None
 
     def after(self, state: DrainState, step: Step, outcome: Outcome) -> DrainState:
-        match step, outcome.state:
-            case leaving.DrainNode(), "done":
-                return state.changed(deadline_in_nomad=state.deadline)
-            case leaving.TransferLeadership(), "kept":
-                return state.changed(transfer_unsupported=True)
-            case leaving.RetireServer(), "kept":
-                return state.changed(prune_denied=True)
-            case leaving.MakeEligible() | leaving.StopDrain(), "done":
-                return done_if_all_is_back(state.changed(drained=None))
-            case CountAgain(server=server), "done":
-                still_dead = [seat for seat in state.dead_seats if seat.server != server]
-                return done_if_all_is_back(state.changed(dead_seats=still_dead))
-            case ReleaseHost(), "done":
-                return state.changed(phase="done")
-        return state
+        return outcomes.after(state, step, outcome, self.context.clock())
 
 
 def build(context: Context, request: Request) -> list[HostDrain]:
     if not request.instance_ids:
         raise UsageError("host-drain has no sweep: name an instance")
-    clusters = [Nomad(cluster, context.references, manage=True) for cluster in context.config.nomad]
-    return [HostDrain(nomad, instance, context, request) for nomad in clusters for instance in request.instance_ids]
+    clusters: list[Nomad | None] = [Nomad(cluster, context.references, manage=True) for cluster in context.config.nomad]
+    return [
+        HostDrain(nomad, instance, context, request)
+        for nomad in clusters or [None]
+        for instance in request.instance_ids
+    ]

@@ -1,41 +1,40 @@
-"""Reads what a drain's plan needs. An error of EC2, Nomad or Consul becomes a `problem`, which the plan waits out."""
+"""Reads what a drain's plan needs. An error of AWS or of a cluster is noted in what is seen, and the plan waits."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from fleetmend.core.context import Context
-from fleetmend.core.errors import NO_ANSWER, RemoteError, explain
+from fleetmend.core.errors import RemoteError, explain
 from fleetmend.core.hosts import Instance
 from fleetmend.core.machine import Turn
-from fleetmend.core.state import Cell
-from fleetmend.core.work import Key, read_work
+from fleetmend.core.work import Key
+from fleetmend.fixes.lifecycle.drain.clusters import Clusters
 from fleetmend.fixes.lifecycle.drain.hook import is_being_taken
 from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer, describe, describe_in_turn
 from fleetmend.fixes.lifecycle.drain.plan import plan
 from fleetmend.fixes.lifecycle.drain.putting_back import has_returned
-from fleetmend.fixes.lifecycle.drain.records import role_on_record
+from fleetmend.fixes.lifecycle.drain.region import look_at_the_drained_node
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
+from fleetmend.fixes.lifecycle.drain.services import is_a_repeat
+from fleetmend.fixes.lifecycle.drain.siblings import read_sibling
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
-from fleetmend.fixes.lifecycle.participants import participants
-from fleetmend.fixes.lifecycle.voters import is_server, seats_of_host
-from fleetmend.fixes.nomad.jobs import jobs_on, service_counts
-from fleetmend.fixes.nomad.region import Cluster, Host, RegionReader
-from fleetmend.fixes.shared.host_fix import NO_LEADER
-from fleetmend.fixes.shared.raft import Departures
-from fleetmend.fixes.shared.server_list import ServerList
+from fleetmend.fixes.lifecycle.voters import is_server
+from fleetmend.fixes.nomad.participant import NomadParticipant
+from fleetmend.fixes.shared.participant import Participant
 from fleetmend.systems.autoscaling import AutoScaling
 
-_NOT_RUNNING = ("stopping", "stopped", "shutting-down", "terminated")
+_OFF = ("stopped", "terminated")
+_NOT_RUNNING = ("stopping", "shutting-down", *_OFF)
 
 
 class DrainReader:
-    """It changes no cluster. It does send heartbeats, and tells other drains through the store that a server goes."""
+    """Decides how much a pass must read. It changes no cluster, but it does send heartbeats."""
 
-    def __init__(self, participant: RegionReader, context: Context, key: Key) -> None:
-        self._participant = participant
-        self._nomad = participant.nomad
+    def __init__(self, own: NomadParticipant | None, others: Sequence[Participant], context: Context, key: Key) -> None:
+        self._own = own
+        self._clusters = Clusters(own, others, context)
         self._context = context
         self._key = key
 
@@ -48,122 +47,85 @@ class DrainReader:
         if state and state.hook and notice == "back":
             seen.still_held = is_being_taken(self._context, state)
         last = state or seen.previous
-        if seen.cancelling or (notice == "back" and has_returned(last, seen)):
-            return self._with_drained_node(seen, last)
-        if notice in ("back", "lapsed") or (seen.warning_is_old and state is None):
+        if last and (seen.cancelling or (notice == "back" and has_returned(last, seen))):
+            return self._look_at_what_was_taken(seen, last)
+        if notice == "back":
+            return seen
+        if state and state.is_released_from(seen.request.hook):
+            return self._look_at_a_released_host(seen, state)
+        if notice == "lapsed" or (seen.warning_is_old and state is None):
             return seen
         return self._look_at_a_leaving_host(seen, state)
 
     def _look_at_a_leaving_host(self, seen: DrainSeen, state: DrainState | None) -> DrainSeen:
         """Many clients may wait at once, and EC2 limits its calls. So a client's first look does without EC2.
 
-        That look serves for waiting and for the release. If its plan would change a cluster, it is thrown away, and all
-        is read again with EC2, whose tags may exempt the host.
+        That look serves for waiting and for the release. If its plan would make a new change in a cluster, it is thrown
+        away, and all is read again with EC2, whose tags may exempt the host.
         """
-        if seen.request.hook:
-            seen.elsewhere = self._drains_elsewhere(seen)
+        self._read_the_siblings(seen, state)
         if state and state.hook and state.role == "server" and state.hook_ends is None:
             with suppress(RemoteError):
                 seen.hook_ends = state.since + AutoScaling(self._context.aws).longest_hold(state.hook)
         if state and state.addresses and state.phase != "returning" and state.role != "server":
-            without_ec2 = self._with_clusters(replace(seen), state, _as_last_described(seen.instance, state))
-            if all(isinstance(step, ReleaseHost) for step in plan(state, without_ec2).steps):
+            without_ec2 = self._clusters.look(seen, state, _as_last_described(seen.instance, state))
+            steps = plan(state, without_ec2).steps
+            if all(isinstance(step, ReleaseHost) or is_a_repeat(step, state) for step in steps):
                 return without_ec2
             # If EC2 now fails, the clusters are not asked again. A server that they have just shown stays one.
-            seen.was_server = bool(without_ec2.consul or (without_ec2.host and without_ec2.host.server))
+            seen.was_server = is_server(seen.instance, without_ec2.views)
         return self._with_ec2_and_clusters(seen, state)
-
-    def _with_drained_node(self, seen: DrainSeen, state: DrainState | None) -> DrainSeen:
-        try:
-            if state and state.drained:
-                seen.drained_node = self._nomad.node(state.drained.id)
-                if seen.drained_node is None:  # It is purged, or this is another cluster. The servers tell which.
-                    seen.nomad = self._participant.look([], leaving=[], shared=[])
-        except NO_ANSWER as error:
-            seen.problem = explain(error)
-        return seen
 
     def _with_ec2_and_clusters(self, seen: DrainSeen, state: DrainState | None) -> DrainSeen:
         try:
-            if seen.request.trigger == "event":
-                found = describe_in_turn(self._context, seen.instance)
-            else:
-                found = describe(self._context, [seen.instance], own=False).get(seen.instance)
+            found = self._describe(seen)
         except RemoteError as error:
-            return self._with_problem(seen, state, explain(error))
+            if state and state.addresses:  # What lapses must be repeated all the same.
+                self._clusters.ask_only(state.lapsing, seen, state, _as_last_described(seen.instance, state))
+            return self._clusters.without_ec2(seen, state, explain(error))
         if found is None and (seen.request.hook or (seen.by_hand and state is None)):
             problem = f"EC2 does not list {seen.instance}; are the account and the region right?"
-            return self._with_problem(seen, state, problem)
+            return self._clusters.without_ec2(seen, state, problem)
         if found is None or found.instance.state in _NOT_RUNNING:
             return replace(seen, stopped=True)
-        return self._with_clusters(seen, state, found)
+        return self._clusters.look(seen, state, found)
 
-    def _with_clusters(self, seen: DrainSeen, state: DrainState | None, found: Ec2Answer) -> DrainSeen:
-        instance = found.instance
-        if not found.doubt:
-            seen.addresses = instance.addresses
-            seen.shared_addresses = found.shared
-        self._ask_consul(seen, instance)
-        try:
-            seen.nomad = self._participant.look([instance], leaving=[seen.instance], shared=found.shared)
-            host = seen.host = seen.nomad.hosts[seen.instance]
-            if not seen.nomad.peers:
-                raise RemoteError(NO_LEADER)
-            if found.doubt and host.ambiguous:
-                raise RemoteError(found.doubt)
-            noted_jobs = state.jobs if state else {}
-            seen.running = service_counts(self._nomad, sorted({*noted_jobs, *jobs_on([host])}))
-        except NO_ANSWER as error:
-            return self._with_problem(seen, state, explain(error), from_ec2=instance.addresses)
-        if seen.request.mode == "apply":
-            self._warn_the_other_drains(seen, seen.nomad, host)
+    def _look_at_a_released_host(self, seen: DrainSeen, state: DrainState) -> DrainSeen:
+        """Its agent runs while it shuts down. And its address may be another's at any time, so EC2 must answer."""
+        with suppress(RemoteError):
+            found = self._describe(seen)
+            if found is None or found.instance.state in _OFF:
+                return replace(seen, stopped=True)
+            self._clusters.ask_only(state.lapsing, seen, state, found)
         return seen
 
-    def _warn_the_other_drains(self, seen: DrainSeen, nomad: Cluster, host: Host) -> None:
-        """A Spot host cannot be held, so its seats count as dead from the warning on, whatever else happens."""
-        if seen.spot_warning is not None and not seen.warning_is_old:
-            for raft, seat in seats_of_host(seen.instance, seen.views):
-                if not seat.released:
-                    departures = Departures(self._context.store, self._context.clock, raft.system, raft.cluster)
-                    departures.count_as_dead(seat.id, may_stay=True)
-        elif host.server:
-            self._participant.departures.note(host.server.id)
-
-    def _ask_consul(self, seen: DrainSeen, instance: Instance) -> None:
-        addresses = instance.addresses
-        for participant in participants(self._context, without=["nomad"]):
-            try:
-                view = participant.look([instance], leaving=[instance.id], shared=())
-                if is_server(instance.id, [view]):
-                    seen.consul = [*seen.consul, view]
-            except NO_ANSWER as error:
-                seen.consul_problem = explain(error)
-                servers = ServerList(self._context.store, participant.key).read()
-                if any(server.may_run_on(seen.instance, addresses) for server in servers):
-                    seen.was_server = True
-
-    def _with_problem(
-        self, seen: DrainSeen, state: DrainState | None, problem: str, *, from_ec2: Sequence[str] = ()
-    ) -> DrainSeen:
-        """Nomad cannot be asked what the host is. Unless this drain knows already, the sweeps' records must say."""
-        seen.problem = problem
-        if state and state.role != "unknown":
+    def _look_at_what_was_taken(self, seen: DrainSeen, last: DrainState) -> DrainSeen:
+        if self._own and last.drained:
+            look_at_the_drained_node(self._own, seen, last.drained.id)
+        if not last.withdrawals:
             return seen
-        role = role_on_record(self._context, self._key.cluster, seen.instance, from_ec2)
-        seen.was_client = role == "client"
-        if role == "server" or (seen.previous and seen.previous.role == "server"):
-            seen.was_server = True
+        try:
+            if found := self._describe(seen):
+                # Every server may have been replaced while the host was away.
+                state = last.changed(origins={}) if seen.request.notice == "back" else last
+                self._clusters.ask_only(last.withdrawals, seen, state, found)
+        except RemoteError as error:
+            seen.silent = dict.fromkeys(last.withdrawals, explain(error))
         return seen
 
-    def _drains_elsewhere(self, seen: DrainSeen) -> dict[str, DrainState | None]:
-        states: dict[str, DrainState | None] = {}
-        others = [config.name for config in self._context.config.nomad if config.name != self._key.cluster]
-        for cluster in others:
-            key = self._key._replace(cluster=cluster)
-            stored = Cell(self._context.store, "work", str(key)).read()
-            state = read_work(key, stored, DrainState).state if stored else None
-            states[cluster] = state if state and state.hook == seen.request.hook else None
-        return states
+    def _describe(self, seen: DrainSeen) -> Ec2Answer | None:
+        if seen.request.trigger == "event":
+            return describe_in_turn(self._context, seen.instance)
+        return describe(self._context, [seen.instance], own=False).get(seen.instance)
+
+    def _read_the_siblings(self, seen: DrainSeen, state: DrainState | None) -> None:
+        regions = [config.name for config in self._context.config.nomad]
+        others = [region for region in regions if region != seen.region]
+        seen.finisher = regions[-1] if others and regions[-1] != seen.region else ""
+        seen.elsewhere = {
+            region: read_sibling(self._context.store, self._key._replace(cluster=region), state, seen)
+            for region in others
+        }
 
 
 def _as_last_described(instance: str, state: DrainState) -> Ec2Answer:

@@ -12,6 +12,10 @@ class NomadDrain(fix.HostDrain):
 
     name = "nomad-drain"
 
+    def changes_only_nomad(self, state: State | None) -> bool:
+        """For an event, and where it carries on wider work, it is host-drain by another name."""
+        return self.request.notice is None and not (state and (state.whole_host or state.is_taken_by_aws))
+
 
 def build(context: Context, request: Request) -> list[NomadDrain]:
-    return [NomadDrain(each.participant.nomad, each.instance, context, request) for each in fix.build(context, request)]
+    return [NomadDrain(each.nomad, each.instance, context, request) for each in fix.build(context, request)]

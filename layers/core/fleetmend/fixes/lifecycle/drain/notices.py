@@ -2,8 +2,9 @@
 
 from fleetmend.fixes.lifecycle.drain.client import needs_drain
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision
+from fleetmend.fixes.lifecycle.drain.release import let_go
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
-from fleetmend.fixes.lifecycle.drain.state import SPOT_MARGIN, SPOT_NOTICE, DrainState
+from fleetmend.fixes.lifecycle.drain.state import SPOT_MARGIN, SPOT_NOTICE, DrainState, Withdrawal
 
 LAPSED = "the hook no longer holds this instance"
 
@@ -17,13 +18,16 @@ def with_notice(state: DrainState | None, seen: DrainSeen) -> DrainState:
     if seen.spot_warning is not None and not seen.warning_is_old and state.spot_warning is None:
         deadline = min(state.deadline, seen.spot_warning + SPOT_NOTICE - SPOT_MARGIN)
         state = state.changed(spot_warning=seen.spot_warning, deadline=deadline)
-    return state.changed(hook=seen.request.hook or state.hook)
+    return state.changed(hook=seen.request.hook or state.hook, whole_host=not seen.nomad_only)
 
 
 def _new_drain(last: DrainState | None, seen: DrainSeen) -> DrainState:
     """It takes over what the last drain has not put back."""
     state = DrainState(run=seen.run, since=seen.noticed, deadline=seen.now + seen.drain_deadline)
-    return state.changed(drained=last.drained, dead_seats=last.dead_seats) if last else state
+    if last is None:
+        return state
+    withdrawals = dict.fromkeys(last.withdrawals, Withdrawal())
+    return state.changed(drained=last.drained, dead_seats=last.dead_seats, withdrawals=withdrawals)
 
 
 def _with_new_deadline(state: DrainState, seen: DrainSeen) -> DrainState:
@@ -34,6 +38,8 @@ def _with_new_deadline(state: DrainState, seen: DrainSeen) -> DrainState:
         spot_warning=None,
         deadline_in_nomad=None,
         hook_ends=None,
+        was_cleared=False,
+        released_at=None,
     )
 
 
@@ -69,8 +75,10 @@ def after_lapse(state: DrainState | None, seen: DrainSeen) -> DrainDecision:
     is_its_drain = state and (state.hook == seen.request.hook or state.since == seen.request.noticed)
     if state is None or not is_its_drain or state.phase == "returning":
         return DrainDecision(message=LAPSED)
-    done = state.changed(phase="done")
     if state.phase == "releasing":
-        return DrainDecision(done, message=f"{seen.instance} may go", despite_pause=True)
-    warning = f"the hook of {seen.instance} ended while its drain was still {state.phase}"
-    return DrainDecision(done, message=LAPSED, warnings=[warning], despite_pause=True)
+        decision = let_go(state, seen, f"{seen.instance} may go")
+    else:
+        decision = let_go(state, seen, LAPSED)
+        decision.warnings.append(f"the hook of {seen.instance} ended while its drain was still {state.phase}")
+    decision.despite_pause = True
+    return decision

@@ -1,111 +1,128 @@
-"""Plans a drain's next step. The phase follows from what is seen: looking, draining, retiring, releasing."""
+"""Plans a drain's next step. `_leaving` has the order, and the phase follows from what is seen."""
 
-from fleetmend.core.model import Skip
 from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.drain import putting_back
-from fleetmend.fixes.lifecycle.drain.client import draining, is_left_alone, work_left
-from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, give_up, held, held_until, in_phase
+from fleetmend.fixes.lifecycle.drain.advice import title, will_lapse
+from fleetmend.fixes.lifecycle.drain.client import draining, first_step, is_left_alone, work_left
+from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, give_up, held
+from fleetmend.fixes.lifecycle.drain.doubt import in_doubt, unanswered
 from fleetmend.fixes.lifecycle.drain.notices import after_lapse, with_notice
-from fleetmend.fixes.lifecycle.drain.release import may_go_as_a_client, release, releasing
+from fleetmend.fixes.lifecycle.drain.rafts import (
+    held_by_a_cluster,
+    leases_of,
+    retiring,
+    thin_raft_warnings,
+    waiting_for_sibling,
+    way_through,
+)
+from fleetmend.fixes.lifecycle.drain.release import releasing
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
+from fleetmend.fixes.lifecycle.drain.services import (
+    keeping_them_out,
+    released,
+    to_withdraw,
+    with_adopted_withdrawals,
+    withdrawing,
+)
+from fleetmend.fixes.lifecycle.drain.siblings import client_deadline, given_up, may_go_as_a_client, still_moving_work
+from fleetmend.fixes.lifecycle.drain.starting import nothing_to_do, refusal_to_start
 from fleetmend.fixes.lifecycle.drain.state import DrainState
-from fleetmend.fixes.lifecycle.voters import WayOut, is_server, seats_of_host, way_out
-from fleetmend.fixes.nomad.leaving import RetireServer
-from fleetmend.fixes.nomad.participant import inabilities
-from fleetmend.fixes.nomad.region import Host
+from fleetmend.fixes.lifecycle.systems import RUNS_WORK
+from fleetmend.fixes.lifecycle.voters import is_server, seats_of_host
 from fleetmend.fixes.shared.seats import DeadSeat
-
-QUIET_TROUBLE = 30
-"""Seconds for which an error is only waited out. After that, the hold is reported as a refusal."""
 
 
 def plan(state: DrainState | None, seen: DrainSeen) -> DrainDecision:
     if seen.request.notice == "back":
         return putting_back.returning(state or seen.previous, seen)
+    if state and state.is_released_from(seen.request.hook) and not seen.cancelling:
+        return released(state, seen)
     if seen.request.notice == "lapsed":
         return after_lapse(state, seen)
     if state and seen.cancelling:
         return putting_back.cancelling(state, seen)
-    if nothing := _nothing_to_do(state, seen):
+    if nothing := nothing_to_do(state, seen):
         return nothing
     if state and seen.paused and not seen.request.hook and seen.request.mode == "apply":
         return DrainDecision().refuse("the drain goes on after the pause", retry_after=30)
+    is_new_by_hand = state is None and seen.by_hand
     state = _with_findings(with_notice(state, seen), seen)
     if seen.paused and seen.request.hook:
         return _while_paused(state, seen)
     if seen.stopped:
         return releasing(state, seen, "it is not running")
-    decision = draining(state, seen) or _in_doubt(state, seen) or _retiring(state, seen)
-    if seen.host and not seen.problem and decision.remaining is None:
-        decision.remaining = [*decision.steps, *_way_out(state, seen).steps]
+    refusal = refusal_to_start(state, seen) if is_new_by_hand else None
+    return _with_preview(refusal or keeping_them_out(_leaving(state, seen), seen), state, seen)
+
+
+def _leaving(state: DrainState, seen: DrainSeen) -> DrainDecision:
+    """Ask every cluster; move the work; withdraw the services; leave each raft; release."""
+    if clusters := given_up(seen):
+        return give_up(state, f"the drain of {seen.name} in Nomad {clusters[0]} has ended unfinished")
+    if not state.has_begun and (hold := _held_before_a_change(state, seen)):
+        return hold
+    state = state.changed(was_cleared=state.was_cleared or not seen.problem)
+    if moving := draining(state, seen):
+        return moving
+    if seen.problem and seen.now < client_deadline(state, seen) and (doubt := in_doubt(state, seen)):
+        return doubt  # Nothing shows that the work has moved.
+    if failure := _work_that_stays(state, seen):
+        return failure
+
+    state = state.changed(work_has_moved=True)
+    if not seen.finisher and (clusters := still_moving_work(seen)):
+        return waiting_for_sibling(clusters[0], state, seen)
+    if decision := _held_before_a_change(state, seen) or withdrawing(state, seen):
+        return decision
+
+    state = state.changed(services_are_out=True)
+    if hold := in_doubt(state, seen) or held_by_a_cluster(state, seen):
+        return hold
+    decision = retiring(state, seen) or _out_of_every_raft(state, seen)
+    decision.leases = leases_of(state, seen) if decision.steps else ()
     return decision
 
 
-def _nothing_to_do(state: DrainState | None, seen: DrainSeen) -> DrainDecision | None:
-    """A hook must be answered whatever the host is. Any other request begins a drain only where there is work."""
-
-    def skip(why: str) -> DrainDecision:
-        return DrainDecision(skipped=[Skip(seen.host.name if seen.host else seen.instance, why, seen.instance)])
-
-    is_a_spot_drain = state and state.spot_warning is not None and not state.hook
-    if seen.warning_is_old and not is_a_spot_drain:
-        return skip("the Spot warning is old")
-    if state:
+def _held_before_a_change(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
+    """A host that may have to stay keeps its work and its services. A client and a Spot host go in any case."""
+    if state.role == "client" or not state.can_be_held:
         return None
-    if seen.request.hook:
-        answered = seen.previous and seen.previous.hook == seen.request.hook
-        return skip("its hook has been answered") if answered else None
-    if seen.stopped:
-        return skip("it is not running")
-    if seen.problem and seen.spot_warning is not None:
-        return None
-    if seen.problem or not seen.host:
-        return DrainDecision().refuse(seen.problem) if seen.nomad else DrainDecision().end("failed", seen.problem)
-    if seen.host.exempt:
-        return skip("exempt by fleetmend=ignore")
-    if seen.host.ambiguous:
-        why = "another instance has its address too, so Nomad's node there may not be its own"
-        return DrainDecision().refuse(f"{seen.instance} is left alone: {why}") if seen.by_hand else skip(why)
-    if seen.by_hand and (refusal := _refusal_to_start(seen)):
-        return refusal
-    if seen.host.node or seen.host.server:
-        return None
-    return skip("its client is down" if seen.host.down_node else "Nomad does not know this host")
-
-
-def _refusal_to_start(seen: DrainSeen) -> DrainDecision | None:
-    """A person's request is refused before anything is changed, if a quorum cannot spare the host."""
-    assert seen.host and seen.nomad
-    way = way_out(seen.instance, seen.views)
-    objection = way.objection
-    if not objection and (seen.host.server or seen.was_server):
-        objection = seen.consul_problem
-    if not objection:
-        return None
-    return DrainDecision(remaining=way.steps, quorum=way.quorum).refuse(f"{seen.host.name} stays: {objection}")
+    return in_doubt(state, seen) or held_by_a_cluster(state, seen)
 
 
 def _with_findings(state: DrainState, seen: DrainSeen) -> DrainState:
-    host = seen.host
     role = state.role
     if seen.was_server or is_server(seen.instance, seen.views):
         role = "server"
-    elif role == "unknown" and (seen.was_client or (host and (host.node or host.down_node or host.ambiguous))):
+    elif role == "unknown" and (seen.was_client or _shows_as_a_client(seen)):
         role = "client"
-    jobs = {job: running for job, (running, _) in seen.running.items()} | state.jobs
-    state = state.changed(role=role, jobs=jobs, hook_ends=seen.hook_ends or state.hook_ends)
+    jobs = {job: running for job, (running, _) in seen.running.items()} | (state.jobs if state.has_begun else {})
+    state = state.changed(
+        role=role,
+        jobs=jobs,
+        hook_ends=seen.hook_ends or state.hook_ends,
+        origins=state.origins | dict(seen.origins),
+        work_has_moved=False,
+        services_are_out=False,
+    )
     if state.hook:
-        state = state.with_dead_seats(*_seats_counted_as_dead(seen))
+        state = with_adopted_withdrawals(state.with_dead_seats(*_seats_counted_as_dead(seen)), seen)
+    if state.hook and role == "server" and state.can_be_held and not state.has_begun:
+        state = state.changed(deadline=seen.now + seen.drain_deadline)  # Its work's time starts after the hold.
     return state.changed(addresses=seen.addresses, shared_addresses=seen.shared_addresses) if seen.addresses else state
+
+
+def _shows_as_a_client(seen: DrainSeen) -> bool:
+    """One system's servers are often another's clients. So while a cluster is silent, only having work shows it."""
+    knowing = [view.raft.system for view in seen.views if view.membership(seen.instance)]
+    return RUNS_WORK in knowing if unanswered(seen) else bool(knowing)
 
 
 def _seats_counted_as_dead(seen: DrainSeen) -> list[DeadSeat]:
     """A roll leaves these to the drain of a host that a scale-in takes from it. They count again if it returns."""
-    if not seen.nomad or not seen.host:
-        return []
     return [
         DeadSeat(system=raft.system, cluster=raft.cluster, server=seat.id)
-        for raft, seat in seats_of_host(seen.instance, seen.views)
+        for raft, seat in seats_of_host(seen.instance, seen.own_views)
         if seat.released
     ]
 
@@ -115,9 +132,9 @@ def _while_paused(state: DrainState, seen: DrainSeen) -> DrainDecision:
     if seen.stopped:
         decision = releasing(state, seen, "it is not running")
     elif may_go_as_a_client(state, seen):
-        decision = release(state, seen, "fleetmend is paused, and it is no server")
+        decision = releasing(state, seen, "fleetmend is paused, and it is no server")
         decision.warnings.append(f"{seen.instance} was let go during a pause, so its work was not waited for")
-    elif state.role == "server" or seen.problem or seen.consul_problem:
+    elif state.role == "server" or unanswered(seen):
         why = "fleetmend is paused, and it may be a voter"
         decision = held(state, seen, "retiring", waits_for="the pause to end", why=why)
     else:
@@ -126,75 +143,51 @@ def _while_paused(state: DrainState, seen: DrainSeen) -> DrainDecision:
     return decision
 
 
-def _in_doubt(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
-    """An error is no answer. Only a client goes without one, at its deadline."""
-    problem = seen.problem or seen.consul_problem
-    only_a_warning = not seen.problem and state.hook is None and state.role == "client"
-    if not problem or only_a_warning:
+def _work_that_stays(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
+    """A host that nothing is taking away is not cut off while it still runs work."""
+    host = seen.host
+    if host is None or not host.allocations or state.is_taken_by_aws or is_left_alone(state, seen) or seen.problem:
         return None
-    if seen.request.hook and seen.now >= state.deadline and may_go_as_a_client(state, seen):
-        decision = release(state, seen, "its deadline has passed, and it is no server")
-        decision.warnings.append(f"{seen.instance} went at its deadline, unchecked: {problem}")
-        return decision
-    trying = in_phase(state, "looking", waits_for="an answer", now=seen.now, until=held_until(state))
-    if trying.wait and seen.now < min(trying.wait.since + QUIET_TROUBLE, state.limit):
-        return DrainDecision(trying).wait(2, f"{seen.instance} is held: {problem}")
-    return held(state, seen, "looking", waits_for="an answer", why=problem)
+    return give_up(state, f"{len(host.allocations)} allocations still run on {host.name}, and its time is up")
 
 
-def _way_out(state: DrainState, seen: DrainSeen) -> WayOut:
-    assert seen.host and seen.nomad
-    unable = inabilities(seen.nomad, can_transfer=not state.transfer_unsupported, can_prune=not state.prune_denied)
-    return way_out(seen.instance, seen.views, unable=unable)
-
-
-def _retiring(state: DrainState, seen: DrainSeen) -> DrainDecision:
-    assert seen.host
-    way = _way_out(state, seen)
-    if way.objection:
-        decision = held(
-            state, seen, "retiring", waits_for="the other voters to be a healthy majority", why=way.objection
-        )
-    elif way.step and seen.now < state.limit:
-        state, step = _with_dead_seat(state, way.step, way.lost_seat)
-        state = in_phase(state, "retiring", waits_for="it to leave raft", now=seen.now, until=held_until(state))
-        decision = DrainDecision(state, [step]).wait(1, f"{seen.host.name} is leaving raft")
-    elif way.step:
-        decision = give_up(state, f"{seen.host.name} is still a voter, and its time is up")
-    else:
-        decision = _out_of_every_raft(state, seen.host, seen)
-    decision.quorum = way.quorum
-    decision.remaining = way.steps or decision.steps
-    if not way.objection:
-        decision.leases = way.leases
-    return decision
-
-
-def _out_of_every_raft(state: DrainState, host: Host, seen: DrainSeen) -> DrainDecision:
-    left = [] if is_left_alone(state, host) else work_left(state, host, seen)
-    if left and host.allocations and not state.is_taken_by_aws:
-        return give_up(state, f"{len(host.allocations)} allocations still run on {host.name}, and its time is up")
-    decision = releasing(state, seen, "its deadline has passed" if left else _why_it_may_go(state, host))
+def _out_of_every_raft(state: DrainState, seen: DrainSeen) -> DrainDecision:
+    left = work_left(state, seen.host, seen) if seen.host and not is_left_alone(state, seen) else []
+    decision = releasing(state, seen, "its deadline has passed" if left else _why_it_may_go(state, seen))
     decision.warnings += [f"the deadline passed before {work.missed}" for work in left]
-    if seen.consul_problem:
-        decision.warnings.append(f"Consul could not say whether it is one of its servers: {seen.consul_problem}")
+    for cluster, problem in seen.silent.items():
+        decision.warnings.append(f"{title(cluster)} could not say whether it is one of its servers: {problem}")
+    if any(found.ambiguous for found in seen.memberships) and not left:
+        decision.warnings.append(f"another instance has the address of {seen.instance}, so nothing there was touched")
     return decision
 
 
-def _with_dead_seat(state: DrainState, step: Step, seat: DeadSeat | None) -> tuple[DrainState, Step]:
-    """The state remembers the seat, in order to put it back. The step learns whether its host may stay."""
-    if seat is None:
-        return state, step
-    if isinstance(step, RetireServer):
-        state = state.changed(may_have_left_raft=True)
-    return state.with_dead_seats(seat), step.changed(may_stay=not state.is_taken_by_aws)
-
-
-def _why_it_may_go(state: DrainState, host: Host) -> str:
+def _why_it_may_go(state: DrainState, seen: DrainSeen) -> str:
     if state.role == "server":
         return "it holds no work, and no quorum counts on it"
-    if is_left_alone(state, host):
+    if state.role == "unknown":
+        return "no cluster knows this host"
+    if is_left_alone(state, seen):
         return "it is exempt by fleetmend=ignore, and no server"
-    if host.down_node and not host.node:
+    if seen.host and seen.host.node:
+        return "it is empty, and its jobs run elsewhere"
+    if seen.host and seen.host.down_node:
         return "its client is down, so Nomad has given up its work"
-    return "it is empty, and its jobs run elsewhere" if state.role == "client" else "no cluster knows this host"
+    if any(withdrawal.taken for withdrawal in state.withdrawals.values()):
+        return "it is no server, and its services are withdrawn"
+    return "it is no server, and holds no work"
+
+
+def _with_preview(decision: DrainDecision, state: DrainState, seen: DrainSeen) -> DrainDecision:
+    """Adds all that `fleetmend plan` prints."""
+    if seen.problem:
+        return decision
+    offers = to_withdraw(state, seen)
+    steps: list[Step] = first_step(state, seen)
+    steps += [services.withdraw for services in offers.values() if services.withdraw]
+    steps += way_through(seen.own_views, state, seen).steps
+    decision.remaining = steps or decision.steps
+    if seen.request.mode == "plan":
+        decision.warnings += thin_raft_warnings(seen.own_views, seen)
+        decision.warnings += [will_lapse(cluster, offer.lapses) for cluster, offer in offers.items() if offer.lapses]
+    return decision

@@ -1,22 +1,26 @@
 """Puts back what a drain changed: when it is cancelled, and when its host returns from a warm pool or a Spot stop."""
 
 from fleetmend.core.steps import Step
+from fleetmend.fixes.lifecycle.drain.advice import how_to_rejoin, title
 from fleetmend.fixes.lifecycle.drain.client import is_as_we_left_it
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision
+from fleetmend.fixes.lifecycle.drain.restoring import restoring
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.nomad.leaving import MakeEligible, StopDrain
 from fleetmend.fixes.shared.seats import CountAgain
 
 PATIENCE = 300
-"""Seconds for which a Nomad that does not answer is waited for."""
+"""Seconds for which a cancel waits for a cluster that does not answer."""
+BOOT_PATIENCE = 600
+"""Seconds that a returning host gets to start its agents and to join."""
 
 
 def has_returned(last: DrainState | None, seen: DrainSeen) -> bool:
     """Every start of an instance sends this event, and one can be older than the drain."""
     if last is None or seen.still_held:
         return False
-    if last.ended and not last.drained and not last.dead_seats:
+    if last.ended and not last.has_something_to_put_back:
         return False
     return seen.request.noticed is None or seen.request.noticed >= last.since
 
@@ -24,44 +28,45 @@ def has_returned(last: DrainState | None, seen: DrainSeen) -> bool:
 def returning(last: DrainState | None, seen: DrainSeen) -> DrainDecision:
     if last is None or not has_returned(last, seen):
         return DrainDecision()
-    state = last.changed(phase="returning", step=1, steps=1)
-    if waiting := _waiting_for_nomad(state, seen):
-        return waiting
+    state = last.changed(phase="returning", step=1, steps=1).waiting("it to be back", seen.now, BOOT_PATIENCE)
+    overdue = state.overdue(seen.now)
     why = "its host is back, and fleetmend had drained it"
+    services = restoring(state, seen, has_restarted=True, overdue=overdue)
     node_steps = _node_steps(state, seen, why)
-    steps = [*_seat_steps(state, seen, why), *node_steps]
-    state = done_if_all_is_back(state if node_steps else state.changed(drained=None))
-    return DrainDecision(state, steps, message=f"{seen.instance} is back", warnings=_not_put_back(last, seen))
+    steps = [*_seat_steps(state, seen, why), *node_steps, *services.steps]
+    waits_for_nomad = bool(state.drained and seen.problem and not overdue)
+    warnings = [] if waits_for_nomad else _not_put_back(state, seen)
+    state = services.state if node_steps or waits_for_nomad else services.state.changed(drained=None)
+    decision = DrainDecision(done_if_all_is_back(state), steps, warnings=[*warnings, *services.warnings])
+    if waits_for_nomad or services.waits_for:
+        return decision.wait(1 if steps else 5, seen.problem if waits_for_nomad else services.waits_for)
+    return decision.end("done", f"{seen.instance} is back")
 
 
 def done_if_all_is_back(state: DrainState) -> DrainState:
     """A return ends with its last step."""
-    nothing_left = not state.drained and not state.dead_seats
-    return state.changed(phase="done") if state.phase == "returning" and nothing_left else state
+    is_over = state.phase == "returning" and not state.has_something_to_put_back
+    return state.changed(phase="done") if is_over else state
 
 
 def cancelling(state: DrainState, seen: DrainSeen) -> DrainDecision:
     if state.hook:
         message = "AWS has taken the host, so nothing was put back."
         return DrainDecision(state.changed(phase="cancelled"), message=message)
-    state = state.changed(phase="cancelling", step=1, steps=1)
+    state = state.changed(phase="cancelling", step=1, steps=1).waiting("it to be put back", seen.now, PATIENCE)
+    overdue = state.overdue(seen.now)
     why = "its drain is cancelled"
-    if steps := [*_seat_steps(state, seen, why), *_node_steps(state, seen, why)]:
-        return DrainDecision(state, steps).wait(1, f"putting {seen.instance} back")
-    if waiting := _waiting_for_nomad(state, seen):
-        return waiting
-    warnings = _not_put_back(state, seen)
+    services = restoring(state, seen, has_restarted=False, overdue=overdue)
+    if steps := [*_seat_steps(state, seen, why), *_node_steps(state, seen, why), *services.steps]:
+        return DrainDecision(services.state, steps).wait(1, f"putting {seen.instance} back")
+    if (problem := seen.problem or services.waits_for) and not overdue:
+        return DrainDecision(state).wait(5, problem)
+    warnings = [*_not_put_back(state, seen), *services.warnings]
     if state.may_have_left_raft:
-        warnings.append(f"{seen.instance} may have left Nomad's raft; if so, restart its agent and see that it joins")
+        warnings.append(how_to_rejoin("Nomad"))
+    warnings += [how_to_rejoin(title(cluster)) for cluster in state.rafts_left]
     message = "Allocations that have moved stay where they are." if state.deadline_in_nomad else ""
-    return DrainDecision(state.changed(phase="cancelled"), message=message, warnings=warnings)
-
-
-def _waiting_for_nomad(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
-    waiting = state.waiting("Nomad to answer", seen.now, PATIENCE)
-    if seen.problem and not waiting.overdue(seen.now):
-        return DrainDecision(waiting).wait(5, seen.problem)
-    return None
+    return DrainDecision(services.state.changed(phase="cancelled"), message=message, warnings=warnings)
 
 
 def _seat_steps(state: DrainState, seen: DrainSeen, why: str) -> list[Step]:

@@ -5,11 +5,21 @@ from typing import Literal, Self
 from pydantic import Field
 
 from fleetmend.core.model import HOOK_LIMIT, Hook, Json
-from fleetmend.core.work import Record, State
+from fleetmend.core.work import Origin, Record, State
 from fleetmend.fixes.shared.seats import DeadSeat
 
 Phase = Literal[
-    "looking", "draining", "retiring", "releasing", "returning", "cancelling", "done", "failed", "cancelled"
+    "looking",
+    "draining",
+    "withdrawing",
+    "retiring",
+    "releasing",
+    "released",
+    "returning",
+    "cancelling",
+    "done",
+    "failed",
+    "cancelled",
 ]
 Role = Literal["unknown", "client", "server"]
 
@@ -31,6 +41,23 @@ class DrainedNode(Record):
     """What our drain carries in Nomad. The first release set none."""
     drain_before: str = ""
     """Its `last_drain` before ours."""
+
+
+class Withdrawal(Record):
+    """Our taking of the host's services out of one cluster's answers. It is stored before the first try."""
+
+    step: str = ""
+    """The name of the step that was tried last. Empty if the next one has yet to be tried."""
+    lapses: str = ""
+    """As in `Services`."""
+    taken: bool = False
+    """That step has succeeded."""
+    problem: str = ""
+    """Why its last try did not."""
+    restoring: bool = False
+    """That step puts the services back."""
+    nothing_left_since: float | None = None
+    """Since when the returned host has been a ready member that shows nothing to put back."""
 
 
 class DrainState(State):
@@ -63,6 +90,40 @@ class DrainState(State):
     """Set before the step, because a crash can hide its outcome."""
     transfer_unsupported: bool = False
     prune_denied: bool = False
+    """These three are about the drain's own Nomad cluster. The next two say the same of the other systems."""
+    rafts_left: tuple[str, ...] = ()
+    unable: dict[str, str] = Field({})
+    """Why, for each `inability`."""
+    withdrawals: dict[str, Withdrawal] = Field({})
+    origins: dict[str, Origin] = Field({})
+    """Both by participant key. `Work.origin` has the drain's own Nomad cluster."""
+    thin_rafts: dict[str, str] = Field({})
+    """The warning for each raft that it has taken below three voters, which no later look could tell."""
+    whole_host: bool = False
+    """Something other than a person's nomad-drain has asked for it."""
+    was_cleared: bool = False
+    """Every cluster was asked, and nothing spoke against moving its work."""
+    work_has_moved: bool = False
+    services_are_out: bool = False
+    """How far the last pass came, for the host's drains in the other Nomad clusters. Time that is up counts too."""
+    released_at: float | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self.was_cleared or self.deadline_in_nomad is not None
+
+    @property
+    def can_be_held(self) -> bool:
+        return self.spot_warning is None
+
+    @property
+    def has_something_to_put_back(self) -> bool:
+        return bool(self.drained or self.dead_seats or self.withdrawals)
+
+    @property
+    def lapsing(self) -> dict[str, Withdrawal]:
+        """The withdrawals that end by themselves unless they are repeated."""
+        return {cluster: withdrawal for cluster, withdrawal in self.withdrawals.items() if withdrawal.lapses}
 
     @property
     def is_taken_by_aws(self) -> bool:
@@ -88,8 +149,16 @@ class DrainState(State):
     def options(self, subject: str) -> Json:
         return {"instance_ids": (subject,)}
 
+    def is_released_from(self, hook: Hook | None) -> bool:
+        """It only waits for the host to stop, and a request with this hook asks for nothing new."""
+        return self.phase == "released" and hook in (None, self.hook)
+
     def with_dead_seats(self, *seats: DeadSeat) -> Self:
         return self.changed(dead_seats=list(dict.fromkeys((*self.dead_seats, *seats))))
+
+    def with_withdrawal(self, cluster: str, withdrawal: Withdrawal | None) -> Self:
+        others = {key: other for key, other in self.withdrawals.items() if key != cluster}
+        return self.changed(withdrawals=others | {cluster: withdrawal} if withdrawal else others)
 
     @classmethod
     def from_first_release(cls, stored: Json) -> Self:

@@ -1,0 +1,52 @@
+"""What a drain tells people beside its steps: what it could not do, what will not last, and how to undo the rest."""
+
+from fleetmend.fixes.lifecycle.drain.state import DrainState
+from fleetmend.fixes.lifecycle.systems import RESTORE_BY_HAND
+from fleetmend.fixes.nomad.leaving import NO_TRANSFER
+
+PRUNE_DENIED = "Nomad's token needs agent:write to prune a server, so this one goes with its seat"
+
+
+def title(cluster: str) -> str:
+    """What people call the cluster that has this participant key."""
+    system, _, name = cluster.partition("/")
+    return f"{system.title()} {name}"
+
+
+def closing_warnings(state: DrainState) -> list[str]:
+    """For the pass that says that the host may go."""
+    warnings = [*state.unable.values(), *state.thin_rafts.values()]
+    if state.transfer_unsupported:
+        warnings.append(NO_TRANSFER)
+    if state.prune_denied:
+        warnings.append(PRUNE_DENIED)
+    for cluster, withdrawal in state.withdrawals.items():
+        if withdrawal.problem:
+            warnings.append(f"{title(cluster)} may still send it requests: {withdrawal.problem}")
+    if not state.is_taken_by_aws:
+        warnings += [will_lapse(cluster, withdrawal.lapses) for cluster, withdrawal in state.lapsing.items()]
+        warnings += how_to_get_it_back(state)
+    return warnings
+
+
+def will_lapse(cluster: str, why: str) -> str:
+    return f"the withdrawal of its services from {title(cluster)} will lapse, so stop the host soon: {why}"
+
+
+def how_to_get_it_back(state: DrainState) -> list[str]:
+    lasting = [
+        cluster for cluster, withdrawal in state.withdrawals.items() if withdrawal.step and not withdrawal.lapses
+    ]
+    advice = [f"its services stay out of {title(cluster)}'s answers; {how_to_restore(cluster)}" for cluster in lasting]
+    if state.may_have_left_raft and state.whole_host:
+        advice.append(how_to_rejoin("Nomad"))
+    return advice + [how_to_rejoin(title(cluster)) for cluster in state.rafts_left]
+
+
+def how_to_restore(cluster: str) -> str:
+    command = RESTORE_BY_HAND[cluster.partition("/")[0]]
+    return f"to get them back, run this on the host while its agent runs: {command}"
+
+
+def how_to_rejoin(cluster_title: str) -> str:
+    return f"its server may have left {cluster_title}'s raft; to bring it back, restart its agent and see that it joins"

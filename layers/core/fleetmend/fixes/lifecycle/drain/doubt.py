@@ -1,0 +1,30 @@
+"""The phase `looking`: an error is no answer. Only a client goes without one, at its deadline."""
+
+from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, held, held_until, in_phase
+from fleetmend.fixes.lifecycle.drain.release import releasing
+from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
+from fleetmend.fixes.lifecycle.drain.siblings import client_deadline, may_go_as_a_client
+from fleetmend.fixes.lifecycle.drain.state import DrainState
+
+QUIET_TROUBLE = 30
+"""Seconds for which an error is only waited out. After that, the hold is reported as a refusal."""
+
+
+def unanswered(seen: DrainSeen) -> str:
+    """The first question that has had no answer."""
+    return seen.problem or next(iter(seen.silent.values()), "")
+
+
+def in_doubt(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
+    problem = unanswered(seen) or ("" if seen.nomad_only else seen.capacity_problem)
+    only_a_warning = not seen.problem and seen.nomad_only and state.role == "client"
+    if not problem or only_a_warning:
+        return None
+    if seen.request.hook and seen.now >= client_deadline(state, seen) and may_go_as_a_client(state, seen):
+        decision = releasing(state, seen, "its deadline has passed, and it is no server")
+        decision.warnings.append(f"{seen.instance} went at its deadline, unchecked: {problem}")
+        return decision
+    trying = in_phase(state, "looking", waits_for="an answer", now=seen.now, until=held_until(state))
+    if trying.wait and seen.now < min(trying.wait.since + QUIET_TROUBLE, state.limit):
+        return DrainDecision(trying).wait(2, f"{seen.instance} is held: {problem}")
+    return held(state, seen, "looking", waits_for="an answer", why=problem)
