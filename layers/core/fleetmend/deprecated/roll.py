@@ -11,10 +11,11 @@ from fleetmend.core.context import Context
 from fleetmend.core.machine import Observed, Turn
 from fleetmend.core.model import Action, Json, Plan, Request
 from fleetmend.core.work import Key, Work, read_work
-from fleetmend.fixes.lifecycle.roll import nomad_roll, starting
+from fleetmend.fixes.lifecycle.roll import nomad_roll, order, starting
 from fleetmend.fixes.lifecycle.roll.plan import plan
-from fleetmend.fixes.lifecycle.roll.seen import RollSeen
+from fleetmend.fixes.lifecycle.roll.seen import NomadSeen, RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
+from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.systems.autoscaling import Group
@@ -33,11 +34,11 @@ class Seen:
     lingering: Sequence[str] = ()
 
     def hosts(self, ids: Sequence[str]) -> list[Host]:
-        return _today(self).hosts(ids)
+        return _today(self).nomad.hosts(ids)
 
     def old(self, group: Group) -> list[Host]:
         state = _state(self)
-        return _today(self).old(state, state.group(group.name))
+        return self.hosts([host.id for host in order.in_turn(state, _today(self), state.group(group.name))])
 
     def server_groups(self) -> list[Group]:
         """The leader's comes last."""
@@ -86,7 +87,7 @@ class NomadRoll(nomad_roll.NomadRoll):
             return super().plan(seen)
         work = _work(seen)
         turn = Turn(now=seen.now, state=work.state if work else None)
-        return super().plan(Observed(turn, _today(seen, self.nomad.config.roll)))
+        return super().plan(Observed(turn, _today(seen, self.settings)))
 
 
 def build(context: Context, request: Request) -> list[NomadRoll]:
@@ -109,6 +110,8 @@ def _state(seen: Seen) -> RollState:
 
 def _today(seen: Seen, settings: RollSettings | None = None) -> RollSeen:
     work = _work(seen)
+    hosts = seen.cluster.hosts.values()
+    nodes = {host.node_id: host.node for host in hosts if host.node} | seen.nodes
     return RollSeen(
         now=seen.now,
         settings=settings or RollSettings.model_validate({}),
@@ -116,8 +119,8 @@ def _today(seen: Seen, settings: RollSettings | None = None) -> RollSeen:
         run=work.run if work else "",
         groups={group.name: group for group in seen.groups},
         lingering=seen.lingering,
-        nomad_outage="" if seen.cluster.peers else NO_LEADER,
-        cluster=seen.cluster,
-        running=seen.running,
-        nodes={host.node["ID"]: host.node for host in seen.cluster.hosts.values() if host.node} | seen.nodes,
+        instances=[host.instance for host in hosts],
+        cluster_outage="" if seen.cluster.peers else NO_LEADER,
+        views=[NomadView(seen.cluster)],
+        nomad=NomadSeen(cluster=seen.cluster, running=seen.running, nodes=nodes),
     )

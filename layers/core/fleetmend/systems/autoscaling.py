@@ -7,6 +7,7 @@ from fleetmend.core.context import AwsApi
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.model import HOOK_LIMIT, Hook, Json
 
+REBALANCING = "AZRebalance"
 _REFRESHING = ("Pending", "InProgress", "Cancelling", "RollbackInProgress", "Baking")
 _LEAVING = ("Terminat", "Warmed")
 _ENDED = ("Successful", "Failed", "Cancelled")
@@ -41,6 +42,8 @@ class Group:
     """The zone of each of its `instances`."""
     suspended: Collection[str] = ()
     """The names of its processes that are suspended."""
+    pending: Collection[str] = ()
+    """Those of its `instances` that are not in service yet. A launch hook may hold them."""
     warmed: Collection[str] = ()
     """Those of `leaving` that are in its warm pool, or on their way there."""
 
@@ -89,6 +92,7 @@ class AutoScaling:
             zones=raw.get("AvailabilityZones", ()),
             zone_of={instance["InstanceId"]: instance.get("AvailabilityZone", "") for instance in present},
             suspended=[process["ProcessName"] for process in raw.get("SuspendedProcesses", ())],
+            pending=[i["InstanceId"] for i in present if i["LifecycleState"].startswith("Pending")],
             warmed=[i["InstanceId"] for i in raw["Instances"] if i["LifecycleState"].startswith("Warmed")],
         )
 
@@ -112,6 +116,12 @@ class AutoScaling:
         """Unless the group shrinks, it launches another."""
         operation = "terminate_instance_in_auto_scaling_group"
         self._call(operation, InstanceId=instance, ShouldDecrementDesiredCapacity=shrink)
+
+    def suspend_rebalancing(self, name: str) -> None:
+        self._call("suspend_processes", AutoScalingGroupName=name, ScalingProcesses=[REBALANCING])
+
+    def resume_rebalancing(self, name: str) -> None:
+        self._call("resume_processes", AutoScalingGroupName=name, ScalingProcesses=[REBALANCING])
 
     def longest_hold(self, hook: Hook) -> float:
         """Seconds for which the hook can hold an instance, with heartbeats."""

@@ -12,6 +12,7 @@ from fleetmend.core.config import RaftCluster
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Outcome
 from fleetmend.core.steps import Step
+from fleetmend.fixes.shared.leftovers import Leftover, Trace
 from fleetmend.fixes.shared.raft import Raft, Seat
 
 
@@ -90,6 +91,10 @@ class View(ABC):
         of step that has turned out `kept`, so that the next best way is chosen.
         """
 
+    def can_hand_over(self, *, unable: Collection[str] = ()) -> bool:
+        """Whether its leader can choose a successor, as far as is known without trying."""
+        return False
+
     def services_of(self, instance: str, *, unable: Collection[str] = ()) -> Services | None:
         """None if the cluster sends the host no requests, or has no say in that."""
         return None
@@ -118,6 +123,10 @@ class Participant(ABC):
     @abstractmethod
     def take(self, step: Step) -> Outcome:
         """Any step may be taken twice, after a crash."""
+
+    def leftovers(self, traces: Sequence[Trace]) -> Sequence[Leftover]:
+        """What the cluster still has of these terminated hosts, and may remove."""
+        return ()
 
     @property
     def key(self) -> str:

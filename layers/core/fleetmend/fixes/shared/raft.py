@@ -34,6 +34,8 @@ class Seat:
     """fleetmend has let it go, so it counts as dead, however well it looks."""
     doubt: str = ""
     """What speaks against its health."""
+    vacated: bool = False
+    """It has been taken out of raft, and counts only because the leader may seat its server again."""
 
     @property
     def objection(self) -> str:
@@ -113,7 +115,7 @@ def seats_of(
         for peer in peers
     ]
     unseated = sorted(returning - {peer.id for peer in peers})
-    return seats + [Seat(id=server, address=alive[server].address, released=True) for server in unseated]
+    return seats + [Seat(id=server, address=alive[server].address, released=True, vacated=True) for server in unseated]
 
 
 def probe(peers: Sequence[Peer], ask_for_leader: Callable[[str], str]) -> set[str]:

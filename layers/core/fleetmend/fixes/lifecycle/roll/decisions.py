@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Wait
+from fleetmend.fixes.lifecycle.roll.resuming import not_resumed, resume
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import Attempt, GroupChange, RollState
+from fleetmend.fixes.lifecycle.roll.state import Attempt, GroupChange, RollState, TerminatedHost, Withdrawal
 from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup
 from fleetmend.fixes.nomad.leaving import NO_PRUNE, NO_TRANSFER
 from fleetmend.systems.autoscaling import Group
@@ -20,7 +21,7 @@ NONE_MAY_GO = "its new hosts are exempt, or cannot be removed"
 
 
 def patience(seen: RollSeen) -> float:
-    """The limit for an outage, for a quorum, and for Nomad to notice a death."""
+    """The limit for an outage, for a quorum, and for a cluster to notice a death."""
     return max(seen.settings.join_timeout, LEAST_PATIENCE)
 
 
@@ -30,10 +31,12 @@ def act(state: RollState, seen: RollSeen, steps: Sequence[Step], *, what: str = 
     if count > MOST_ATTEMPTS:
         return give_up(state.changed(change=None), seen, f"{what} had no effect in {MOST_ATTEMPTS} attempts")
     state = state.changed(attempt=Attempt(what=what, count=count))
-    return RollDecision(state, steps=steps, quorum=seen.cluster.quorum).wait(1 if count == 1 else 2, what)
+    return RollDecision(state, steps=steps, quorum=seen.nomad.cluster.quorum).wait(1 if count == 1 else 2, what)
 
 
-def resize(state: RollState, seen: RollSeen, group: Group, *, desired: int, maximum: int, why: str) -> RollDecision:
+def resize(
+    state: RollState, seen: RollSeen, group: Group, *, desired: int, maximum: int, why: str, evens_out: int = 0
+) -> RollDecision:
     step = ResizeGroup(
         target=group.name,
         why=f"to {desired}, of {maximum} at most: {why}",
@@ -41,7 +44,7 @@ def resize(state: RollState, seen: RollSeen, group: Group, *, desired: int, maxi
         maximum=maximum,
         seen=(group.desired, group.maximum),
     )
-    change = GroupChange(group=group.name, desired=desired, maximum=maximum, at=seen.now)
+    change = GroupChange(group=group.name, desired=desired, maximum=maximum, evens_out=evens_out, at=seen.now)
     return act(state.changed(change=change), seen, [step])
 
 
@@ -64,11 +67,25 @@ def wait_for_quiet(state: RollState, seen: RollSeen, busy: str) -> RollDecision:
     return wait_for(state, seen, "a busy group", limit=limit, why=busy, failure=busy)
 
 
-def wait_to_join(state: RollState, seen: RollSeen, who: str) -> RollDecision:
+def wait_to_join(state: RollState, seen: RollSeen, who: str, cluster: str) -> RollDecision:
     """The deadline is not that of one instance, because a group replaces a host that fails its health check."""
-    why = f"waiting for {who} to join"
-    failure = f"{who} never joined"
+    why = f"waiting for {who} to join {cluster}"
+    failure = f"{who} never joined {cluster}"
     return wait_for(state, seen, "the replacements", limit=seen.settings.join_timeout, why=why, failure=failure)
+
+
+def await_death(state: RollState, seen: RollSeen, awaited: Sequence[TerminatedHost]) -> RollDecision:
+    without = state.changed(gone=[gone for gone in state.gone if gone not in awaited])
+    return wait_until_dead(state, seen, who=", ".join(gone.instance for gone in awaited[:3]), without=without)
+
+
+def wait_until_dead(state: RollState, seen: RollSeen, *, who: str, without: RollState) -> RollDecision:
+    """At the deadline the roll goes on `without` them. Nothing that shows a sign of life is removed."""
+    state = waiting(state, seen, "the clusters to notice a death", patience(seen))
+    if not state.overdue(seen.now):
+        return RollDecision(state).wait(2, f"waiting for EC2 and the clusters to notice that {who} is gone")
+    note = f"EC2 or a cluster did not confirm the end of {who} in time; the sweeps remove what is left"
+    return RollDecision(without.noting(note).progressed()).wait(1, note)
 
 
 def stop(state: RollState, why: str) -> RollState:
@@ -84,7 +101,7 @@ def give_up(state: RollState, seen: RollSeen, failure: str) -> RollDecision:
     if not state.batch:
         return end(state.noting(f"it could not finish backing out: {failure}"), seen)
     for host in seen.hosts(state.batch):
-        if group := seen.group_of(host.instance.id):
+        if group := seen.group_of(host.id):
             state = state.with_group(state.group(group.name).changed(stuck=failure))
     state = state.changed(phase="restoring", attempt=None)
     return RollDecision(drop_from_batch(state, seen, state.batch).with_batch()).wait(1, f"the surplus stays: {failure}")
@@ -92,20 +109,23 @@ def give_up(state: RollState, seen: RollSeen, failure: str) -> RollDecision:
 
 def drop_from_batch(state: RollState, seen: RollSeen, instances: Sequence[str]) -> RollState:
     """These hosts leave the batch, and are not terminated."""
-    staying = {host.server.id for host in seen.hosts(instances) if host.server}
+    staying = {host.server.id for host in seen.nomad.hosts(instances) if host.server}
     state = state.changed(retired={name: server for name, server in state.retired.items() if server not in staying})
     for host in seen.hosts(instances):
-        if seen.has_left_raft(state, host) and not seen.is_leaving(host.instance.id):
-            state = state.noting(f"{host.instance.id} has left raft and still runs; restart its agent, or terminate it")
+        if seen.has_left_raft(state, host) and not seen.is_leaving(host.id):
+            state = state.noting(f"{host.id} has left raft and still runs; restart its agent, or terminate it")
     return state.changed(batch=[instance for instance in state.batch if instance not in instances])
 
 
 def end(state: RollState, seen: RollSeen) -> RollDecision:
-    """The last decision, which says what the roll has left."""
+    """The last decision, which says what the roll has left. Only the resumption of AZRebalance may come first."""
+    if decision := resume(state, seen):
+        return decision
     warnings = [NO_TRANSFER] if state.transfer_unsupported else []
-    if seen.cluster.peers and not seen.cluster.prunes and any(rolled.servers for rolled in state.groups):
+    roles = [role for rolled in state.groups for role in rolled.roles or () if role.cluster == seen.nomad.key]
+    if seen.nomad.was_read and not seen.nomad.cluster.prunes and any(role.server for role in roles):
         warnings.append(NO_PRUNE)
-    warnings += [*state.notes, *_left_in_nomad(state)]
+    warnings += [*not_resumed(state, seen), *state.fallbacks.values(), *state.notes, *_left_in_clusters(state)]
     summary = f"replaced {state.replaced} instances"
     sizes = "; ".join(_left_in_aws(state, seen))
     if not state.stopped:
@@ -120,7 +140,7 @@ def end(state: RollState, seen: RollSeen) -> RollDecision:
 
 def _left_in_aws(state: RollState, seen: RollSeen) -> list[str]:
     left = []
-    outage = seen.aws_outage or seen.nomad_outage
+    outage = seen.outage
     for rolled in state.groups:
         if rolled.name not in seen.groups and not seen.aws_outage:
             left.append(f"{rolled.name} no longer exists")
@@ -133,10 +153,15 @@ def _left_in_aws(state: RollState, seen: RollSeen) -> list[str]:
     return left
 
 
-def _left_in_nomad(state: RollState) -> list[str]:
+def still_withdrawn(withdrawal: Withdrawal) -> str:
+    return f"the services of {withdrawal.instance} may still be withdrawn in {withdrawal.cluster}; check them there"
+
+
+def _left_in_clusters(state: RollState) -> list[str]:
     left = [f"node {closed.node} may still be ineligible or draining; check it in Nomad" for closed in state.closed]
     left += [f"{seat.instance} counts as a dead voter for up to two hours" for seat in state.counted]
-    left += [f"{gone.instance} is terminated, and the sweeps remove what it left in Nomad" for gone in state.gone]
+    left += [f"{gone.instance} is terminated, and the sweeps remove what it left" for gone in state.gone]
+    left += map(still_withdrawn, state.withdrawn)
     if state.retiring in state.batch:
         left.append(f"{state.retiring} may have left raft; if so, restart its agent, or terminate it")
     return left

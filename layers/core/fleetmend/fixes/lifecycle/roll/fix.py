@@ -2,57 +2,61 @@
 
 from collections.abc import Sequence
 
+from fleetmend.core.config import RollSettings
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.machine import Machine, Turn
 from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Origin
-from fleetmend.fixes.lifecycle.roll.cleaning import without_retired
+from fleetmend.fixes.lifecycle import participants
+from fleetmend.fixes.lifecycle.roll import nomad_steps, outcomes
+from fleetmend.fixes.lifecycle.roll import origin as origins
 from fleetmend.fixes.lifecycle.roll.look import RollReader
+from fleetmend.fixes.lifecycle.roll.nomad_look import NomadReader
 from fleetmend.fixes.lifecycle.roll.plan import plan
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
-from fleetmend.fixes.lifecycle.roll.steps import PruneServer, PurgeNode, RemoveServer, ResizeGroup, TerminateInstance
-from fleetmend.fixes.nomad import leaving
-from fleetmend.fixes.nomad.leaving import DrainNode, MakeEligible, NomadStep, StopDrain, TransferLeadership
-from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
-from fleetmend.fixes.nomad.region import Cluster, RegionReader
-from fleetmend.fixes.shared.dead_members import erase
-from fleetmend.fixes.shared.seats import CountAgain, CountAsDead
-from fleetmend.systems.autoscaling import AutoScaling
+from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup, ResumeRebalancing, SuspendRebalancing, TerminateInstance
+from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
+from fleetmend.fixes.nomad import origin as nomad_origins
+from fleetmend.fixes.nomad.region import Cluster
+from fleetmend.fixes.shared.participant import ClusterStep
+from fleetmend.systems.autoscaling import REBALANCING, AutoScaling
 from fleetmend.systems.nomad import Nomad
 
 State = RollState
+GROUP_STEPS: tuple[type[Step], ...] = (ResizeGroup, TerminateInstance, SuspendRebalancing, ResumeRebalancing)
 
 
 class HostRoll(Machine[RollState, RollSeen]):
-    """Replaces the old hosts of some Auto Scaling groups. A Nomad cluster has one roll at a time."""
+    """Replaces the old hosts of some Auto Scaling groups.
+
+    `nomad` is the cluster whose work it moves. Each has one roll at a time, and so has a stack with no Nomad.
+    """
 
     name = "host-roll"
     stored_as = "nomad-roll"
     state_type = RollState
-    step_types = (
-        *leaving.STEPS,
-        CountAsDead,
-        CountAgain,
-        ResizeGroup,
-        TerminateInstance,
-        PurgeNode,
-        RemoveServer,
-        PruneServer,
-    )
+    only_nomad_hosts = False
 
-    def __init__(self, nomad: Nomad, context: Context, request: Request) -> None:
-        super().__init__(
-            "nomad", nomad.config.name, store=context.store, clock=context.clock, run=context.run_id, request=request
-        )
+    def __init__(self, nomad: Nomad | None, context: Context, request: Request) -> None:
+        system, cluster = ("nomad", nomad.config.name) if nomad else ("host", EVERY_CLUSTER)
+        super().__init__(system, cluster, store=context.store, clock=context.clock, run=context.run_id, request=request)
         self.nomad = nomad
         self.context = context
-        self.participant = RegionReader(nomad, context)
+        self.others = [other for other in participants.participants(context) if other.key != f"{system}/{cluster}"]
+        self.step_types = (*GROUP_STEPS, *nomad_steps.STEPS, *participants.step_types_of(self.others))
         self.scaling = AutoScaling(context.aws)
-        self.reader = RollReader(self.participant, self.scaling, context)
+        self.reader = RollReader(NomadReader(nomad, context) if nomad else None, self.others, self.scaling, context)
         self.names = sorted(set(request.groups))
+
+    @property
+    def settings(self) -> RollSettings:
+        """A Nomad cluster's own win, key by key."""
+        shared = self.context.config.roll
+        own = self.nomad.config.roll if self.nomad else shared
+        return shared.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
 
     def carries_on(self, state: RollState) -> bool:
         return state.names == self.names
@@ -61,10 +65,11 @@ class HostRoll(Machine[RollState, RollSeen]):
         work = self.stored()
         seen = RollSeen(
             now=turn.now,
-            settings=self.nomad.config.roll,
+            settings=self.settings,
             names=self.names,
             run=work.run if work else "",
             cancelled=turn.cancelled,
+            only_nomad_hosts=self.only_nomad_hosts,
         )
         if turn.state and not self.carries_on(turn.state):
             return seen
@@ -74,36 +79,27 @@ class HostRoll(Machine[RollState, RollSeen]):
         return plan(turn.state, seen)
 
     def origin_after(self, origin: Origin | None, seen: RollSeen) -> Origin | None:
-        return origin_after(origin, self.participant.nomad, _nomad_in(seen))
+        if self.nomad:
+            return nomad_origins.origin_after(origin, self.nomad, _nomad_in(seen))
+        return origins.origin_after(origin, self.others, seen)
 
     def objection_to_cluster(self, origin: Origin, seen: RollSeen) -> str:
-        return objection_to_cluster(origin, self.participant.nomad, _nomad_in(seen))
+        if self.nomad:
+            return nomad_origins.objection_to_cluster(origin, self.nomad, _nomad_in(seen))
+        return origins.objection_to_cluster(origin, seen)
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:
         return [self._try(step) for step in steps]
 
     def after(self, state: RollState, step: Step, outcome: Outcome) -> RollState:
-        match step, outcome.state:
-            case ResizeGroup() | TerminateInstance(), "done" if state.change:
-                return state.changed(change=state.change.changed(accepted=True, at=self.context.clock()))
-            case ResizeGroup() | TerminateInstance(), "kept":
-                return state.changed(change=None)
-            case TransferLeadership(), "kept":
-                return state.changed(transfer_unsupported=True)
-            case PurgeNode(), "kept":
-                return state.changed(gone=[gone for gone in state.gone if gone.instance != step.host])
-            case PruneServer(), "done":
-                return without_retired(state, step.target)
-            case CountAgain() as again, "done":
-                return state.changed(counted=[seat for seat in state.counted if seat.server != again.server])
-        return state
+        return outcomes.after(state, step, outcome, self.context.clock())
 
     def _try(self, step: Step) -> Outcome:
         """The next pass reads back what came of an error, and the plan limits the attempts. A denial is raised."""
         try:
             return self._take(step)
         except RemoteError as error:
-            if error.status == 403 or error.code.startswith("AccessDenied"):
+            if _is_denial(error):
                 raise
             return Outcome("waiting", str(error))
 
@@ -113,37 +109,18 @@ class HostRoll(Machine[RollState, RollSeen]):
                 return self._resize(step)
             case TerminateInstance():
                 return self._terminate(step)
-            case DrainNode() | MakeEligible() | StopDrain() if self.reader.is_drained_by_another(step.node):
-                return Outcome("kept", "somebody else has begun to drain it")
-            case CountAsDead() | CountAgain():
-                return step.take(self.context)
-            case PurgeNode():
-                from fleetmend.fixes.nomad.clients.fix import purge  # Few passes need that other fix.
-
-                return _retried(purge(self.nomad, step.node["ID"], step.node))
-            case RemoveServer():
-                return _retried(erase(self.nomad, [step.record], prune=step.prune)[0])
-            case PruneServer():
-                return self._prune(step)
-            case leaving.RetireServer():  # A roll needs the prune, so a token that lacks it must be mended first.
-                outcome = leaving.take(self.participant, step)
-                return Outcome("failed", outcome.detail) if outcome.state == "kept" else outcome
+            case SuspendRebalancing() | ResumeRebalancing():
+                return self._switch_rebalancing(step)
+            case ClusterStep():
+                return participants.take(step, self.others, self.context)
             case _:
-                assert isinstance(step, NomadStep)
-                return leaving.take(self.participant, step)
+                assert self.reader.nomad
+                return nomad_steps.take_in_nomad(self.reader.nomad, step)
 
     def _terminate(self, step: TerminateInstance) -> Outcome:
         if objection := self.reader.objection_to(step):
             return Outcome("kept", objection)
         self.scaling.terminate(step.target, shrink=step.shrink)
-        return DONE
-
-    def _prune(self, step: PruneServer) -> Outcome:
-        """A prune goes by name and cannot be refuted, and a new server may have taken the name since the plan."""
-        namesake = self.nomad.members().get(step.target)
-        if namesake and namesake.alive:
-            return Outcome("kept", "a live server has this name")
-        self.nomad.force_leave(step.target, prune=True)
         return DONE
 
     def _resize(self, step: ResizeGroup) -> Outcome:
@@ -155,15 +132,28 @@ class HostRoll(Machine[RollState, RollSeen]):
         self.scaling.resize(step.target, step.desired, step.maximum)
         return DONE
 
+    def _switch_rebalancing(self, step: SuspendRebalancing | ResumeRebalancing) -> Outcome:
+        """The rights to do this came with a later release than the roll, so a caller may lack them."""
+        try:
+            if isinstance(step, SuspendRebalancing):
+                self.scaling.suspend_rebalancing(step.target)
+            else:
+                self.scaling.resume_rebalancing(step.target)
+        except RemoteError as error:
+            if not _is_denial(error):
+                raise
+            rights = "autoscaling:SuspendProcesses and autoscaling:ResumeProcesses"
+            return Outcome("kept", f"{REBALANCING} of {step.target} was left as it was; the caller needs {rights}")
+        return DONE
+
+
+def _is_denial(error: RemoteError) -> bool:
+    return error.status == 403 or error.code.startswith("AccessDenied")
+
 
 def _nomad_in(seen: RollSeen) -> Cluster | None:
     """None if this pass has not read it."""
-    return seen.cluster if seen.cluster.peers else None
-
-
-def _retried(outcome: Outcome) -> Outcome:
-    """A clean-up that fails must not end the run and leave the groups half replaced."""
-    return Outcome("waiting", outcome.detail) if outcome.state == "failed" else outcome
+    return seen.nomad.cluster if seen.nomad.was_read else None
 
 
 def build(context: Context, request: Request) -> list[HostRoll]:
@@ -171,6 +161,5 @@ def build(context: Context, request: Request) -> list[HostRoll]:
         raise UsageError("host-roll has no sweep: name the Auto Scaling groups with --group, or `group` in an event")
     if len(context.config.nomad) > 1 and not request.cluster:
         raise UsageError("several Nomad clusters are configured: name the one to roll")
-    return [
-        HostRoll(Nomad(cluster, context.references, manage=True), context, request) for cluster in context.config.nomad
-    ]
+    regions = [Nomad(cluster, context.references, manage=True) for cluster in context.config.nomad]
+    return [HostRoll(nomad, context, request) for nomad in regions] or [HostRoll(None, context, request)]

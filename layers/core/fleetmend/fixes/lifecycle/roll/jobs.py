@@ -11,7 +11,7 @@ def with_jobs_noted(state: RollState, seen: RollSeen) -> RollState:
     """Notes how the batch's jobs run before its drain. A later batch may raise a job's count, and never lowers it."""
     jobs = dict(state.jobs)
     is_first_look = state.least_load is None
-    for job, (running, _) in seen.running.items():
+    for job, (running, _) in seen.nomad.running.items():
         if is_first_look or job not in jobs:
             jobs[job] = max(running, jobs.get(job, 0))
     if not state.stopped:
@@ -22,7 +22,7 @@ def with_jobs_noted(state: RollState, seen: RollSeen) -> RollState:
 
 def wait_for_jobs(state: RollState, seen: RollSeen) -> RollDecision | None:
     """None while all of them run. A roll that is backing out asks nothing of its replacements."""
-    if short := shortfall(state.jobs, seen.running):
+    if short := shortfall(state.jobs, seen.nomad.running):
         why = f"waiting for {short[0]} to run elsewhere"
         lack = f"{', '.join(short[:3])} stays below its count"
     elif not state.stopped and (absent := _absent_system_job(state, seen)):
@@ -37,10 +37,10 @@ def wait_for_jobs(state: RollState, seen: RollSeen) -> RollDecision | None:
 
 def _with_system_jobs(state: RollState, seen: RollSeen, rolled: RolledGroup) -> RollState:
     """A job is pinned to its host if the group has or had other old hosts, and none of them ran it."""
-    old = [host for host in seen.outdated(rolled) if host.ready]
+    old = [host for host in seen.nomad.hosts(host.id for host in seen.outdated(rolled)) if host.ready]
     watched = set(rolled.system_jobs)
     has_others = len(old) > 1 or rolled.replaced > 0
-    for job in sorted(seen.system_jobs.keys() - watched):
+    for job in sorted(seen.nomad.system_jobs.keys() - watched):
         hosts = [host for host in old if _runs(seen, host, job)]
         if not any(host.instance.id in state.batch for host in hosts):
             continue
@@ -54,14 +54,14 @@ def _with_system_jobs(state: RollState, seen: RollSeen, rolled: RolledGroup) -> 
 def _absent_system_job(state: RollState, seen: RollSeen) -> tuple[str, str] | None:
     """The job and the group. A replacement counts whatever its template is: a warm pool's may be an old one."""
     for rolled in state.groups:
-        outdated = {host.instance.id for host in seen.outdated(rolled)}
+        outdated = {host.id for host in seen.outdated(rolled)}
         going = (outdated & set(rolled.found)) | set(state.batch)
-        new = seen.hosts(instance for instance in seen.groups[rolled.name].instances if instance not in going)
+        new = seen.nomad.hosts(instance for instance in seen.groups[rolled.name].instances if instance not in going)
         for job in rolled.system_jobs:
-            if new and job in seen.system_jobs and not any(_runs(seen, host, job) for host in new):
+            if new and job in seen.nomad.system_jobs and not any(_runs(seen, host, job) for host in new):
                 return job, rolled.name
     return None
 
 
 def _runs(seen: RollSeen, host: Host, job: str) -> bool:
-    return bool(host.node and host.node["ID"] in seen.system_jobs[job])
+    return bool(host.node and host.node["ID"] in seen.nomad.system_jobs[job])

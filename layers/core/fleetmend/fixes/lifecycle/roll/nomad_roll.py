@@ -8,9 +8,10 @@ State = fix.State
 
 
 class NomadRoll(fix.HostRoll):
-    """The same roll."""
+    """The same roll, of groups that are in Nomad."""
 
     name = "nomad-roll"
+    only_nomad_hosts = True
 
 
 def build(context: Context, request: Request) -> list[NomadRoll]:

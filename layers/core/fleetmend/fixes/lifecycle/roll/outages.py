@@ -1,42 +1,53 @@
-"""What a roll does while AWS or Nomad cannot be read: it waits, and takes no step that needs what it cannot see."""
+"""What a roll does while AWS or a cluster cannot be read: it waits, and takes no step that needs what it cannot see."""
 
+from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, end, give_up, patience, waiting
 from fleetmend.fixes.lifecycle.roll.putting_back import put_back
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.surplus import restore_maximum, withdraw_unlaunched
 
-OUTAGE = "AWS and Nomad to answer"
+OUTAGE = "AWS and the clusters to answer"
+EARLIER_NAME = "AWS and Nomad to answer"
+"""Of the same wait, in a state that an earlier release stored."""
 
 
 def during_outage(state: RollState, seen: RollSeen) -> RollDecision:
-    outage = seen.aws_outage or seen.nomad_outage
+    outage = seen.outage
     if state.stopped and not seen.aws_outage:
         if decision := withdraw_unlaunched(state, seen) or restore_maximum(state, seen):
             return decision
-        if not _needs_nomad(state, seen):
+        if state.phase == "restoring":
+            state, steps = _put_back(state, seen)
+            if steps:
+                return act(state, seen, steps)
+        if not _needs_clusters(state, seen):
             return end(state, seen)
     state = waiting(state, seen, OUTAGE, patience(seen))
     if not state.overdue(seen.now):
         return RollDecision(state).wait(5, outage)
     if not state.stopped:
         return give_up(state, seen, outage)
-    if not seen.nomad_outage and not (state.change and state.change.terminates):
-        state, steps = put_back(state.changed(batch=[i for i in state.batch if i == state.retiring]), seen)
-        if steps:
-            return act(state, seen, steps)
-    return end(state.noting(f"it could not finish backing out: {outage}"), seen)
+    state, steps = _put_back(state, seen)
+    return act(state, seen, steps) if steps else end(state.noting(f"it could not finish backing out: {outage}"), seen)
+
+
+def _put_back(state: RollState, seen: RollSeen) -> tuple[RollState, list[Step]]:
+    """In the clusters that do answer. A host whose termination is not booked yet may be gone, so nothing is then."""
+    if not seen.views or (state.change and state.change.terminates):
+        return state, []
+    return put_back(state.changed(batch=[i for i in state.batch if i == state.retiring]), seen)
 
 
 def after_outage(state: RollState, seen: RollSeen) -> RollState:
     """The time of an outage counts against no other deadline: nothing could have been seen to happen."""
-    outage = next((wait for wait in state.waits if wait.what == OUTAGE), None)
+    outage = next((wait for wait in state.waits if wait.what in (OUTAGE, EARLIER_NAME)), None)
     if outage is None:
         return state
     waits = [wait.changed(until=wait.until + seen.now - outage.since) for wait in state.waits if wait != outage]
     return state.changed(waits=waits, wait=waits[-1] if waits else None)
 
 
-def _needs_nomad(state: RollState, seen: RollSeen) -> bool:
+def _needs_clusters(state: RollState, seen: RollSeen) -> bool:
     surplus = any(state.group(name).surplus for name in seen.groups)
-    return bool(surplus or state.closed or state.counted or state.retiring in state.batch)
+    return bool(surplus or state.closed or state.counted or state.withdrawn or state.retiring in state.batch)

@@ -2,6 +2,7 @@
 
 from fleetmend.core.model import Json
 from fleetmend.core.steps import Step
+from fleetmend.fixes.lifecycle.roll import services
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import ClosedClient, HostSeat, RollState
 from fleetmend.fixes.nomad.leaving import MakeEligible, StopDrain, drained_by_another
@@ -16,13 +17,14 @@ def put_back(state: RollState, seen: RollSeen) -> tuple[RollState, list[Step]]:
     """The state without what needs nothing more, and the steps for the rest."""
     going = set(state.batch)
     if not state.stopped:
-        going |= {host.instance.id for host in seen.all_old(state)}
+        going |= {host.id for host in seen.all_old(state)}
     why = "the roll has stopped" if state.stopped else "the roll no longer replaces it"
-    state, reopen = _reopen(state, seen, going, why)
+    state, reopen = _reopen(state, seen, going, why) if seen.nomad.was_read else (state, [])
+    state, restore = services.restore(state, seen)
     # A host that a scale-in has taken may have been let go by its drain, which counts the same seat as dead.
     counted = [seat for seat in state.counted if not seen.is_leaving(seat.instance)]
     count_again = [_count_again(seat, why) for seat in counted if seat.instance not in state.batch]
-    return state.changed(counted=counted), [*reopen, *count_again]
+    return state.changed(counted=counted), [*restore, *reopen, *count_again]
 
 
 def _count_again(seat: HostSeat, why: str) -> CountAgain:
@@ -32,13 +34,13 @@ def _count_again(seat: HostSeat, why: str) -> CountAgain:
 
 
 def _reopen(state: RollState, seen: RollSeen, going: set[str], why: str) -> tuple[RollState, list[Step]]:
-    instances = {host.node["ID"]: instance for instance, host in seen.cluster.hosts.items() if host.node}
+    instances = {host.node["ID"]: instance for instance, host in seen.nomad.cluster.hosts.items() if host.node}
     terminated = {gone.node for gone in state.gone}
     remembered = []
     steps: list[Step] = []
     notes = []
     for closed in state.closed:
-        node = seen.nodes.get(closed.node)
+        node = seen.nomad.nodes.get(closed.node)
         instance = instances.get(closed.node, "")
         if node is None or closed.node in terminated:
             continue

@@ -2,36 +2,24 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fleetmend.core.config import RollSettings
+from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Json
+from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
 from fleetmend.fixes.nomad.jobs import JobCounts
-from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.nomad.region import Cluster, Host
+from fleetmend.fixes.shared.leftovers import Leftover
 from fleetmend.fixes.shared.participant import View
 from fleetmend.systems.autoscaling import Group
 
 
 @dataclass(frozen=True, kw_only=True)
-class RollSeen:
-    """AWS, Nomad and Consul at one moment. What could not be read is empty, and its `outage` says why."""
+class NomadSeen:
+    """The Nomad cluster whose work the roll moves. Empty if there is none, or if it could not be read."""
 
-    now: float
-    settings: RollSettings
-    names: Sequence[str]
-    """The groups that this run asks for, sorted."""
-    run: str = ""
-    """The id that cancels the roll under way."""
-    cancelled: bool = False
-
-    aws_outage: str = ""
-    groups: Mapping[str, Group] = field(default_factory=dict)
-    """A group that has been deleted is missing."""
-    lingering: Collection[str] = ()
-    """Instances that the roll has terminated, and that EC2 does not yet call so."""
-
-    nomad_outage: str = ""
     cluster: Cluster = field(default_factory=lambda: Cluster({}))
     running: JobCounts = field(default_factory=dict)
     """The service jobs that the roll moves."""
@@ -44,16 +32,61 @@ class RollSeen:
     hides_namespaces: bool = False
     """The token cannot read every namespace. Read only before a roll begins."""
 
-    consul_outage: str = ""
-    consul: Sequence[View] = ()
-    """The Consul rafts in which a host of the batch has a seat."""
+    @property
+    def was_read(self) -> bool:
+        return bool(self.cluster.peers)
 
     @property
-    def views(self) -> list[View]:
-        return [NomadView(self.cluster), *self.consul]
+    def key(self) -> str:
+        return f"nomad/{self.cluster.name}"
 
     def hosts(self, instances: Iterable[str]) -> list[Host]:
         return [self.cluster.hosts[instance] for instance in instances if instance in self.cluster.hosts]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollSeen:
+    """AWS and every cluster at one moment. What could not be read is empty, and its `outage` says why."""
+
+    now: float
+    settings: RollSettings
+    names: Sequence[str]
+    """The groups that this run asks for, sorted."""
+    run: str = ""
+    """The id that cancels the roll under way."""
+    cancelled: bool = False
+    only_nomad_hosts: bool = False
+    """It was asked for as nomad-roll, which refuses a group that is not in Nomad."""
+
+    aws_outage: str = ""
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    """A group that has been deleted is missing."""
+    instances: Sequence[Instance] = ()
+    """Those of the groups that EC2 lists, and does not call terminated."""
+    lingering: Collection[str] = ()
+    """Instances that the roll has terminated, and that EC2 does not yet call so."""
+
+    cluster_outage: str = ""
+    views: Sequence[View] = ()
+    """In the order in which a host leaves the clusters."""
+    untouched: Collection[str] = ()
+    """The keys of the clusters that are only asked."""
+    leftovers: Sequence[Leftover] = ()
+    nomad: NomadSeen = field(default_factory=NomadSeen)
+
+    @property
+    def outage(self) -> str:
+        return self.aws_outage or self.cluster_outage
+
+    @cached_property
+    def all_hosts(self) -> dict[str, RolledHost]:
+        return {instance.id: RolledHost.of(instance, self.views) for instance in self.instances}
+
+    def hosts(self, instances: Iterable[str]) -> list[RolledHost]:
+        return [self.all_hosts[instance] for instance in instances if instance in self.all_hosts]
+
+    def view(self, key: str) -> View:
+        return next(view for view in self.views if view.raft.lease == key)
 
     def group_of(self, instance: str) -> Group | None:
         return next((group for group in self.groups.values() if instance in group.instances), None)
@@ -61,72 +94,34 @@ class RollSeen:
     def is_leaving(self, instance: str) -> bool:
         return any(instance in group.leaving for group in self.groups.values())
 
-    def newcomers(self, state: RollState) -> list[Host]:
-        """The hosts that came during the roll."""
-        return self.hosts(self.cluster.hosts.keys() - state.found)
-
-    def outdated(self, rolled: RolledGroup) -> list[Host]:
+    def outdated(self, rolled: RolledGroup) -> list[RolledHost]:
         """The group's hosts that are on none of the roll's target templates, exempt or not."""
         group = self.groups.get(rolled.name)
         if group is None:
             return []
         return self.hosts(i for i in group.stale if group.launched_from.get(i) not in rolled.targets)
 
-    def old(self, state: RollState, rolled: RolledGroup) -> list[Host]:
-        """The hosts to replace, in the order in which they go."""
+    def old(self, rolled: RolledGroup) -> list[RolledHost]:
+        """The hosts to replace."""
+        return [host for host in self.outdated(rolled) if not host.exempt]
 
-        def order(host: Host) -> tuple[bool, ...]:
-            instance = host.instance.id
-            return instance not in state.batch, self.cluster.leads(host), instance not in rolled.found
-
-        return sorted((host for host in self.outdated(rolled) if not host.exempt), key=order)
-
-    def all_old(self, state: RollState) -> list[Host]:
-        return [host for rolled in state.groups for host in self.old(state, rolled)]
-
-    def stages(self, state: RollState) -> list[list[RolledGroup]]:
-        """The groups that have old hosts: those of servers one by one, the leader's last, and then all the rest."""
-        due = [rolled for rolled in state.groups if self.old(state, rolled)]
-
-        def order(rolled: RolledGroup) -> tuple[bool, bool]:
-            return not rolled.surplus, any(map(self.cluster.leads, self.old(state, rolled)))
-
-        stages = [[rolled] for rolled in sorted((rolled for rolled in due if rolled.servers), key=order)]
-        clients = [rolled for rolled in due if not rolled.servers]
-        return [*stages, clients] if clients else stages
-
-    def has_joined(self, rolled: RolledGroup, instance: str, closed: Collection[str] = ()) -> bool:
-        """A replacement must be open to work, unless it is among the nodes that the roll itself has `closed`."""
-        host = self.cluster.hosts.get(instance)
-        if host is None or host.ambiguous:
-            return False
-        votes = bool(host.server and self.cluster.quorum.voters.get(host.server.id))
-        is_open = host.eligible or instance in rolled.found or bool(host.node and host.node["ID"] in closed)
-        if rolled.servers and not votes:
-            return False
-        return (host.ready and is_open) or not rolled.clients
-
-    def yet_to_join(self, state: RollState, rolled: RolledGroup) -> str:
-        """Empty if all have. A replacement counts whatever its template is: a warm pool's may be an old one."""
-        group = self.groups[rolled.name]
-        not_counted_on = {host.instance.id for host in self.outdated(rolled)}
-        not_counted_on |= {host.instance.id for host in self.hosts(group.instances) if host.exempt}
-        not_counted_on = (not_counted_on & set(rolled.found)) | set(state.batch)
-        closed = {closed.node for closed in state.closed if closed.was_eligible}
-        for instance in group.instances:
-            if instance not in not_counted_on and not self.has_joined(rolled, instance, closed):
-                ineligible = any(host.ready and not host.eligible for host in self.hosts([instance]))
-                return f"{instance} (ineligible)" if ineligible else instance
-        return f"a new instance of {group.name}" if len(group.instances) < group.desired else ""
+    def all_old(self, state: RollState) -> list[RolledHost]:
+        return [host for rolled in state.groups for host in self.old(rolled)]
 
     def busy(self, state: RollState, name: str) -> str:
         """What else is changing the group. The roll's own terminations keep it busy too, and they do not count."""
         group = self.groups[name]
         own = {gone.instance for gone in state.gone}
-        only_ours = group.leaving and own.issuperset(group.leaving) and not group.refreshing
+        leaving = set(group.leaving) - set(group.warmed)
+        only_ours = leaving and own.issuperset(leaving) and not group.refreshing and not group.pending
         return f"{name} is busy: {group.busy}" if group.busy and not only_ours else ""
 
-    def has_left_raft(self, state: RollState, host: Host) -> bool:
-        """The roll has taken its seat away, and nothing can give that back."""
-        seated = any(peer.address in host.instance.addresses for peer in self.cluster.peers)
-        return host.instance.id == state.retiring and not seated
+    def has_left_raft(self, state: RollState, host: RolledHost) -> bool:
+        """The roll has taken one of its seats away, or its server is stopping for that. Nothing can give it back."""
+
+        def has_left(key: str) -> bool:
+            membership = host.memberships.get(key)
+            seat = membership.seat if membership else None
+            return seat is None or (seat.released and bool(seat.doubt or seat.vacated))
+
+        return host.id == state.retiring and any(map(has_left, state.retiring_from or [self.nomad.key]))

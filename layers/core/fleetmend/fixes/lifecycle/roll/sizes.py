@@ -51,6 +51,7 @@ def _booked(state: RollState, change: GroupChange) -> RollState:
         desired=change.desired,
         maximum=change.maximum,
         replaced=rolled.replaced + replaced,
+        evening_out=change.evens_out or rolled.evening_out,
     )
     state = state.with_group(rolled).progressed().changed(attempt=None)
     if not (gone := change.terminates):
@@ -61,6 +62,7 @@ def _booked(state: RollState, change: GroupChange) -> RollState:
         batch=[instance for instance in state.batch if instance != gone.instance],
         closed=[closed for closed in state.closed if closed.node != gone.node],
         counted=[seat for seat in state.counted if seat.instance != gone.instance],
+        withdrawn=[withdrawal for withdrawal in state.withdrawn if withdrawal.instance != gone.instance],
     )
 
 
@@ -70,6 +72,7 @@ def _with_changes_of_others(state: RollState, group: Group) -> RollState:
     if group.desired != rolled.desired:
         if rolled.surplus:
             state = state.noting(f"somebody else changed the size of {group.name} during the roll, and theirs stands")
+        state = _with_fewer_voters(state, rolled, by=max(rolled.own_size - group.desired, 0))
         rolled = rolled.changed(desired=group.desired, added=0)
     if group.maximum != rolled.maximum:
         rolled = rolled.changed(maximum=group.maximum, own_maximum=group.maximum)
@@ -79,6 +82,12 @@ def _with_changes_of_others(state: RollState, group: Group) -> RollState:
         rolled = rolled.changed(targets=[*rolled.targets, *newer])
     above_minimum = max(group.desired - group.minimum, 0)
     return state.with_group(rolled.changed(added=min(rolled.surplus, above_minimum)))
+
+
+def _with_fewer_voters(state: RollState, rolled: RolledGroup, *, by: int) -> RollState:
+    """Somebody has made a group of servers smaller, so its clusters are meant to have fewer voters than they had."""
+    clusters = {role.cluster for role in rolled.roles or () if role.server}
+    return state.changed(voters={key: count - by if key in clusters else count for key, count in state.voters.items()})
 
 
 def _from_first_release(state: RollState, group: Group) -> RollState:

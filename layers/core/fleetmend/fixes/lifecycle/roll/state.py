@@ -2,8 +2,11 @@
 
 from typing import Literal, Self
 
+from pydantic import AliasChoices, Field
+
 from fleetmend.core.model import Json
 from fleetmend.core.work import Record, State, Wait
+from fleetmend.fixes.shared.leftovers import Trace
 from fleetmend.systems.autoscaling import Template
 
 Phase = Literal[
@@ -13,13 +16,24 @@ LABEL = "fleetmend nomad-roll"
 """Nomad keeps it with each drain that a roll begins."""
 
 
+class Role(Record):
+    """What a group's hosts were in one cluster when the roll began. A replacement must become the same."""
+
+    cluster: str
+    """The participant's key."""
+    server: bool
+    client: bool
+
+
 class RolledGroup(Record):
     """One Auto Scaling group, and the roll's part in its size."""
 
     name: str
     servers: bool
     clients: bool
-    """Whether it had a Nomad server, and a Nomad client, when the roll began."""
+    """Whether it had a server of any cluster, and a client whose work the roll moves, when the roll began."""
+    roles: tuple[Role, ...] | None = None
+    """An earlier release did not record them."""
     found: tuple[str, ...]
     """Its instances when the roll began."""
     targets: tuple[Template, ...] = ()
@@ -37,6 +51,21 @@ class RolledGroup(Record):
     """Those of its old hosts that must run on a new one."""
     stuck: str = ""
     """Why its surplus cannot be shed."""
+    rebalancing: Literal["untouched", "suspending", "suspended", "denied"] = "untouched"
+    """What the roll has done to AZRebalance. While it is `suspending`, the call may have been made."""
+    failed_resumes: int = 0
+    evening_out: int = 0
+    """How many hosts were in the wrong zone, when the roll last grew the group to mend that."""
+    leaves_zones: bool = False
+    """A host that was to even them out never joined, so it launches no other."""
+
+    @property
+    def owes_resume(self) -> bool:
+        return self.rebalancing in ("suspending", "suspended")
+
+    @property
+    def own_size(self) -> int:
+        return self.desired - self.surplus
 
     @property
     def surplus(self) -> int:
@@ -64,12 +93,21 @@ class HostSeat(Record):
     server: str
 
 
+class Withdrawal(Record):
+    """The roll has set out to take a host's services out of one cluster's answers."""
+
+    instance: str
+    cluster: str
+
+
 class TerminatedHost(Record):
-    """A host that the roll has terminated, and the ids of what it may have left in Nomad."""
+    """A host that the roll has terminated, and the ids of what it may have left behind."""
 
     instance: str
     node: str = ""
     server: str = ""
+    """Both in the Nomad cluster whose work the roll moves."""
+    traces: tuple[Trace, ...] = ()
 
 
 class GroupChange(Record):
@@ -82,6 +120,8 @@ class GroupChange(Record):
     terminates: TerminatedHost | None = None
     replaces: bool = False
     """The host is an old one, and not surplus."""
+    evens_out: int = 0
+    """What `RolledGroup.evening_out` becomes."""
     at: float
     accepted: bool = False
     """AWS has answered the call. After a crash it may have been made all the same."""
@@ -104,8 +144,8 @@ class RollState(State):
     replaced: int = 0
     change: GroupChange | None = None
     """The one that is not booked yet."""
-    consul_voters: dict[str, int] = {}  # noqa: RUF012
-    """How many healthy voters each Consul cluster had, if an old host is one of its servers."""
+    voters: dict[str, int] = Field({}, validation_alias=AliasChoices("voters", "consul_voters"))
+    """How many healthy voters each cluster had when the roll began, by its key."""
 
     batch: tuple[str, ...] = ()
     """The instances that are leaving."""
@@ -115,13 +155,19 @@ class RollState(State):
     """The least that the batch has had left to do. A drain makes progress only when this falls."""
     retiring: str = ""
     """The instance whose server the roll has set out to take out of raft."""
+    retiring_from: tuple[str, ...] = ()
+    """The keys of those rafts. An earlier release, which noted none, changed only Nomad's."""
+    unable: tuple[str, ...] = ()
+    """The `inability` of each step that could not be taken for this batch. The next host's agent may answer."""
 
     closed: tuple[ClosedClient, ...] = ()
     """Each is opened again if its host stays."""
     counted: tuple[HostSeat, ...] = ()
     """The seats that it counts as dead. Each counts again if its host stays."""
+    withdrawn: tuple[Withdrawal, ...] = ()
+    """Each is taken back if its host stays."""
     gone: tuple[TerminatedHost, ...] = ()
-    """Each is remembered until Nomad has nothing left of it."""
+    """Each is remembered until no cluster has anything left of it."""
     retired: dict[str, str] = {}  # noqa: RUF012
     """The raft id of each server that it took out, by its name, until that is pruned for good."""
 
@@ -129,6 +175,8 @@ class RollState(State):
     """Every wait since the last progress, so that one which comes back keeps its deadline."""
     attempt: Attempt | None = None
     transfer_unsupported: bool = False
+    fallbacks: dict[str, str] = {}  # noqa: RUF012
+    """The first warning for each `inability` of the whole roll."""
     notes: tuple[str, ...] = ()
     """Warnings for the last report."""
 
@@ -162,7 +210,21 @@ class RollState(State):
 
     def with_batch(self, *instances: str) -> Self:
         """A job that fails on the new hosts must not keep a roll from backing out."""
-        return self.changed(batch=instances, jobs={} if self.stopped else self.jobs, least_load=None).progressed()
+        jobs = {} if self.stopped else self.jobs
+        return self.changed(batch=instances, jobs=jobs, least_load=None, unable=()).progressed()
+
+    def retiring_host(self, instance: str, cluster: str) -> Self:
+        earlier = self.retiring_from if self.retiring == instance else ()
+        return self.changed(retiring=instance, retiring_from=list(dict.fromkeys((*earlier, cluster))))
+
+    def unable_to(self, inability: str, warning: str) -> Self:
+        return self.changed(unable=sorted({*self.unable, inability}), fallbacks={inability: warning} | self.fallbacks)
+
+    def without_traces(self, instance: str, cluster: str) -> Self:
+        def without(gone: TerminatedHost) -> TerminatedHost:
+            return gone.changed(traces=[trace for trace in gone.traces if trace.cluster != cluster])
+
+        return self.changed(gone=[without(gone) if gone.instance == instance else gone for gone in self.gone])
 
     def noting(self, *notes: str) -> Self:
         return self.changed(notes=list(dict.fromkeys((*self.notes, *notes))))

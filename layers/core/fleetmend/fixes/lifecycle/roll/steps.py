@@ -1,4 +1,4 @@
-"""The steps that only a roll takes. Those by which a host leaves Nomad are in `fixes.nomad.leaving`."""
+"""The steps that only a roll takes. Those by which a host leaves a cluster are its participant's."""
 
 from dataclasses import replace
 
@@ -25,6 +25,20 @@ class TerminateInstance(Step):
     shrink: bool = True
     node: str = ""
     """Its client, if the plan saw one."""
+    unable: tuple[str, ...] = ()
+    """As in `View.exit_of`."""
+
+
+class SuspendRebalancing(Step):
+    """Its target is the group. Its outcome is `kept` if the caller lacks the right."""
+
+    name = "suspend-rebalancing"
+
+
+class ResumeRebalancing(Step):
+    """The reverse."""
+
+    name = "resume-rebalancing"
 
 
 class PurgeNode(Step):

@@ -1,23 +1,39 @@
-"""Which hosts the roll takes away again, and the sizes that it puts back."""
+"""How many hosts the roll adds, which it takes away again, and the sizes that it puts back."""
 
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, resize
+from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
+from fleetmend.fixes.lifecycle.roll.joining import not_joined
+from fleetmend.fixes.lifecycle.roll.order import Rank, fullest_zone_first, leadership
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
-from fleetmend.fixes.nomad.region import Host
 
 
-def sheddable(seen: RollSeen, rolled: RolledGroup) -> list[Host]:
+def wanted_surplus(seen: RollSeen, rolled: RolledGroup) -> int:
+    """How many replacements the group should have at a time."""
+    if rolled.servers:
+        return 1
+    every_old_host = min(len(seen.old(rolled)), max(rolled.own_size, 1))
+    return min(every_old_host, seen.settings.surge or every_old_host)
+
+
+def sheddable(state: RollState, seen: RollSeen, rolled: RolledGroup) -> list[RolledHost]:
     """The hosts that came during the roll, in the order in which they would go: first those that never joined."""
     group = seen.groups.get(rolled.name)
     if group is None or rolled.stuck:
         return []
-    added = [host for host in seen.hosts(group.instances) if host.instance.id not in rolled.found and not host.exempt]
+    added = [host for host in seen.hosts(group.instances) if host.id not in rolled.found and not host.exempt]
 
-    def order(host: Host) -> tuple[bool, bool, bool, float]:
-        instance = host.instance
-        return seen.has_joined(rolled, instance.id), bool(host.node), seen.cluster.leads(host), -instance.since
+    zones_come_first = rolled.evening_out and not state.stopped
 
-    return sorted(added, key=order)
+    def rank(host: RolledHost) -> Rank:
+        may_run_work = any(in_nomad.node for in_nomad in seen.nomad.hosts([host.id]))
+        has_joined = not not_joined(seen, rolled, host.id)
+        return has_joined, may_run_work, 0 if zones_come_first else leadership(state, seen, host)
+
+    def tie(host: RolledHost) -> Rank:
+        return leadership(state, seen, host), -host.instance.since
+
+    return fullest_zone_first(added, group, rank=rank, tie=tie)
 
 
 def unlisted(seen: RollSeen, rolled: RolledGroup) -> str:
@@ -25,7 +41,7 @@ def unlisted(seen: RollSeen, rolled: RolledGroup) -> str:
     group = seen.groups.get(rolled.name)
     if group is None or not rolled.surplus or rolled.stuck:
         return ""
-    return next((instance for instance in group.instances if instance not in seen.cluster.hosts), "")
+    return next((instance for instance in group.instances if instance not in seen.all_hosts), "")
 
 
 def withdraw_unlaunched(state: RollState, seen: RollSeen) -> RollDecision | None:

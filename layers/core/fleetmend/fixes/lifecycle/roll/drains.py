@@ -1,29 +1,19 @@
-"""How the hosts of a batch leave: they are closed, drained, taken out of raft and terminated.
+"""How a batch's work moves: its Nomad clients are closed and drained. Without Nomad, there is nothing to do."""
 
-Old hosts and the roll's own surplus go the same way. Every check is made again on the pass that terminates.
-"""
+from collections.abc import Iterable, Sequence
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-from fleetmend.core.steps import Step
-from fleetmend.fixes.lifecycle.roll.consul import missing_voter
-from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, give_up, patience, wait_for
+from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, give_up, wait_for
 from fleetmend.fixes.lifecycle.roll.jobs import wait_for_jobs, with_jobs_noted
 from fleetmend.fixes.lifecycle.roll.putting_back import is_taken_over
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import ClosedClient, GroupChange, HostSeat, RollState, TerminatedHost
-from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
-from fleetmend.fixes.lifecycle.voters import is_server, way_out
-from fleetmend.fixes.nomad.leaving import DrainNode, MakeIneligible, RetireServer, last_drain
-from fleetmend.fixes.nomad.participant import NomadView, inabilities
+from fleetmend.fixes.lifecycle.roll.state import ClosedClient, RollState
+from fleetmend.fixes.nomad.leaving import DrainNode, MakeIneligible, last_drain
 from fleetmend.fixes.nomad.region import Host
-from fleetmend.fixes.shared.seats import DeadSeat
-from fleetmend.systems.autoscaling import Group
 
 
-def close(state: RollState, seen: RollSeen, hosts: Sequence[Host], why: str) -> RollDecision | None:
+def close(state: RollState, seen: RollSeen, instances: Iterable[str], why: str) -> RollDecision | None:
     """None once no new work can reach them."""
+    hosts = seen.nomad.hosts(instances)
     nodes = [(host.instance.id, host.node) for host in hosts if host.node and host.eligible and not host.ambiguous]
     if not nodes:
         return None
@@ -35,7 +25,7 @@ def close(state: RollState, seen: RollSeen, hosts: Sequence[Host], why: str) -> 
 def with_drain_progress(state: RollState, seen: RollSeen) -> RollState:
     """An allocation makes progress when it is told to stop, and when it has."""
     state = with_jobs_noted(state, seen)
-    allocations = [allocation for host in seen.hosts(state.batch) for allocation in host.allocations]
+    allocations = [allocation for host in seen.nomad.hosts(state.batch) for allocation in host.allocations]
     not_yet_stopping = [allocation for allocation in allocations if allocation.get("DesiredStatus") == "run"]
     load = len(allocations) + len(not_yet_stopping)
     if state.least_load is None or load < state.least_load:
@@ -45,12 +35,12 @@ def with_drain_progress(state: RollState, seen: RollSeen) -> RollState:
 
 def drain(state: RollState, seen: RollSeen) -> RollDecision | None:
     """None once the batch is known to be empty, and its work runs elsewhere. No drain begins while work is missing."""
-    hosts = seen.hosts(state.batch)
+    hosts = seen.nomad.hosts(state.batch)
     why = "it is about to go"
     if interrupted := next((host for host in hosts if _drain_was_cancelled(state, host)), None):
         return give_up(state, seen, f"somebody else ended the drain of {interrupted.name}")
-    decision = close(state, seen, hosts, why) or wait_for_jobs(state, seen) or _start_drains(state, seen, hosts, why)
-    if decision:
+    decision = close(state, seen, state.batch, why) or wait_for_jobs(state, seen)
+    if decision := decision or _start_drains(state, seen, hosts, why):
         return decision
     for host in hosts:
         if work := work_on(host) or _unseen_work_on(state, seen, host):
@@ -76,8 +66,8 @@ def _unseen_work_on(state: RollState, seen: RollSeen, host: Host) -> str:
     """Only a host that came during the roll may go without a client's word: it may never have joined."""
     instance = host.instance.id
     was_client = any(rolled.clients and instance in rolled.found for rolled in state.groups)
-    only_a_server = is_server(instance, [NomadView(seen.cluster)]) or instance == state.retiring
-    if host.node is None and (instance in seen.untraced_work or (was_client and not only_a_server)):
+    only_a_server = host.server or seen.nomad.cluster.seat_of(host) or instance == state.retiring
+    if host.node is None and (instance in seen.nomad.untraced_work or (was_client and not only_a_server)):
         return f"the client on {instance} is down or cannot be identified, and its work may still run"
     return ""
 
@@ -109,62 +99,3 @@ def _start_drains(state: RollState, seen: RollSeen, hosts: Sequence[Host], why: 
             DrainNode(target=name, why=why, host=host.instance.id, node=closed.node, seconds=0, label=closed.label)
         )
     return act(state, seen, steps) if steps else None
-
-
-def retire(state: RollState, seen: RollSeen, host: Host, group: Group) -> RollDecision:
-    """The host's next step out of the rafts that it is in, and when none is left, its termination."""
-    old = seen.all_old(state)
-    way = way_out(
-        host.instance.id,
-        seen.views,
-        unable=inabilities(seen.cluster, can_transfer=not state.transfer_unsupported),
-        avoid=[other.instance.id for other in old],
-    )
-    replaces = _is_replaced(state, seen, host, group)
-    unreplaced = missing_voter(state, seen, host) if replaces and not state.stopped else ""
-    if objection := seen.consul_outage or way.objection or unreplaced:
-        why = f"{host.name} stays: {objection}"
-        return wait_for(state, seen, "the quorum", limit=patience(seen), why=why, failure=why)
-    if way.step:
-        decision = act(_with_dead_seat(state, way.step, way.lost_seat), seen, [way.step])
-    else:
-        decision = _terminate(state, seen, host, group, replaces=replaces)
-    return replace(decision, quorum=way.quorum, leases=way.leases)
-
-
-def _is_replaced(state: RollState, seen: RollSeen, host: Host, group: Group) -> bool:
-    rolled = state.group(group.name)
-    return host in seen.outdated(rolled) and (not state.stopped or host.instance.id in rolled.found)
-
-
-def _with_dead_seat(state: RollState, step: Step, lost: DeadSeat | None) -> RollState:
-    """The state remembers the seat, in order to put it back."""
-    if lost is None:
-        return state
-    if isinstance(step, RetireServer):
-        state = state.changed(retiring=step.host, retired=state.retired | {step.target: step.server})
-    seat = HostSeat(instance=step.host, **dict(lost))
-    return state if seat in state.counted else state.changed(counted=[*state.counted, seat])
-
-
-def _terminate(state: RollState, seen: RollSeen, host: Host, group: Group, *, replaces: bool) -> RollDecision:
-    instance = host.instance.id
-    shrink = state.group(group.name).surplus > 0
-    step = TerminateInstance(
-        target=instance,
-        why="it holds no work and no vote",
-        host=instance,
-        group=group.name,
-        desired=group.desired,
-        shrink=shrink,
-        node=host.node_id,
-    )
-    change = GroupChange(
-        group=group.name,
-        desired=group.desired - 1 if shrink else group.desired,
-        maximum=group.maximum,
-        terminates=TerminatedHost(instance=instance, node=host.node_id, server=host.server_id),
-        replaces=replaces,
-        at=seen.now,
-    )
-    return act(state.changed(change=change), seen, [step])
