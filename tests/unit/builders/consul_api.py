@@ -127,7 +127,7 @@ class Datacenter:
         if path in self.instead:
             return self.instead[path]()
         node = None
-        if consul is not self.participant.consul:
+        if address != "consul":
             there = (node for node in self.nodes.values() if node.address == address and node.status == "alive")
             node = self.proxied.get(address) or next(there, None)
             if not (node and node.answers):

@@ -1,10 +1,12 @@
-"""Groups, EC2 and Nomad in memory, for a roll to run against: `World(monkeypatch, clients=2).apply()`.
+"""Groups, EC2, Nomad and Consul in memory, for a roll to run against: `World(monkeypatch, clients=2).apply()`.
 
-Only the answers of AWS and Nomad are made up. Everything happens at once, unless a test says otherwise.
+Only the answers of AWS and the clusters are made up. Everything happens at once, unless a test says otherwise.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
+from types import SimpleNamespace
 
 from fleetmend.app.runner import run_pass
 from fleetmend.core.config import Config
@@ -12,12 +14,12 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Request, new_run
 from fleetmend.core.state import Cell
-from fleetmend.fixes.consul.participant import ConsulParticipant, ConsulView
-from fleetmend.fixes.shared.raft import Departures, Raft, Seat, released_in
+from fleetmend.fixes.shared.raft import Departures, released_in
 from fleetmend.systems.nomad import Nomad
 from lab.simulation.context import context_over
 from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW
+from tests.unit.builders.roll_consul import RolledDatacenter
 
 OLD = 1
 NEW = 2
@@ -48,6 +50,7 @@ class FakeHost:
     allocations: list = field(default_factory=list)
     advertises: str = ""
     other_addresses: tuple = ()
+    zone: str = "a"
 
     def run(self, job="web", status="running", desired="run"):
         statuses = {"ClientStatus": status, "DesiredStatus": desired, "DeploymentStatus": None}
@@ -86,6 +89,7 @@ class FakeGroup:
     name: str
     desired: int
     maximum: int
+    servers: bool = False
     minimum: int = 0
     version: int = NEW
     hosts: list = field(default_factory=list)
@@ -93,12 +97,25 @@ class FakeGroup:
     """How many more of its launches are on the old template."""
     launches: bool = True
     joins: bool = True
+    joins_consul: bool = True
+    holds_launches: bool = False
+    """A launch hook keeps each new host pending."""
+    zones: str = "a"
+    """One letter each. A launch goes to the first of the emptiest."""
+    rebalances: bool = True
     refresh: str = ""
     activity: str = ""
 
     @property
     def in_service(self):
-        return [host for host in self.hosts if host.lifecycle == "InService" and host.state == "running"]
+        return [
+            host for host in self.hosts if host.lifecycle in ("InService", "Pending:Wait") and host.state == "running"
+        ]
+
+    @property
+    def spread(self):
+        counts = Counter(host.zone for host in self.in_service)
+        return {zone: counts[zone] for zone in self.zones}
 
     @property
     def size(self):
@@ -106,9 +123,12 @@ class FakeGroup:
 
 
 class World:
-    """Clients are c1, c2, ... and each runs one allocation of `web`. Servers are s1, s2, ..., and s1 leads."""
+    """Clients are c1, c2, ... and each runs one allocation of `web`. Servers are s1, s2, ..., and s1 leads.
 
-    def __init__(self, monkeypatch, *, clients=0, servers=0, consul=False, **settings):
+    `consul` is its build, if there is one.
+    """
+
+    def __init__(self, monkeypatch, *, clients=0, servers=0, nomad=True, consul=None, zones="a", **settings):
         self.now = NOW
         self.store = MemoryStore()
         self.hosts = {}
@@ -120,8 +140,10 @@ class World:
         self.result = None
         self.nomad_answers = self.aws_answers = self.autopilot_answers = self.sees_every_namespace = True
         self.drains_work = self.notices_deaths = self.places_work = True
-        self.consul_servers = {}
-        self.consul_answers = True
+        self.fix = "nomad-roll" if nomad and not consul else "host-roll"
+        self.consul = consul and RolledDatacenter(monkeypatch, consul)
+        if consul and not servers:
+            self.consul.join("elsewhere", is_server=True)
         self.before_call = lambda operation: None
         self.after_call = self.before_call
         self.wanted = clients
@@ -129,7 +151,7 @@ class World:
         self.stopped_jobs = set()
         for name, size in (("servers", servers), ("clients", clients)):
             if size:
-                self.groups[name] = FakeGroup(name, size, size)
+                self.groups[name] = FakeGroup(name, size, size, servers=name == "servers", zones=zones)
                 for _ in range(size):
                     self.launch(self.groups[name], OLD)
         self.leader = self["s1"] if servers else self._add("elsewhere", NEW, is_server=True)
@@ -137,11 +159,12 @@ class World:
             host.run()
         self.names = tuple(self.groups)
         self.config = Config(
-            nomad=[{"address": "nomad", "roll": settings}], consul=[{"address": "consul"}] if consul else []
+            nomad=[{"address": "nomad"}] if nomad else [],
+            consul=[{"address": "http://consul:8500"}] if consul else [],
+            roll=settings,
         )
         monkeypatch.setattr(Nomad, "call", lambda _, method, *path, **more: self._nomad(method, path, **more))
         monkeypatch.setattr(Nomad, "leader_known_to", lambda _, address, timeout: self._probe(address))
-        monkeypatch.setattr(ConsulParticipant, "look", lambda _, instances, **more: self._consul(instances))
 
     def __getitem__(self, name):
         return self.hosts[name]
@@ -150,8 +173,11 @@ class World:
 
     def one_pass(self, mode="apply", run=None, **request):
         request = request if "cancel" in request else {"groups": self.names} | request
-        context = context_over(self.config, self.store, aws=self, provider=self, clock=lambda: self.now)
-        names = [] if "cancel" in request else ["nomad-roll"]
+        references = SimpleNamespace(secret=lambda *_: "")
+        context = context_over(
+            self.config, self.store, aws=self, provider=self, clock=lambda: self.now, references=references
+        )
+        names = [] if "cancel" in request else [self.fix]
         (self.result,) = run_pass(
             context, names, Request(mode=mode, **request), run or self.run, self.now + 180
         ).results
@@ -208,15 +234,26 @@ class World:
         self._group_of(host).desired -= 1
 
     def launch(self, group, version):
-        host = self._add(f"{group.name[0]}{len(group.hosts) + 1}", version, is_server=group.name == "servers")
+        host = self._add(f"{group.name[0]}{len(group.hosts) + 1}", version, is_server=group.servers)
         host.listed = host.seated = group.joins
+        host.zone = min(group.zones, key=group.spread.get)
+        host.lifecycle = "Pending:Wait" if group.holds_launches else "InService"
         group.hosts.append(host)
+        if self.consul and group.joins and group.joins_consul:
+            self.consul.join(host.name, is_server=host.is_server)
+
+    def configure(self, system, **settings):
+        (cluster,) = getattr(self.config, system)
+        changed = type(cluster)(**{"address": cluster.address} | settings)
+        self.config = self.config.model_copy(update={system: [changed]})
 
     def kill(self, host):
         host.state = "terminated"
         if self.notices_deaths:
             host.status = "down"
             host.seated = False
+            if self.consul:
+                self.consul.kill(host.name)
 
     def tick(self, seconds):
         self.now += seconds
@@ -262,6 +299,8 @@ class World:
     def own(self, ids):
         return [self._instance(host) for host in self.hosts.values() if host.id in ids]
 
+    by_id = own
+
     def by_address(self, addresses):
         return [
             self._instance(host) for host in self.hosts.values() if host.name in addresses and host.state == "running"
@@ -284,16 +323,28 @@ class World:
 
         hosts = [host for host in group.hosts if host.state != "terminated"]
         instances = [
-            {"InstanceId": host.id, "LifecycleState": host.lifecycle} | template(host.version) for host in hosts
+            {"InstanceId": host.id, "LifecycleState": host.lifecycle, "AvailabilityZone": host.zone}
+            | template(host.version)
+            for host in hosts
         ]
         sizes = {"DesiredCapacity": group.desired, "MaxSize": group.maximum, "MinSize": group.minimum}
-        return {"AutoScalingGroups": [sizes | template(group.version) | {"Instances": instances}]}
+        suspended = [] if group.rebalances else [{"ProcessName": "AZRebalance"}]
+        zones = {"AvailabilityZones": list(group.zones), "SuspendedProcesses": suspended}
+        return {"AutoScalingGroups": [sizes | zones | template(group.version) | {"Instances": instances}]}
+
+    def _suspend_processes(self, given):
+        self.groups[given["AutoScalingGroupName"]].rebalances = False
+
+    def _resume_processes(self, given):
+        self.groups[given["AutoScalingGroupName"]].rebalances = True
 
     def _describe_instance_refreshes(self, given):
         return {"InstanceRefreshes": [{"Status": self.groups[given["AutoScalingGroupName"]].refresh}]}
 
     def _describe_scaling_activities(self, given):
-        activity = self.groups[given["AutoScalingGroupName"]].activity
+        group = self.groups[given["AutoScalingGroupName"]]
+        is_launching = any(host.lifecycle == "Pending:Wait" for host in group.in_service)
+        activity = "Launching a new EC2 instance" if is_launching else group.activity
         return {"Activities": [{"StatusCode": "InProgress", "Description": activity}] if activity else []}
 
     def _update_auto_scaling_group(self, given):
@@ -330,7 +381,7 @@ class World:
     def _name_of(self, target):
         return next((host.name for host in self.hosts.values() if host.id == target), target)
 
-    # ---- Nomad and Consul
+    # ---- Nomad
 
     def _nomad(self, method, path, body=None, **query):
         if not self.nomad_answers:
@@ -400,14 +451,3 @@ class World:
 
     def _probe(self, address):
         return f"{self.leader.name}:4647"
-
-    def _consul(self, instances):
-        """`consul_servers` gives what speaks against each one's health, by its address."""
-        if not self.consul_answers:
-            raise RemoteError("consul default: connection refused")
-        dead = self.counted_as_dead("consul")
-        seats = [
-            Seat(id=name, address=name, leader=place == 0, released=name in dead, doubt=doubt)
-            for place, (name, doubt) in enumerate(self.consul_servers.items())
-        ]
-        return ConsulView(Raft("consul", "default", seats), {instance.id: instance for instance in instances})

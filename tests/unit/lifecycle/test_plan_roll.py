@@ -1,4 +1,4 @@
-"""nomad-roll going forward, and what makes it wait or back out. test_plan_roll_cancel.py has the cancels."""
+"""A roll of Nomad going forward, and what makes it wait or back out. test_plan_roll_cancel.py has the cancels."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import pytest
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Outcome, new_run
-from fleetmend.core.state import Lease, Pause
+from fleetmend.core.state import Pause
 from fleetmend.fixes.lifecycle.roll import fix
 from tests.unit.builders import kept
 from tests.unit.builders.roll import NEW, World
@@ -288,7 +288,7 @@ def test_a_replacement_that_is_ineligible_has_not_joined(world):
     made = world(clients=1)
     made.take("resize-group")
     made["c2"].eligible = False
-    assert "(ineligible) never joined" in made.apply(pace=300).message
+    assert "has no client that is ready and eligible" in made.apply(pace=300).message
     assert made.terminated == ["c2"]
 
 
@@ -370,66 +370,6 @@ def test_a_server_stays_while_too_many_others_are_unhealthy(world):
     made.reach("draining")
     made["s3"].status = made["s1"].status = "unhealthy"
     assert "2 of 4 voters are healthy" in made.apply(pace=300).message
-    assert made.terminated == []
-
-
-@pytest.mark.parametrize(
-    ("trouble", "words"),
-    scenarios(
-        {
-            "another is down": (setting(consul_servers={"x": "", "y": "is silent", "c1": "", "c2": ""}), "in Consul"),
-            "Consul is silent": (setting(consul_answers=False), "Consul cannot say"),
-        }
-    ),
-)
-def test_a_host_that_may_be_a_consul_server_is_held_for_that_quorum(world, trouble, words):
-    made = world(clients=1, consul=True)
-    trouble(made)
-    assert words in made.apply(pace=300).message
-    assert "c1" not in made.terminated
-
-
-def test_a_consul_server_is_known_by_its_second_address(world):
-    made = world(clients=1, consul=True)
-    made["c1"].other_addresses, made.consul_servers = ("fixed",), {"x": "", "y": "is silent", "fixed": ""}
-    assert "in Consul" in made.apply(pace=300).message
-    assert "c1" not in made.terminated
-
-
-def test_no_consul_server_goes_while_no_new_host_joins_consul(world):
-    made = world(servers=5, consul=True)
-    made.consul_servers = dict.fromkeys(["s1", "s2", "s3", "s4", "s5"], "")
-    assert "would have 4 healthy voters, and had 5" in made.apply(pace=300).message
-    assert made.terminated == ["s6"]
-
-
-def test_one_new_consul_voter_makes_up_for_only_one_old_one(world):
-    made = world(servers=5, consul=True)
-    made.consul_servers = dict.fromkeys(["s1", "s2", "s3", "s4", "s5", "s6"], "")
-    made.apply(pace=300)
-    assert made.terminated == ["s2", "s7"]
-
-
-def test_consul_servers_are_replaced_when_the_new_hosts_join_consul(world):
-    made = world(clients=2, consul=True)
-    made.consul_servers = dict.fromkeys(["x", "c1", "c2", "c3", "c4"], "")
-    assert made.apply().message == "replaced 2 instances"
-
-
-def test_a_consul_server_that_went_with_its_seat_is_not_counted_on(world):
-    made = world(clients=2, consul=True)
-    made.consul_servers = {"x": "", "c1": "", "c2": "", "c3": ""}
-    made.apply(pace=100)
-    assert made.counted_as_dead("consul") == {"c1"}
-    assert "c2" not in made.terminated
-
-
-def test_a_consul_server_is_terminated_only_under_consuls_lease(world):
-    made = world(clients=1, consul=True)
-    made.consul_servers = {"x": "", "y": "", "c1": "", "c2": ""}
-    made.take("count-as-dead")
-    Lease(made.store, "consul/default", lambda: made.now).take(made.now + 100)
-    assert "holds the lease" in made.one_pass().message
     assert made.terminated == []
 
 

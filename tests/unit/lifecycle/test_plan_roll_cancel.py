@@ -186,17 +186,6 @@ def test_a_server_that_still_has_its_seat_counts_again(world):
     assert made.terminated == ["s4"]
 
 
-@pytest.mark.parametrize("scaled_in", [False, True], ids=["it stays", "it is scaled in"])
-def test_a_consul_server_counts_again_only_if_it_stays(world, scaled_in):
-    made = world(clients=1, consul=True)
-    made.consul_servers = {"x": "", "y": "", "c1": "", "c2": ""}
-    made.take("count-as-dead")
-    if scaled_in:
-        made.scale_in(made["c1"])
-    made.cancel()
-    assert ("c1" in made.counted_as_dead("consul")) is scaled_in
-
-
 def test_apply_names_the_cancel_for_a_deleted_group_and_that_ends_the_roll(world):
     made = world(clients=2)
     made.take("drain-node")

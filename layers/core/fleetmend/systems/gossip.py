@@ -1,5 +1,6 @@
 """What Consul and Nomad share: a gossip member list beside a raft peer list."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -55,6 +56,11 @@ class Gossip(Protocol):
         """Autopilot is slow to answer while a peer is dead, so `health` can be left out."""
 
     def remove_peer(self, peer: str) -> None: ...
+
+
+def version_in(text: str) -> tuple[int, ...]:
+    """Empty if the text has none, which compares as older than any."""
+    return tuple(map(int, re.findall(r"\d+", text)[:3]))
 
 
 def host_of(address: str) -> str:

@@ -7,9 +7,10 @@ from fleetmend.core.context import Context
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Outcome
 from fleetmend.core.steps import Step
-from fleetmend.fixes.consul import leaving, steps, withdrawal
+from fleetmend.fixes.consul import leaving, leftovers, steps, withdrawal
 from fleetmend.fixes.consul.reading import DatacenterReader
 from fleetmend.fixes.consul.view import ConsulView as ConsulView
+from fleetmend.fixes.shared.leftovers import Leftover, Trace
 from fleetmend.fixes.shared.participant import Participant
 from fleetmend.systems.consul import Consul
 
@@ -29,6 +30,9 @@ class ConsulParticipant(Participant):
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> ConsulView:
         return self.reader.look(instances, leaving=leaving, shared=shared)
 
+    def leftovers(self, traces: Sequence[Trace]) -> list[Leftover]:
+        return leftovers.find(self.consul, traces, self._context)
+
     def take(self, step: Step) -> Outcome:
         match step:
             case steps.StartMaintenance():
@@ -43,6 +47,8 @@ class ConsulParticipant(Participant):
                 return leaving.hand_over(self.consul, step)
             case steps.LeaveRaft():
                 return leaving.leave(self.reader, step, self._context)
+            case steps.RemoveDeadHost():
+                return leftovers.remove(self.consul, step, self._context)
         raise TypeError(f"{step.name} is not one of Consul's steps")
 
 

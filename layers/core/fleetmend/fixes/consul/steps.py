@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fleetmend.core.errors import RemoteError
-from fleetmend.core.model import Action
+from fleetmend.core.model import Action, Json
 from fleetmend.core.steps import Step
 from fleetmend.fixes.shared.participant import ClusterStep, SeatStep
 from fleetmend.systems.consul import Consul
@@ -82,6 +82,17 @@ class LeaveRaft(AgentStep, SeatStep):
         return replace(super().action(), voter=self.server, returns=True)
 
 
+class RemoveDeadHost(NodeStep):
+    """Takes a terminated host out of gossip, raft and the catalog. `leftovers` takes it."""
+
+    name = "remove-dead-host"
+    record: Json
+    voter: str
+
+    def action(self) -> Action:
+        return replace(super().action(), voter=self.voter)
+
+
 STEPS: tuple[type[Step], ...] = (
     StartMaintenance,
     EndMaintenance,
@@ -89,6 +100,7 @@ STEPS: tuple[type[Step], ...] = (
     RemoveCriticalCheck,
     TransferLeader,
     LeaveRaft,
+    RemoveDeadHost,
 )
 
 

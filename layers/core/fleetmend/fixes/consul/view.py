@@ -22,10 +22,11 @@ from fleetmend.fixes.shared.participant import Exit, Membership, Services, View,
 from fleetmend.fixes.shared.raft import Raft, Seat
 from fleetmend.fixes.shared.seats import exit_with_seat
 from fleetmend.systems.consul.catalog import NODE_MAINTENANCE
-from fleetmend.systems.gossip import Member
+from fleetmend.systems.gossip import Member, version_in
 
 T = TypeVar("T", bound=NodeStep)
 
+HANDS_OVER_SINCE = (1, 15)
 LAPSES = (
     "its agent could not be put in maintenance, so its services are withdrawn by a check in the catalog, which the "
     "agent deletes at its next sync, usually within two minutes; `consul maint -enable` on the host would last"
@@ -91,6 +92,12 @@ class ConsulView(View):
         else:
             steps += with_seat.steps
         return replace(with_seat, steps=steps)
+
+    def can_hand_over(self, *, unable: Collection[str] = ()) -> bool:
+        """It goes by the version of the servers among the hosts. `exit_of` tries it all the same."""
+        members = [presence.agent.member for presence in self._presences.values() if presence.agent]
+        builds = [version_in(member.tags.get("build", "")) for member in members if runs_a_server(member)]
+        return self._can(TransferLeader, unable) and min(builds, default=()) >= HANDS_OVER_SINCE
 
     def services_of(self, instance: str, *, unable: Collection[str] = ()) -> Services | None:
         """An agent that has left shows no maintenance until it is back, so ask for `restore` once the host is ready."""

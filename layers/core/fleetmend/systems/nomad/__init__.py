@@ -1,6 +1,5 @@
 """Nomad's HTTP API, through python-nomad's requester, which reaches the endpoints that its client lacks."""
 
-import re
 import uuid
 from collections.abc import Mapping
 from copy import copy
@@ -17,16 +16,11 @@ from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import Json
 from fleetmend.systems import http
-from fleetmend.systems.gossip import Member, Peer, host_of, peers_from
+from fleetmend.systems.gossip import Member, Peer, host_of, peers_from, version_in
 
 PRUNES_SINCE = (1, 6, 3)
 INSTANCE_ID = "unique.platform.aws.instance-id"
 """The attribute in which a client on EC2 names its instance."""
-
-
-def version_in(text: str) -> tuple[int, ...]:
-    """Empty if the text has none, which compares as older than any."""
-    return tuple(map(int, re.findall(r"\d+", text)[:3]))
 
 
 def oldest_build(members: Mapping[str, Member]) -> tuple[int, ...]:

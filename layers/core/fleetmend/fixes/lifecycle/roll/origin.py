@@ -17,7 +17,7 @@ def origin_after(origin: Origin | None, participants: Sequence[Participant], see
 
 def objection_to_cluster(origin: Origin, seen: RollSeen) -> str:
     """During an outage no host is touched anyway."""
-    if seen.outage or not _servers(seen) or not _servers(seen).isdisjoint(origin.servers):
+    if seen.outage or not seen.instances or not _servers(seen).isdisjoint(origin.servers):
         return ""
     return f"this work began at {', '.join(origin.addresses)}, and the configured clusters have none of those servers"
 

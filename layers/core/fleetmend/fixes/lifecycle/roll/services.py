@@ -16,13 +16,11 @@ def services_of(instance: str, views: Sequence[View], unable: Collection[str]) -
 
 
 def withdraw(state: RollState, seen: RollSeen, instance: str) -> RollDecision | None:
-    """None once no cluster sends it requests, or no way is left to stop that. One that lapses need be made once."""
+    """None once no cluster sends it requests, or no way is left to stop that. One that lapses is then repeated."""
     for key, services in services_of(instance, seen.views, state.unable):
-        withdrawal = Withdrawal(instance=instance, cluster=key)
-        is_noted = withdrawal in state.withdrawn
-        if services.withdraw and not (services.lapses and is_noted):
-            noted = state if is_noted else state.changed(withdrawn=[*state.withdrawn, withdrawal])
-            return act(noted, seen, [services.withdraw])
+        withdrawal = Withdrawal(instance=instance, cluster=key, lapses=bool(services.lapses))
+        if services.withdraw and not (withdrawal.lapses and withdrawal in state.withdrawn):
+            return act(state.with_withdrawal(withdrawal), seen, [services.withdraw])
     return None
 
 
@@ -35,7 +33,7 @@ def with_lapsing_repeated(decision: RollDecision, seen: RollSeen) -> RollDecisio
         services.withdraw
         for instance in state.batch
         for key, services in services_of(instance, seen.views, state.unable)
-        if services.withdraw and services.lapses and Withdrawal(instance=instance, cluster=key) in state.withdrawn
+        if services.withdraw and Withdrawal(instance=instance, cluster=key, lapses=True) in state.withdrawn
     ]
     return replace(decision, steps=[*(step for step in repeats if step not in decision.steps), *decision.steps])
 

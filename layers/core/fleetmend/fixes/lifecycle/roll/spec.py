@@ -17,7 +17,7 @@ SPEC = Spec(
     sweeps=False,
     options=(Option(name="group", help="a group to roll", metavar="NAME", many=True, field="groups"),),
     checks=(*checks_of_systems("management", "leaving"), Check("fleetmend.fixes.lifecycle.roll.doctor:examine")),
-    cannot_undo={"purge-node": ONLY_ITS_AGENT, "remove-server": ONLY_ITS_AGENT},
+    cannot_undo={"purge-node": ONLY_ITS_AGENT, "remove-server": ONLY_ITS_AGENT, "remove-dead-host": ONLY_ITS_AGENT},
     needs_aws=lambda config: True,
 )
 OTHER_NAMES = (

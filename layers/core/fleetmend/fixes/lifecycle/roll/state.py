@@ -98,6 +98,7 @@ class Withdrawal(Record):
 
     instance: str
     cluster: str
+    lapses: bool = False
 
 
 class TerminatedHost(Record):
@@ -216,6 +217,10 @@ class RollState(State):
     def retiring_host(self, instance: str, cluster: str) -> Self:
         earlier = self.retiring_from if self.retiring == instance else ()
         return self.changed(retiring=instance, retiring_from=list(dict.fromkeys((*earlier, cluster))))
+
+    def with_withdrawal(self, new: Withdrawal) -> Self:
+        by_place = {(each.instance, each.cluster): each for each in (*self.withdrawn, new)}
+        return self.changed(withdrawn=list(by_place.values()))
 
     def unable_to(self, inability: str, warning: str) -> Self:
         return self.changed(unable=sorted({*self.unable, inability}), fallbacks={inability: warning} | self.fallbacks)

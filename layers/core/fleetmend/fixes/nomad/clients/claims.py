@@ -6,7 +6,8 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import Json
 from fleetmend.core.testimony import Testimony, alive, unheard, unknown
 from fleetmend.systems.calls import each
-from fleetmend.systems.nomad import Nomad, oldest_build, version_in
+from fleetmend.systems.gossip import version_in
+from fleetmend.systems.nomad import Nomad, oldest_build
 from fleetmend.systems.nomad.volumes import Volume, asks_for_a_volume, claimed_volumes, read_volume
 
 RELEASES_CLAIMS_SINCE = (1, 10)
