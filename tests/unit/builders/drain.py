@@ -3,17 +3,23 @@
 import zlib
 from typing import NamedTuple
 
+import pytest
+
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import DONE, Hook, Request
 from fleetmend.core.values import stamp
 from fleetmend.fixes.consul.participant import ConsulView
+from fleetmend.fixes.consul.presence import CRITICAL_CHECK, REASON, Agent, Presence
+from fleetmend.fixes.lifecycle.drain import outcomes
 from fleetmend.fixes.lifecycle.drain.plan import plan
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.raft import Raft, Seat
+from fleetmend.systems.capacity import Capacity, GroupHost
+from fleetmend.systems.consul.catalog import NODE_MAINTENANCE
 from fleetmend.systems.gossip import Member, Peer
-from tests.unit.builders import NOW, build
+from tests.unit.builders import NOW
 
 RUN = "20270115T080000Z-00000001"
 OUR_LABEL = f"fleetmend nomad-drain, run {RUN}"
@@ -72,7 +78,37 @@ def consul(*names, down=(), released=()):
     return [ConsulView(Raft("consul", "dc1", seats), {_instance(name).id: _instance(name) for name in names})]
 
 
-def cluster(*hosts, released=(), silent=()):
+def datacenter(*servers, clients=(), down=(), withdrawn="", status="alive", meta=None, min_voters=None):
+    """Like `consul`, with an agent on each host.
+
+    `withdrawn` (`maintenance` or `check`), `status` and `meta` describe the first client, or else the first server.
+    """
+    (raft_view,) = consul(*servers or ("k1",), down=down)
+    withdrawals = {"maintenance": {NODE_MAINTENANCE: {"Notes": REASON}}, "check": {CRITICAL_CHECK: {}}, "": {}}
+    presences = {}
+    for name in (*clients, *servers):
+        is_first = not presences
+        tags = {"role": "consul" if name in servers else "node"}
+        agent = Agent(
+            member=Member(name, name, _instance(name).address, status if is_first else "alive", tags),
+            meta=(meta or {}) if is_first else {},
+            checks={"serfHealth": {"Status": "passing"}} | withdrawals[withdrawn if is_first else ""],
+        )
+        presences[_instance(name).id] = Presence(agent=agent)
+    instances = {_instance(name).id: _instance(name) for name in (*clients, *servers)}
+    return [ConsulView(raft_view.raft, instances, min_voters, presences=presences)]
+
+
+def group(desired, *staying, leaving=(), new=()):
+    """An Auto Scaling group of the hosts of these names. Those that are `new` run a later image."""
+    hosts = {
+        _instance(name).id: GroupHost(("lt-1", "2" if name in new else "1"), stays=name in staying)
+        for name in (*staying, *leaving)
+    }
+    return Capacity("servers", desired, hosts)
+
+
+def cluster(*hosts, released=(), silent=(), name="default"):
     """If none of them is a server, one leads elsewhere."""
     servers = [built for built in hosts if built.host.server] or [server("elsewhere", leader=True)]
     return Cluster(
@@ -81,6 +117,7 @@ def cluster(*hosts, released=(), silent=()):
         hosts={built.host.instance.id: built.host for built in hosts},
         departing={name: {"at": NOW, "released": True} for name in released},
         silent=silent,
+        name=name,
     )
 
 
@@ -93,7 +130,7 @@ def drain(leaving, *others, request=SCALE_IN, state=None, after=0, running=None,
     region = seen.pop("region", "default")
     views = seen.pop("consul", [])
     if region and not seen.get("problem"):
-        nomad = cluster(leaving, *others, released=released, silent=silent)
+        nomad = cluster(leaving, *others, released=released, silent=silent, name=region)
         seen |= {"nomad": nomad, "host": leaving.host, "drained_node": leaving.host.node}
         views = [NomadView(nomad, seen.pop("min_voters", None)), *views]
     if problem := seen.pop("consul_problem", ""):
@@ -114,11 +151,14 @@ def drain(leaving, *others, request=SCALE_IN, state=None, after=0, running=None,
 
 def state_after(decision, outcome=DONE):
     """The state once the engine has taken the decision's steps."""
-    fix = build("nomad-drain", {"nomad": [{"address": "nomad"}]}, instance_ids=["i-00000000"])
     state = decision.state
     for step in decision.steps:
-        state = fix.after(state, step, outcome)
+        state = outcomes.after(state, step, outcome, NOW)
     return state
+
+
+def scenarios(table):
+    return pytest.mark.parametrize(("decide", "expected"), table.values(), ids=table.keys())
 
 
 def summary(decision):

@@ -14,6 +14,7 @@ from tests.unit.builders.drain import (
     client,
     consul,
     drain,
+    scenarios,
     server,
     state_after,
     summary,
@@ -55,10 +56,6 @@ def held():
 
 def ended(host=BUSY):
     return state_after(drain(EMPTY, state=begun(host=host)))
-
-
-def scenarios(table):
-    return pytest.mark.parametrize(("decide", "expected"), table.values(), ids=table.keys())
 
 
 CLIENTS = {

@@ -56,3 +56,32 @@ ROLES = {
 @pytest.mark.parametrize(("found", "expected"), ROLES.values(), ids=ROLES.keys())
 def test_the_role_on_record(found, expected):
     assert found() == expected
+
+
+def role_of_a_consul_member(*swept, silent, in_the_ledger=True, seats=OTHER, **asked):
+    store = MemoryStore()
+    Sheet(store, "ledger/consul-hosts/dc1").save({}, {"node": [FIRST, HOST]} if in_the_ledger else {})
+    for cluster in swept:
+        sweep(ServerList(store, cluster), seats)
+    return role_on_record(store, silent, HOST, from_ec2=[FIRST], **asked)
+
+
+CONSUL, NOMAD = "consul/dc1", "nomad/default"
+MEMBERS = {
+    "Consul is silent": (lambda: role_of_a_consul_member(CONSUL, silent=[CONSUL]), "client"),
+    "it is among the servers": (
+        lambda: role_of_a_consul_member(CONSUL, silent=[CONSUL], seats={FIRST: HOST}),
+        "server",
+    ),
+    "no sweep has seen it": (lambda: role_of_a_consul_member(CONSUL, silent=[CONSUL], in_the_ledger=False), "unknown"),
+    "Nomad is silent": (lambda: role_of_a_consul_member(NOMAD, silent=[NOMAD], is_a_member=True), "client"),
+    "Nomad is silent, and was never swept": (
+        lambda: role_of_a_consul_member(CONSUL, silent=[NOMAD], is_a_member=True),
+        "unknown",
+    ),
+}
+
+
+@pytest.mark.parametrize(("found", "expected"), MEMBERS.values(), ids=MEMBERS.keys())
+def test_the_role_of_a_host_without_work(found, expected):
+    assert found() == expected
