@@ -19,6 +19,18 @@ def _put_back(scenario):
     return f"test_putting_back[{scenario}]"
 
 
+def _order(scenario):
+    return f"test_the_order[{scenario}]"
+
+
+def _floor(scenario):
+    return f"test_a_floor[{scenario}]"
+
+
+def _two_nomads(scenario):
+    return f"test_two_nomad_clusters[{scenario}]"
+
+
 GUARDS = {
     "drain: held until empty": Guard(
         'left.append(WorkLeft(f"{tasks} to stop", f"{tasks} had stopped"))',
@@ -67,7 +79,7 @@ GUARDS = {
         'state.role == "client"', "True", _doubt("a server, past that deadline"), within="may_go_as_a_client"
     ),
     "drain: the sweeps' list of servers": Guard(
-        "seen.was_server", "False", _doubt("the sweeps knew a client as a Consul server"), within="_with_findings"
+        "seen.was_server", "False", _doubt("the sweeps knew a client as a Consul server"), within="with_findings"
     ),
     "drain: a pause holds a server": Guard(
         'state.role == "server"', "False", _server("a pause"), within="_while_paused"
@@ -129,6 +141,71 @@ GUARDS = {
     ),
     "drain: an old start": Guard(
         "seen.request.noticed >= last.since", "True", _put_back("the start is older than the drain")
+    ),
+    "drain: all are asked first": Guard(
+        "not state.has_begun", "False", _order("a host that may have to stay keeps its work"), within="_leaving"
+    ),
+    "drain: a later objection keeps it serving": Guard(
+        code="_held_before_a_change(state, seen) or withdrawing(state, seen)",
+        without="withdrawing(state, seen)",
+        test=_order("an objection since then keeps it serving"),
+    ),
+    "drain: a hold stops the work's clock": Guard(
+        "not state.has_begun", "False", "test_a_hold_uses_up_none_of_the_works_time", within="with_findings"
+    ),
+    "drain: services before rafts": Guard(
+        "withdrawing(state, seen)", "None", _order("a server's services come before its rafts")
+    ),
+    "drain: a failing withdrawal has a deadline": Guard(
+        "seen.now < deadline", "True", _order("it holds no client past its deadline"), within="withdrawing"
+    ),
+    "drain: a late Spot host": Guard(
+        "seen.now >= state.spot_warning + SPOT_WITHDRAWAL",
+        "False",
+        _order("slow work keeps no Spot host in the answers"),
+    ),
+    "drain: what lapses is repeated": Guard(
+        "cluster in state.lapsing", "False", "test_what_lapses_is_repeated_while_a_server_is_held"
+    ),
+    "drain: an exempt host's services": Guard(
+        "seen.nomad_only or seen.exempt", "seen.nomad_only", "test_a_host_that_nomad_exempts_is_untouched_in_consul"
+    ),
+    "drain: another system's client": Guard(
+        "RUNS_WORK in knowing", "bool(knowing)", _order("a Consul client may be a server of a silent Nomad")
+    ),
+    "drain: a silent cluster that was never swept": Guard(
+        "all(servers.values())", "True", "test_the_role_of_a_host_without_work[Nomad is silent, and was never swept]"
+    ),
+    "drain: another Consul": Guard(
+        code="origins.objection_to_cluster(origin, address, view, seen.instance)",
+        without='""',
+        test="test_a_server_is_held_while_the_config_leads_to_another_consul",
+    ),
+    "drain: a returned agent's report is waited for": Guard(
+        code="now >= since + SETTLED_AFTER",
+        without="True",
+        test="test_a_maintenance_that_reaches_the_catalog_after_the_agent_has_joined_is_ended",
+    ),
+    "drain: only the finisher releases": Guard(
+        code="seen.finisher and not seen.nomad_only",
+        without="False",
+        test=_two_nomads("nor does it in a pause"),
+    ),
+    "drain: the finisher waits for the others": Guard(
+        "not (other and is_clear(other))", "False", _two_nomads("and not before")
+    ),
+    "floor: the group's size": Guard(
+        "below_group_size(seen.instance, seen.views, capacity)", '""', _floor("no replacement has been launched")
+    ),
+    "floor: min_voters": Guard("below_min_voters(seen.instance, seen.views)", '""', _floor("min_voters")),
+    "floor: hosts that leave too": Guard(
+        "host.stays", "True", _floor("two that leave do not count on each other"), within="staying_beside"
+    ),
+    "floor: an image that makes no voter": Guard(
+        "others[other].template in proven", "True", _floor("a new image joins as a client")
+    ),
+    "floor: a silent Auto Scaling": Guard(
+        "seen.capacity_problem", '""', _floor("Auto Scaling is silent"), within="in_doubt"
     ),
     "voters: Consul's quorum": Guard(
         "raft.objection(way.server, keeps_seat=way.keeps_seat)", '""', _server("Consul cannot spare it")

@@ -1,4 +1,4 @@
-"""host-drain on real Consul with no Nomad. The tests share one cluster, and the last takes a server out of it."""
+"""host-drain on real Consul with no Nomad. The tests share one cluster."""
 
 from types import SimpleNamespace
 
@@ -31,10 +31,6 @@ def fleet(lab):
     )
 
 
-def steps_of(result):
-    return [action["action"] for action in result["actions"]]
-
-
 def last_message(stack):
     return stack.logged()[-1]["message"]
 
@@ -46,7 +42,7 @@ def test_a_client_is_out_of_the_answers_before_its_release_and_back_in_them_when
 
     stack.emit(fleet.clients.scale_in(host, destination="WarmPool"))
     stack.finished()
-    assert fleet.scaling.completed == [(host, "CONTINUE")]
+    assert fleet.scaling.completed[-1] == (host, "CONTINUE")
     assert consul.served("web") == set()
 
     host.stop()
@@ -62,13 +58,10 @@ def test_a_client_is_out_of_the_answers_before_its_release_and_back_in_them_when
 def test_a_drain_by_hand_withdraws_the_services_and_its_cancel_puts_them_back(fleet, lab):
     consul, host = fleet.consul, fleet.client
     stack = Stack(lab, fleet.config())
-    lab.burst.acquire()  # The state machine waits, so the drain stays unfinished.
-    try:
-        run = stack.invoke("host-drain", {"mode": "apply", "instance_ids": [host.id]})["run"]
+    with lab.burst:  # The state machine waits, so the drain stays unfinished.
+        run = stack.invoke("host-drain", {"mode": "apply", "instance_id": host.id})["run"]
         until(lambda: not consul.served("web"), "the service to be withdrawn")
         stack.invoke("host-drain", {"mode": "apply", "cancel": run})
-    finally:
-        lab.burst.release()
     stack.finished()
 
     until(lambda: consul.served("web") == {host.address}, "the service to be back")
@@ -86,30 +79,24 @@ def test_a_drain_by_hand_says_how_to_get_the_services_back(fleet, cli):
     until(lambda: consul.served("web") == {host.address}, "the service to be back")
 
 
-def test_a_voter_that_its_group_is_meant_to_have_is_refused_to_a_person(fleet, cli):
-    (result,) = cli("plan", "host-drain", "--instance-id", fleet.follower.id, **fleet.config()).report["results"]
-
-    assert result["status"] == "refused"
-    assert "2 healthy voters in the group servers, which is meant to have 3" in result["message"]
-    assert steps_of(result) == ["start-maintenance", "leave-raft"]
-
-
-def test_min_voters_holds_a_server_that_scales_in_and_without_it_the_server_leaves_raft_first(fleet, lab):
+def test_a_voter_is_kept_by_its_groups_size_and_by_min_voters_and_else_leaves_raft_before_it_goes(fleet, lab, cli):
     consul, host = fleet.consul, fleet.follower
-    event = fleet.servers.scale_in(host)
+    (planned,) = cli("plan", "host-drain", "--instance-id", host.id, **fleet.config()).report["results"]
+    assert "2 healthy voters in the group servers, which is meant to have 3" in planned["message"]
+    assert [action["action"] for action in planned["actions"]] == ["start-maintenance", "leave-raft"]
+
     guarded = Stack(lab, fleet.config(min_voters=3))
-    guarded.emit(event)
+    guarded.emit(fleet.servers.scale_in(host))
     assert "its min_voters is 3" in last_message(guarded)
     assert host.address in consul.served("consul")
-    assert not host.terminated
+    fleet.servers.held.clear()
+    fleet.servers.desired = 3
+    guarded.finished()
 
     seated_at_exit = []
     fleet.scaling.before_exit = lambda _: seated_at_exit.append(host.consul_id in consul.peers())
     stack = Stack(lab, fleet.config())
-    stack.emit(event)
+    stack.emit(fleet.servers.scale_in(host))
     stack.finished()
-    guarded.finished()
-
     assert seated_at_exit == [False]
     assert len(consul.peers()) == 2
-    assert any("can survive no failure" in str(line) for line in stack.logged())

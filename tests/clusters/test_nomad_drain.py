@@ -6,8 +6,9 @@ import pytest
 
 from lab.aws.events import about
 from lab.aws.stack import Stack
+from lab.clusters.consul import ConsulCluster
 from lab.clusters.fleet import Fleet
-from lab.clusters.nomad import REGION
+from lab.clusters.nomad import REGION, NomadCluster
 from lab.process import until
 
 
@@ -50,6 +51,26 @@ def test_a_spot_warning_drains_within_its_two_minutes_and_an_old_one_does_nothin
     stack.finished()
     stack.emit(about(host, "ec2-running", now=True))
     assert host.nomad_name in nomad.eligible()
+
+
+def test_with_two_nomads_the_work_moves_in_one_and_then_the_last_withdraws_and_releases(own_lab, cli):
+    fleet, west, consul = Fleet(own_lab, servers=1, clients=1), NomadCluster(own_lab), ConsulCluster(own_lab)
+    (host,) = fleet.clients.hosts
+    consul.add(host, service="web")
+    until(lambda: consul.served("web"), "the service")
+    regions = [fleet.settings(name="east"), west.settings(name="west")]
+    stack = Stack(own_lab, {"nomad": regions, "consul": [consul.settings()]})
+    served_at_exit = []
+    fleet.scaling.before_exit = lambda _: served_at_exit.append(consul.served("web"))
+
+    stack.emit(fleet.clients.scale_in(host))
+    stack.finished()
+
+    rows = cli("history", "--stack", stack.name).report["history"]
+    steps = {(row["cluster"], row["action"]) for row in rows}
+    assert steps == {("east", "drain-node"), ("west", "start-maintenance"), ("west", "release-host")}
+    assert served_at_exit == [set()]
+    assert cli("status", "--stack", stack.name).report["running"] == []
 
 
 def test_a_scale_in_of_two_of_three_servers_keeps_a_leader_and_the_last_is_held(own_lab):

@@ -2,6 +2,7 @@
 
 import time
 
+from lab.aws.scaling import Group
 from lab.aws.stack import Stack
 from lab.clusters.balancer import balancer
 from lab.clusters.consul import ConsulCluster
@@ -49,6 +50,7 @@ def test_a_server_of_both_is_held_until_each_quorum_can_spare_it(own_lab):
     going, other = (host for host in fleet.servers.hosts if host is not nomad.leader())
     for host in (going, other):
         consul.add(host, server=True)
+    own_group = Group(fleet.scaling, "only-one", [going], boot=None)  # So that only the quorums have a say.
     consul.settle()
     consul.autopilot(False)
     stack = Stack(own_lab, {"nomad": [fleet.settings()], "consul": [consul.settings()]})
@@ -59,7 +61,7 @@ def test_a_server_of_both_is_held_until_each_quorum_can_spare_it(own_lab):
         assert fleet.scaling.completed == []
 
     other.processes["consul"].stop()
-    stack.emit(fleet.servers.scale_in(going))
+    stack.emit(own_group.scale_in(going))
     held_for("Consul")
 
     other.processes["nomad"].stop()  # Gossip takes 42 s to notice.

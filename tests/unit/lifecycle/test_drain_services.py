@@ -118,7 +118,7 @@ def test_it_ends_in_any_case(released_with_a_check):
 def test_it_ends_in_a_pause(released_with_a_check):
     drains = released_with_a_check
     drains.node.catalog_checks.clear()
-    Pause(drains.consul.context.store).set("freeze")
+    Pause(drains.consul.context.store).set("freeze", since="now")
     assert drains.go_on().work["phase"] == "done"
     assert drains.node.catalog_checks == {}
 
@@ -185,6 +185,16 @@ def test_a_person_who_may_not_read_a_voters_group_is_told_which_right_is_missing
 
     assert result.status == "refused"
     assert "autoscaling:DescribeAutoScalingGroups" in result.message
+    assert drains.consul.writes == []
+
+
+def test_a_plan_for_a_server_that_can_be_spared_lists_its_steps_and_changes_nothing(monkeypatch):
+    drains = Drains(monkeypatch, server())
+
+    result = drains.ask(mode="plan")
+
+    assert result.status == "done"
+    assert [action.action for action in result.actions] == ["start-maintenance", "leave-raft"]
     assert drains.consul.writes == []
 
 

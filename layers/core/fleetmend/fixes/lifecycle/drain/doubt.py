@@ -22,7 +22,8 @@ def in_doubt(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
         return None
     if seen.request.hook and seen.now >= client_deadline(state, seen) and may_go_as_a_client(state, seen):
         decision = releasing(state, seen, "its deadline has passed, and it is no server")
-        decision.warnings.append(f"{seen.instance} went at its deadline, unchecked: {problem}")
+        if decision.steps:
+            decision.warnings.append(f"{seen.instance} went at its deadline, unchecked: {problem}")
         return decision
     trying = in_phase(state, "looking", waits_for="an answer", now=seen.now, until=held_until(state))
     if trying.wait and seen.now < min(trying.wait.since + QUIET_TROUBLE, state.limit):

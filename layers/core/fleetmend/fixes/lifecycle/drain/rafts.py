@@ -48,9 +48,7 @@ def held_by_a_cluster(state: DrainState, seen: DrainSeen) -> DrainDecision | Non
     objection = objection_to_leaving(state, seen)
     if not objection:
         return None
-    decision = held(state, seen, "retiring", waits_for="its clusters to be able to spare it", why=objection)
-    decision.quorum = way_through(seen.own_views, state, seen).quorum
-    return decision
+    return held(state, seen, "retiring", waits_for="its clusters to be able to spare it", why=objection)
 
 
 def retiring(state: DrainState, seen: DrainSeen) -> DrainDecision | None:

@@ -26,8 +26,9 @@ def restoring(state: DrainState, seen: DrainSeen, *, has_restarted: bool, overdu
     result = Restoring(state)
     for cluster, withdrawal in state.withdrawals.items():
         step, unready = _offer(cluster, seen)
-        is_worth_a_try = not withdrawal.restoring if overdue else not (unready and has_restarted)
         its_agent_has_exited = not has_restarted and cluster in state.rafts_left and cluster not in seen.silent
+        may_be_down = bool(unready) and (has_restarted or its_agent_has_exited)
+        is_worth_a_try = not withdrawal.restoring if overdue else not may_be_down
 
         still_open: Withdrawal | None = withdrawal.changed(nothing_left_since=None)
         if step and is_worth_a_try:
@@ -35,7 +36,7 @@ def restoring(state: DrainState, seen: DrainSeen, *, has_restarted: bool, overdu
             result.steps.append(step)
         elif not step and not unready:
             still_open = _settling(withdrawal, seen.now) if has_restarted else None
-        elif overdue or its_agent_has_exited:
+        elif overdue or (unready and its_agent_has_exited):
             result.warnings.append(_not_restored(cluster, withdrawal.problem or unready))
             if has_restarted:  # After a cancel it stays on record, for the host's next start.
                 result.state = result.state.with_withdrawal(cluster, None)

@@ -3,7 +3,7 @@
 from fleetmend.core.model import Skip
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision
 from fleetmend.fixes.lifecycle.drain.doubt import unanswered
-from fleetmend.fixes.lifecycle.drain.rafts import objection_to_leaving, way_through
+from fleetmend.fixes.lifecycle.drain.rafts import objection_to_leaving
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.systems import RUNS_WORK
@@ -62,7 +62,4 @@ def refusal_to_start(state: DrainState, seen: DrainSeen) -> DrainDecision | None
         objection = unanswered(seen) or ("" if seen.nomad_only else seen.capacity_problem)
     if not objection and seen.elsewhere and seen.request.cluster and not seen.nomad_only:
         objection = "a host leaves all of its clusters together, so leave out --cluster"
-    if not objection:
-        return None
-    quorum = way_through(seen.own_views, state, seen).quorum
-    return DrainDecision(quorum=quorum).refuse(f"{seen.name} stays: {objection}")
+    return DrainDecision().refuse(f"{seen.name} stays: {objection}") if objection else None
