@@ -1,4 +1,4 @@
-"""Consul's part in a drain, a roll and a join, on three real servers, over mTLS and with the sample ACL policy."""
+"""Consul's part in a drain, a roll and a join, on real agents, over mTLS and with the sample ACL policy."""
 
 import time
 
@@ -15,6 +15,7 @@ from fleetmend.fixes.shared.seats import CountAsDead
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.calls import THREADS
 from fleetmend.systems.consul.catalog import add_critical_check
+from fleetmend.systems.ec2 import Ec2
 from fleetmend.systems.references import References
 from lab.clusters.consul import ConsulCluster
 from lab.process import until
@@ -28,7 +29,7 @@ CLOSED_PORT = 1
 @pytest.fixture(scope="module")
 def cluster(lab):
     """fleetmend asks at `gateway`, which stays whichever server leaves. `web` runs a service."""
-    cluster = ConsulCluster(lab, servers=3)
+    cluster = ConsulCluster(lab, servers=4)
     # An agent remembers for 30 s that a token was unknown, so they are made before there is an agent to ask.
     cluster.released_token = cluster.token_for(RELEASED_POLICY)
     cluster.narrow_token = cluster.token_for('node_prefix "consul-server" { policy = "read" }')
@@ -41,18 +42,11 @@ def cluster(lab):
 
 @pytest.fixture
 def consul(cluster):
-    """It has two servers or three, since a new voter takes 10 s."""
+    """One test leaves it with three servers. The fourth is a spare, since a new voter would take 10 s."""
     cluster.settle()
     cluster.api("PUT", "agent/maintenance?enable=false", on=cluster.web)
     until(lambda: served(cluster), "web to be served")
     return cluster
-
-
-@pytest.fixture
-def three_voters(consul):
-    if len(consul.servers) < 3:
-        consul.add(server=True)
-        consul.settle()
 
 
 class Caller:
@@ -60,7 +54,8 @@ class Caller:
 
     def __init__(self, cluster, **settings):
         config = Config(consul=[cluster.settings(address=f"https://{cluster.gateway.address}:8501", **settings)])
-        context = context_over(config, MemoryStore(), clock=time.time, references=References(Aws()))
+        ec2 = Ec2(config.accounts, Aws())
+        context = context_over(config, MemoryStore(), clock=time.time, provider=ec2, references=References(Aws()))
         (self.participant,) = build(context)
         self.unable = set()
 
@@ -206,7 +201,6 @@ def test_the_doctor_only_warns_of_a_policy_without_agent_write(consul, cli):
     assert found["agents in reach"] == "ok"
 
 
-@pytest.mark.usefixtures("three_voters")
 def test_a_follower_leaves_and_after_a_restart_goes_with_its_seat(consul):
     caller = Caller(consul)
     follower = a_server(consul, leader=False)
@@ -237,7 +231,6 @@ def test_a_follower_leaves_and_after_a_restart_goes_with_its_seat(consul):
     assert process.running
 
 
-@pytest.mark.usefixtures("three_voters")
 def test_a_leader_that_cannot_hand_over_leaves_and_the_next_server_is_held(consul):
     caller = Caller(consul)
     leader = a_server(consul, leader=True)
@@ -251,6 +244,9 @@ def test_a_leader_that_cannot_hand_over_leaves_and_the_next_server_is_held(consu
     consul.servers.remove(leader)
     until(lambda: when_it_answers(lambda: caller.exit(leader)) is None, "it to be out")
 
-    assert when_it_answers(lambda: caller.take(next_leave.changed(leads=True))).state == "waiting"
+    consul.settle()
+    held = when_it_answers(lambda: caller.take(next_leave.changed(leads=True)))
+    assert held.state == "waiting"
+    assert f"{leader.id} has just left, and may restart" in held.detail
     assert seats(consul).keys() == {host.consul_id for host in consul.servers}
     assert consul.api("PUT", "kv/after-the-leave", "written", on=consul.gateway)
