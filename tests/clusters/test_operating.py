@@ -81,7 +81,7 @@ def test_the_doctor_passes_a_sound_set_up_and_gives_each_failure_its_remedy(cons
         ("consul tls", "reachable"): "server_name",
         ("consul down", "reachable"): "security groups",
         ("consul weak", "TLS"): "https",
-        **{("consul weak", right): "consul-policy.hcl" for right in ("node:write", "operator:write")},
+        **{("consul weak", right): "consul-policy.hcl" for right in ("node:write", "operator:write", "agent:write")},
         **{
             ("nomad lab", right): "policy"
             for right in ("node:write", "agent:write", "operator:read", "namespace:read-job")
