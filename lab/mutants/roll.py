@@ -1,11 +1,11 @@
-"""The guards of nomad-roll, each with the in-memory test that must fail without it."""
+"""The guards of host-roll, each with the in-memory test that must fail without it."""
 
 from lab.mutants.guard import Guard
 
 NOT_TERMINATED = "test_a_client_is_not_terminated_and_the_roll_backs_out[{}]".format
 LAST_LOOK = "test_the_last_look_spares_a_host[{}]".format
 NO_START = "test_a_roll_does_not_start[{}]".format
-CONSUL = "test_a_host_that_may_be_a_consul_server_is_held_for_that_quorum[{}]".format
+CONSULS_LAST_LOOK = "test_the_last_look_reads_consul[{}]".format
 NOT_SHED = "test_a_new_host_that_may_run_work_is_not_shed_as_one_that_never_joined"
 
 GUARDS = {
@@ -17,9 +17,9 @@ GUARDS = {
     "roll: one at a time": Guard(
         "state and state.names != list(seen.names)", "False", "test_a_roll_of_other_groups_is_refused_with_the_way_out"
     ),
-    "roll: the right group": Guard("not (host.server or host.node)", "False", NO_START("another cluster's group")),
+    "roll: the right group": Guard("not host.is_member", "False", "test_a_group_that_is_in_no_cluster_is_refused"),
     "roll: a token that sees all work": Guard(
-        "host.node and seen.hides_namespaces", "False", NO_START("a token that hides work")
+        "host.node and seen.nomad.hides_namespaces", "False", NO_START("a token that hides work")
     ),
     "roll: an exempt host is not old": Guard(
         "not host.exempt", "True", "test_an_exempt_host_is_not_replaced", within="old"
@@ -42,7 +42,7 @@ GUARDS = {
         "_lacking_replacements(state, seen)", "[]", "test_an_old_host_stays_when_its_replacement_dies"
     ),
     "roll: work runs elsewhere": Guard(
-        "shortfall(state.jobs, seen.running)",
+        "shortfall(state.jobs, seen.nomad.running)",
         "[]",
         NOT_TERMINATED("its work runs nowhere else"),
         within="wait_for_jobs",
@@ -56,26 +56,31 @@ GUARDS = {
     "roll: a client that is not to be found": Guard(
         "was_client and not only_a_server", "False", NOT_TERMINATED("Nomad has forgotten it")
     ),
-    "roll: a new host's unseen work": Guard("instance in seen.untraced_work", "False", NOT_SHED),
+    "roll: a new host's unseen work": Guard("instance in seen.nomad.untraced_work", "False", NOT_SHED),
     "roll: a drain that somebody ended": Guard(
         "_drain_was_cancelled(state, host)", "False", NOT_TERMINATED("somebody ends its drain")
     ),
     "roll: a busy group": Guard(
-        "(host.node or host.server) and (busy := seen.busy(state, group.name))",
+        "_waits_for_quiet(host, group) and (busy := seen.busy(state, group.name))",
         "False",
         "test_no_host_is_terminated_during_an_instance_refresh",
     ),
-    "roll: the quorums": Guard("way.objection", '""', CONSUL("another is down"), within="retire"),
-    "roll: a silent Consul": Guard("seen.consul_outage", '""', CONSUL("Consul is silent"), within="retire"),
+    "roll: the quorums": Guard(
+        "way_out_of(state, seen, host).objection",
+        '""',
+        "test_nothing_of_a_host_is_changed_while_one_quorum_cannot_spare_it",
+    ),
     "roll: the rafts' leases": Guard(
         "way.leases", "()", "test_a_consul_server_is_terminated_only_under_consuls_lease", within="retire"
     ),
     "roll: a last look at the exemption": Guard(
-        "host.exempt", "False", LAST_LOOK("it is exempted"), within="objection_to"
+        "RolledHost.of(instances[0], views).exempt", "False", LAST_LOOK("it is exempted")
     ),
-    "roll: a last look at the work": Guard("work_on(host)", '""', LAST_LOOK("it is given work"), within="objection_to"),
+    "roll: a last look at the work": Guard(
+        "work_on(host)", '""', LAST_LOOK("it is given work"), within="objection_of_nomad"
+    ),
     "roll: a last look at the eligibility": Guard(
-        "host.eligible", "False", LAST_LOOK("it is made eligible"), within="objection_to"
+        "host.eligible", "False", LAST_LOOK("it is made eligible"), within="objection_of_nomad"
     ),
     "roll: a last look at the size": Guard("group.desired != step.desired", "False", LAST_LOOK("the group is resized")),
     "roll: a last look at the members": Guard(
@@ -87,7 +92,7 @@ GUARDS = {
         "test_a_resize_is_not_made_over_somebody_elses",
     ),
     "roll: a last look at a drain": Guard(
-        code="self.reader.is_drained_by_another(step.node)",
+        code="reader.is_drained_by_another(step.node)",
         without="False",
         test="test_a_drain_that_begins_between_the_plan_and_the_step_goes_on",
     ),
@@ -111,15 +116,19 @@ GUARDS = {
         code="seen.is_leaving(instance)",
         without="False",
         test="test_a_roll_that_fails_leaves_a_client_that_is_being_scaled_in",
+        within="_reopen",
     ),
     "roll: a scale-in's voter": Guard(
-        "not seen.is_leaving(seat.instance)", "True", "test_a_consul_server_counts_again_only_if_it_stays"
+        "not seen.is_leaving(seat.instance)", "True", "test_a_consul_server_is_put_back_only_if_it_stays"
     ),
     "roll: a server that has left raft": Guard(
         "seen.has_left_raft(state, host)", "False", "test_a_server_that_has_left_raft_is_finished", within="still_goes"
     ),
     "roll: a purge needs EC2's word": Guard(
-        "gone.instance not in seen.lingering", "True", "test_a_client_is_not_purged_until_ec2_calls_it_terminated"
+        "gone.instance not in seen.lingering",
+        "True",
+        "test_a_client_is_not_purged_until_ec2_calls_it_terminated",
+        within="clean",
     ),
     "roll: a wait keeps its deadline": Guard(
         "wait.what == what",
@@ -144,7 +153,7 @@ GUARDS = {
         test="test_the_rolls_maximum_is_put_back_when_only_the_desired_size_is_set_after_a_crash",
     ),
     "roll: an eligible replacement": Guard(
-        "host.ready and is_open", "host.ready", "test_a_replacement_that_is_ineligible_has_not_joined"
+        "in_nomad.ready and is_open", "in_nomad.ready", "test_a_replacement_that_is_ineligible_has_not_joined"
     ),
     "roll: a system job on a new host": Guard(
         code="not any(_runs(seen, host, job) for host in new)",
@@ -172,19 +181,84 @@ GUARDS = {
         without="False",
         test="test_an_allocation_on_a_new_host_counts_unless_nomad_calls_it_unhealthy[False-False]",
     ),
-    "roll: Consul keeps its voters": Guard(
-        "left < began", "False", "test_no_consul_server_goes_while_no_new_host_joins_consul", within="missing_voter"
-    ),
-    "roll: the voters that Consul began with": Guard(
-        "voters.get(raft.cluster, 0)", "0", "test_one_new_consul_voter_makes_up_for_only_one_old_one"
-    ),
     "roll: a live namesake is not pruned": Guard(
         "namesake and namesake.alive", "False", "test_a_server_that_takes_a_retired_name_after_the_plan_is_not_pruned"
     ),
-    "roll: a Consul server's second address": Guard(
-        code="host.instance.addresses",
-        without="[host.instance.address]",
-        test="test_a_consul_server_is_known_by_its_second_address",
-        within="_consul",
+    "roll: a cluster keeps its voters": Guard(
+        "left < began", "False", "test_no_cluster_is_left_with_fewer_voters_than_it_began_with"
+    ),
+    "roll: min_voters": Guard(
+        "below_min_voters(host.id, seen.views)", '""', "test_min_voters_holds_an_old_host_and_no_surplus"
+    ),
+    "roll: every cluster is joined": Guard(
+        "_lack(host, role)", '""', "test_new_hosts_that_join_nomad_but_not_consul_stop_the_roll"
+    ),
+    "roll: the same role": Guard(
+        "role.server and not membership.is_server",
+        "False",
+        "test_a_replacement_must_be_a_voter_that_has_caught_up[a client]",
+        within="_lack",
+    ),
+    "roll: the roles of an earlier state": Guard(
+        "with_roles_noted(state, seen)", "state", "test_a_state_without_roles_learns_them_from_the_hosts_that_it_found"
+    ),
+    "roll: a host that may run work needs Nomad": Guard(
+        "may_run_work and not (host.server or host.node)", "False", "test_a_host_whose_nomad_client_is_down_is_refused"
+    ),
+    "roll: another Nomad's client": Guard(
+        "membership.is_client and key in seen.untouched", "False", "test_a_client_of_another_nomad_is_refused"
+    ),
+    "roll: a lone server": Guard("_only_voter(seen, host)", '""', "test_the_only_consul_server_is_refused"),
+    "roll: a cluster that the config lacks": Guard(
+        "self._missing_cluster(known)", '""', "test_a_roll_does_not_go_on_under_a_config_that_lacks_one_of_its_clusters"
+    ),
+    "roll: only in the Consul where it began": Guard(
+        "origins.objection_to_cluster(origin, seen)",
+        '""',
+        "test_a_roll_of_consul_alone_takes_no_step_in_another_cluster",
+    ),
+    "roll: a last look at the quorums": Guard(
+        "way.objection or way.step", "way.step", CONSULS_LAST_LOOK("another voter dies"), within="objection_to"
+    ),
+    "roll: a last look at the seats": Guard(
+        "way.objection or way.step",
+        "way.objection",
+        "test_the_last_look_spares_a_host_that_has_become_a_server",
+        within="objection_to",
+    ),
+    "roll: a last look at the services": Guard(
+        "found.withdraw",
+        "False",
+        "test_a_withdrawal_that_lapses_is_repeated_up_to_the_last_look",
+        within="objection_to",
+    ),
+    "roll: services are withdrawn first": Guard(
+        "services.withdraw(state, seen, host.id)", "None", "test_work_moves_and_then_the_services_are_withdrawn"
+    ),
+    "roll: services are given back": Guard(
+        "services.restore(state, seen)", "(state, [])", "test_a_cancel_gives_a_host_its_services_back"
+    ),
+    "roll: a host that has left Consul's raft": Guard(
+        "state.retiring_from or [self.nomad.key]",
+        "[]",
+        "test_a_cancel_finishes_a_host_that_has_left_any_raft[leave-raft-False]",
+    ),
+    "roll: an election comes last": Guard(
+        "all(map(hands_over, host.leads))", "False", "test_the_leader_that_can_be_steered_may_be_the_later_host"
+    ),
+    "roll: a removal from Consul needs EC2's word": Guard(
+        "leftover.trace in ended", "True", "test_a_member_is_not_removed_until_ec2_calls_its_host_terminated"
+    ),
+    "roll: an address that has been reused": Guard(
+        "holder.id != trace.instance", "False", "test_a_member_at_an_address_that_another_instance_has_taken_stays"
+    ),
+    "roll: somebody else's suspension": Guard(
+        "REBALANCING not in group.suspended", "True", "test_somebody_elses_suspension_stays"
+    ),
+    "roll: a resume at every ending": Guard(
+        "resume(state, seen)", "None", "test_it_is_resumed_at_every_ending", within="end"
+    ),
+    "roll: evening out ends": Guard(
+        "moves < rolled.evening_out", "True", "test_a_zone_without_capacity_costs_one_more_host_and_a_warning"
     ),
 }

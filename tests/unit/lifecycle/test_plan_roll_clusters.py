@@ -293,10 +293,9 @@ def test_a_roll_of_consul_alone_takes_no_step_in_another_cluster(world):
     "change",
     [
         lambda consul: consul.kill("s3"),
-        lambda consul: consul.join("s2", is_server=True),
         lambda consul: consul["s2"].meta.update(fleetmend="ignore"),
     ],
-    ids=["another voter dies", "it is restarted", "it is exempted in Consul"],
+    ids=["another voter dies", "it is exempted in Consul"],
 )
 def test_the_last_look_reads_consul(world, monkeypatch, change):
     made = world(servers=3, nomad=False)

@@ -44,8 +44,8 @@ def objection_to_start(state: RollState, seen: RollSeen) -> str:
 def _only_voter(seen: RollSeen, host: RolledHost) -> str:
     """Of two voters, neither can go with its seat. So the roll could neither go on nor take its replacement back."""
     for view in (seen.view(key) for key in host.leads if key != seen.nomad.key):
-        way = view.exit_of(host.id)
-        if way and way.keeps_seat and len(view.raft.seats) == 1:
+        leaving = view.exit_of(host.id)
+        if leaving and leaving.keeps_seat and len(view.raft.seats) == 1:
             return f"{host.name} is the only server of {view.raft}, which could not spare one of two; give it three"
     return ""
 
