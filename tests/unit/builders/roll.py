@@ -135,6 +135,7 @@ class World:
         self.groups = {}
         self._numbers = count(1)
         self.name = "lab"
+        self.nomad_build = "1.11.0"
         self.run = new_run(NOW)
         self.taken = []
         self.result = None
@@ -421,7 +422,7 @@ class World:
         ]
         members = [
             {"Name": host.name, "Addr": host.name, "Status": "left" if host.status == "down" else "alive"}
-            | {"Tags": {"region": "global", "id": host.name, "build": "1.11.0"}}
+            | {"Tags": {"region": "global", "id": host.name, "build": self.nomad_build}}
             for host in servers
             if host.listed
         ]

@@ -94,6 +94,13 @@ def test_a_newer_consul_hands_over_to_a_new_host(world):
     assert made.consul.leaders == ["s4"]
 
 
+def test_an_old_nomads_leader_goes_after_a_newer_consuls(world):
+    made = world(servers=3, consul=NEW_BUILD)
+    made.nomad_build = "1.3.14"
+    made.consul.lead("s3")
+    assert made.plan() == ["replace-server s2", "replace-server s3", "replace-server s1"]
+
+
 def test_the_followers_of_every_group_go_before_any_leader(world):
     made = world(servers=3)
     servers = made.groups["servers"]

@@ -59,7 +59,8 @@ class NomadView(View):
             target=member.name, why="it is about to go", host=instance, server=member.id, lasting=prunes
         )
         if cluster.leads(host):
-            if self.can_hand_over(unable=unable) and (successor := self._successor(host, avoid)):
+            can_transfer = inability(self.raft.lease, TransferLeadership) not in unable
+            if can_transfer and (successor := self._successor(host, avoid)):
                 why = "it leads, and it is about to go"
                 transfer = TransferLeadership(
                     target=member.name, why=why, host=instance, server=member.id, to=successor
@@ -75,7 +76,8 @@ class NomadView(View):
         return host is not None and bool(host.allocations or host.hides_allocations)
 
     def can_hand_over(self, *, unable: Collection[str] = ()) -> bool:
-        return inability(self.raft.lease, TransferLeadership) not in unable
+        """A Nomad that is too old to prune cannot do this either. `exit_of` tries it all the same."""
+        return self.cluster.prunes and inability(self.raft.lease, TransferLeadership) not in unable
 
     def _successor(self, leader: Host, avoid: Collection[str]) -> str:
         """The raft id of the healthy voter that is likeliest to stay. Empty if there is none."""
