@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Wait
+from fleetmend.fixes.lifecycle.roll.records import Attempt, GroupChange, TerminatedHost, Withdrawal
 from fleetmend.fixes.lifecycle.roll.resuming import not_resumed, resume
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import Attempt, GroupChange, RollState, TerminatedHost, Withdrawal
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup
 from fleetmend.fixes.nomad.leaving import NO_PRUNE, NO_TRANSFER
 from fleetmend.systems.autoscaling import Group

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, give_up, wait_for
 from fleetmend.fixes.lifecycle.roll.jobs import wait_for_jobs, with_jobs_noted
 from fleetmend.fixes.lifecycle.roll.putting_back import is_taken_over
+from fleetmend.fixes.lifecycle.roll.records import ClosedClient
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import ClosedClient, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.nomad.leaving import DrainNode, MakeIneligible, last_drain
 from fleetmend.fixes.nomad.region import Host
 

@@ -1,8 +1,9 @@
 """The jobs that a roll has moved. It watches them to its end, because work can die on a new image after it starts."""
 
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, wait_for
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.nomad.jobs import shortfall
 from fleetmend.fixes.nomad.region import Host
 

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
+from fleetmend.fixes.lifecycle.roll.records import Role, RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import Role, RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 
 
 def roles_of(hosts: Sequence[RolledHost]) -> list[Role]:

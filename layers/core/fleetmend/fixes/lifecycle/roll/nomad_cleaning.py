@@ -3,8 +3,9 @@
 from fleetmend.core.guards import quorum_objection
 from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, await_death, wait_until_dead
+from fleetmend.fixes.lifecycle.roll.records import TerminatedHost
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RollState, TerminatedHost
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import PruneServer, PurgeNode, RemoveServer
 from fleetmend.fixes.shared.dead_members import nodes_of
 

@@ -7,8 +7,9 @@ from fleetmend.core.context import Context
 from fleetmend.core.hosts import Instance, instance_in
 from fleetmend.core.model import Json
 from fleetmend.fixes.lifecycle.roll.drains import work_on
+from fleetmend.fixes.lifecycle.roll.records import LABEL
 from fleetmend.fixes.lifecycle.roll.seen import NomadSeen
-from fleetmend.fixes.lifecycle.roll.state import LABEL, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
 from fleetmend.fixes.nomad.jobs import jobs_on, read_jobs
 from fleetmend.fixes.nomad.leaving import drained_by_another

@@ -6,8 +6,9 @@ from enum import IntEnum
 from itertools import groupby
 
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.nomad.participant import inabilities
 from fleetmend.systems.autoscaling import Group
 
@@ -63,16 +64,16 @@ def stages(state: RollState, seen: RollSeen) -> list[list[RolledGroup]]:
     return [*servers, clients] if clients else servers
 
 
-def unfit_to_lead(state: RollState, seen: RollSeen) -> list[str]:
+def unfit_to_lead(state: RollState, seen: RollSeen) -> set[str]:
     """The old hosts. So too the new ones in a zone that has too many, as long as their group has others."""
-    unfit = [host.id for host in seen.all_old(state)]
+    unfit = {host.id for host in seen.all_old(state)}
     for name, group in seen.groups.items():
-        staying = [instance for instance in group.instances if instance not in (*unfit, *state.batch)]
+        staying = set(group.instances) - unfit - set(state.batch)
         counts = Counter(group.zone_of.get(instance, "") for instance in staying)
         fair_share = -(-state.group(name).own_size // max(len(group.zones), 1))
         crowded = [instance for instance in staying if counts[group.zone_of.get(instance, "")] > fair_share]
         if len(crowded) < len(staying):
-            unfit += crowded
+            unfit.update(crowded)
     return unfit
 
 

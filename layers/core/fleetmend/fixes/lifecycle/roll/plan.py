@@ -16,10 +16,11 @@ from fleetmend.fixes.lifecycle.roll.order import in_turn, stages
 from fleetmend.fixes.lifecycle.roll.preview import remaining
 from fleetmend.fixes.lifecycle.roll.putting_back import put_back
 from fleetmend.fixes.lifecycle.roll.quorums import with_voters_noted
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.services import with_lapsing_repeated
 from fleetmend.fixes.lifecycle.roll.starting import begin, objection_to_start
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 
 CANCELLED = "it was cancelled"
 NOTHING_IS_OLD = "every other instance is on its group's launch template"

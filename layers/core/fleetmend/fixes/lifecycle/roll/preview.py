@@ -6,9 +6,10 @@ from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.order import Leadership, in_turn, leadership, stages
 from fleetmend.fixes.lifecycle.roll.putting_back import put_back
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.resuming import to_resume
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import (
     ReplaceClient,
     ReplaceServer,
@@ -58,7 +59,7 @@ def _clients(state: RollState, seen: RollSeen) -> list[Step]:
     growth = {name: wanted_surplus(seen, state.group(name)) for name in old}
     rows: list[Step] = []
     for number in count(1):
-        ready = [(name, host) for name in old for host in old[name][: growth[name]]]
+        ready = [(name, host) for name in old for host in old[name][: min(growth[name], seen.settings.batch)]]
         if not ready:
             break
         for name, host in ready[: seen.settings.batch]:

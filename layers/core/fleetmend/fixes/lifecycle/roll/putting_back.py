@@ -3,8 +3,9 @@
 from fleetmend.core.model import Json
 from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.roll import services
+from fleetmend.fixes.lifecycle.roll.records import ClosedClient, HostSeat
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import ClosedClient, HostSeat, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.nomad.leaving import MakeEligible, StopDrain, drained_by_another
 from fleetmend.fixes.shared.seats import CountAgain
 

@@ -19,7 +19,7 @@ def with_voters_noted(state: RollState, seen: RollSeen) -> RollState:
 
 
 def way_out_of(state: RollState, seen: RollSeen, host: RolledHost) -> WayOut:
-    avoid = unfit_to_lead(state, seen) if host.leads else []
+    avoid = unfit_to_lead(state, seen) if host.leads else set()
     return way_out(host.id, seen.views, avoid=avoid, unable=unable(state, seen), untouched=seen.untouched)
 
 

@@ -4,8 +4,9 @@ import shlex
 
 from fleetmend.core.model import Outcome
 from fleetmend.core.steps import Decision
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import ResumeRebalancing
 from fleetmend.systems.autoscaling import REBALANCING
 

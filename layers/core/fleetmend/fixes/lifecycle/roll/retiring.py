@@ -11,8 +11,9 @@ from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, patience
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.order import unable
 from fleetmend.fixes.lifecycle.roll.quorums import is_replaced, objection_to_leaving, way_out_of
+from fleetmend.fixes.lifecycle.roll.records import GroupChange, HostSeat, TerminatedHost
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import GroupChange, HostSeat, RollState, TerminatedHost
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
 from fleetmend.fixes.nomad.leaving import RetireServer
 from fleetmend.fixes.shared.leftovers import Trace

@@ -8,7 +8,8 @@ from fleetmend.core.config import RollSettings
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Json
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.nomad.jobs import JobCounts
 from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.leftovers import Leftover

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, still_withdrawn
+from fleetmend.fixes.lifecycle.roll.records import Withdrawal
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RollState, Withdrawal
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.shared.participant import Services, View
 
 

@@ -1,7 +1,8 @@
 """Keeps account of the groups' sizes: how much is the roll's surplus, and what somebody else has changed."""
 
+from fleetmend.fixes.lifecycle.roll.records import GroupChange, RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import GroupChange, RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.systems.autoscaling import Group
 
 LAG = 30

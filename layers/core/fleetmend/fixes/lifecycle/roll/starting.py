@@ -3,8 +3,9 @@
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.joining import roles_of
 from fleetmend.fixes.lifecycle.roll.quorums import objection_to_touching, with_voters_noted
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.systems.autoscaling import Group
 
 

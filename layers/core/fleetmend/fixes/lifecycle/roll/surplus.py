@@ -4,8 +4,9 @@ from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, resize
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.joining import not_joined
 from fleetmend.fixes.lifecycle.roll.order import Rank, fullest_zone_first, leadership
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 
 
 def wanted_surplus(seen: RollSeen, rolled: RolledGroup) -> int:

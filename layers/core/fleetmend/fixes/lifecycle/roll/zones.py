@@ -4,8 +4,9 @@ from collections import Counter
 
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, resize, waiting
 from fleetmend.fixes.lifecycle.roll.joining import yet_to_join
+from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
-from fleetmend.fixes.lifecycle.roll.state import RolledGroup, RollState
+from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import SuspendRebalancing
 from fleetmend.fixes.lifecycle.roll.surplus import sheddable
 from fleetmend.systems.autoscaling import REBALANCING, Group
