@@ -49,7 +49,7 @@ GUARDS = {
     ),
     "join: not abandoned if exempt": _abandon("membership.exempt", "exempt by its meta"),
     "join: not abandoned if ambiguous": _abandon("membership.ambiguous", "ambiguous"),
-    "join: not abandoned at work": _abandon("view.runs_work(instance)", "at work"),
+    "join: not abandoned at work": _abandon("participant.runs_work(seen.instance, view)", "at work", "JoinReader"),
     "join: no leader is abandoned": _abandon("membership.seat.leader", "the leader"),
     "join: the floor on voters": _abandon("left < (view.min_voters or USUAL_VOTERS)", "the third healthy voter"),
     "join: the majority": _abandon("view.raft.objection(membership.seat.id, keeps_seat=True)", "the majority needs it"),

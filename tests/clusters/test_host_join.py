@@ -61,23 +61,30 @@ def test_a_new_host_is_held_and_announced_until_it_has_joined_both_clusters(clus
     assert "does not know it" in announcement
     assert "--lifecycle-action-result CONTINUE" in announcement
     told = stack.invoke("host-join", {"mode": "plan", "instance_id": host.id})["results"][0]["message"]
-    assert told == f"{host.id} has not joined: Consul default does not know it"
+    assert told == f"{host.id} has not joined: Consul lab does not know it"
 
     clusters.consul.add(host)
 
     assert stack.finished() == ["SUCCEEDED"]
     assert clusters.scaling.completed == [(host, "CONTINUE")]
-    assert answers(cli, stack) == [("admit-host", "it has joined Nomad default and Consul default")]
+    assert answers(cli, stack) == [("admit-host", "it has joined Nomad lab and Consul lab")]
 
 
-def test_past_the_cap_the_printed_command_abandons_the_host(clusters, group, lab):
+def test_past_the_cap_the_printed_command_abandons_a_host_unless_it_has_a_service(clusters, group, lab):
     stack = Stack(lab, clusters.config | {"join": {"timeout": 1, "abandon": True}, "limits": {"count": 0, "share": 0}})
-    host = scale_out(group, stack)
+    consul, host = clusters.consul, scale_out(group, stack)
     text = json.dumps(until(stack.notifications, "the refusal"))
-    (command,) = (command for command in commands_in(text) if "--approve" in command)
-    assert group.state(host) == "Pending:Wait"
+    (command,) = (shlex.split(command) for command in commands_in(text) if "--approve" in command)
+    consul.register_on(consul.add(host), "web-1", "passing")
 
-    approval = stack.command(*shlex.split(command)[1:-2])
+    refused = stack.invoke("host-join", {"mode": "apply", "approve": command[3]})
+
+    assert "it may be at work in Consul lab" in refused["results"][0]["message"]
+    assert group.state(host) == "Pending:Wait"
+    consul.api("PUT", "agent/service/deregister/web-1", on=host)
+    until(lambda: not consul.api("GET", "catalog/service/web"), "the service to go")
+
+    approval = stack.command(*command[1:-2])
 
     assert approval.returncode == 0, approval.stdout + approval.stderr
     assert clusters.scaling.completed == [(host, "ABANDON")]

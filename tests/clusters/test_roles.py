@@ -5,6 +5,7 @@ import signal
 
 from lab.aws import iam
 from lab.aws.events import about, sample
+from lab.aws.hooks import JOIN_HOOK
 from lab.aws.stack import Stack
 from lab.aws.template import EVERYTHING, Template
 from lab.clusters.consul import ConsulCluster
@@ -72,6 +73,12 @@ def use_consul_and_nomad(lab):
     stack.invoke("nomad-roll", {"group": fleet.clients.name})
     stack.finished()
     stack.emit(fleet.clients.scale_in(fleet.clients.hosts[0]))
+    stack.finished()
+    stack.invoke("host-join", {"doctor": True})
+    fleet.clients.attach(stack, [JOIN_HOOK])
+    with fleet.scaling.lock:
+        fleet.clients.launch()
+    fleet.scaling.bus.flush()
     stack.finished()
     for host in lab.hosts:
         host.kill()

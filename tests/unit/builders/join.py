@@ -53,7 +53,7 @@ class Cluster(Participant, View):
         seat = self.raft.seat_at([instance])
         return self.members.get(instance) and replace(self.members[instance], seat=seat)
 
-    def runs_work(self, instance):
+    def runs_work(self, instance, view):
         return instance in self.busy
 
     def exit_of(self, instance, *, avoid=(), unable=()):

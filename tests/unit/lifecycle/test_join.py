@@ -150,6 +150,12 @@ def test_a_host_that_is_leaving_and_out_of_its_cluster_already_counts_by_the_rec
     assert "Nomad one does not know it" in launch.step().message
 
 
+def test_a_client_does_not_replace_a_server_that_has_left_raft():
+    launch = Launch(old=[DEAD], old_state="Terminating:Wait", new=CLIENT)
+    Cell(launch.store, "servers", "nomad/one").write([["address", launch.old[0], False]])
+    assert "it is a client, but" in launch.step().message
+
+
 def test_a_survey_from_before_the_launch_does_not_make_a_host_the_first():
     launch = Launch(old=[], new=CLIENT)
     launch.step()
@@ -208,6 +214,13 @@ def test_the_announcement_names_the_host_its_group_the_cluster_and_the_commands(
     commands = [shlex.split(warning.partition(": ")[2]) for warning in result.warnings]
     assert [command[-1] for command in commands] == ["CONTINUE", "ABANDON"]
     assert "--auto-scaling-group-name=a; b" in commands[0]
+
+
+def test_the_announcement_gives_the_clusters_last_word_if_aws_is_silent_just_then():
+    launch = Launch()
+    launch.step()
+    launch.cloud.failing.add("describe_auto_scaling_groups")
+    assert "Nomad one does not know it" in launch.step(TIMEOUT).message
 
 
 def test_a_late_host_stays_held_and_passes_when_it_joins():

@@ -5,10 +5,17 @@ from dataclasses import replace
 import pytest
 
 from fleetmend.app.commands import commands_in
+from fleetmend.core.config import Config
 from fleetmend.core.model import new_run
 from fleetmend.core.state import Lease, Pause
 from fleetmend.fixes.lifecycle.join.plan import ABANDON_LEASE, TIME_AFTER_DOUBT
+from fleetmend.fixes.lifecycle.participants import participants
+from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.shared.raft import Departures, released_in
+from lab.simulation.context import context_over
+from lab.simulation.hosts.run import MemoryStore
+from tests.unit.builders import NOW
+from tests.unit.builders.drain import client, cluster
 from tests.unit.builders.join import CLIENT, TIMEOUT, VOTER, Launch, server
 
 THREE = [VOTER] * 3
@@ -161,3 +168,14 @@ def test_an_approval_that_a_guard_refuses_does_not_wait_for_a_later_chance():
     assert result.status == "refused"
     assert result.retry_after == 0
     assert launch.cloud.answers == []
+
+
+@pytest.mark.parametrize(
+    ("host", "expected"),
+    [(client(), False), (client(jobs=["web"]), True), (client(hides_allocations=True), True)],
+    ids=["idle", "an allocation", "a token that hides some"],
+)
+def test_nomad_says_whether_a_client_may_be_at_work(host, expected):
+    context = context_over(Config(nomad=[{"address": "nomad"}]), MemoryStore(), clock=lambda: NOW)
+    (nomad,) = participants(context)
+    assert nomad.runs_work(host.host.instance.id, NomadView(cluster(host))) is expected

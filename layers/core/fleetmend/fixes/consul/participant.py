@@ -11,8 +11,8 @@ from fleetmend.fixes.consul import leaving, leftovers, steps, withdrawal
 from fleetmend.fixes.consul.reading import DatacenterReader
 from fleetmend.fixes.consul.view import ConsulView as ConsulView
 from fleetmend.fixes.shared.leftovers import Leftover, Trace
-from fleetmend.fixes.shared.participant import Participant
-from fleetmend.systems.consul import Consul
+from fleetmend.fixes.shared.participant import Participant, View
+from fleetmend.systems.consul import Consul, addressable
 
 
 class ConsulParticipant(Participant):
@@ -32,6 +32,15 @@ class ConsulParticipant(Participant):
 
     def leftovers(self, traces: Sequence[Trace]) -> list[Leftover]:
         return leftovers.find(self.consul, traces, self._context)
+
+    def runs_work(self, instance: str, view: View) -> bool:
+        """Any service counts, however its checks stand, but for the one that every server has."""
+        membership = view.membership(instance)
+        if membership is None:
+            return False
+        if not addressable(membership.name):
+            return True
+        return bool(self.consul.node_services(membership.name).keys() - {"consul"}) or self.consul.hides_results()
 
     def take(self, step: Step) -> Outcome:
         match step:

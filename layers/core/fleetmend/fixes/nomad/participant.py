@@ -71,10 +71,6 @@ class NomadView(View):
             return Exit(server=member.id, keeps_seat=True)
         return Exit(server=member.id, steps=[retire], keeps_seat=bool(seat) and not retire.lasting)
 
-    def runs_work(self, instance: str) -> bool:
-        host = self.cluster.hosts.get(instance)
-        return host is not None and bool(host.allocations or host.hides_allocations)
-
     def can_hand_over(self, *, unable: Collection[str] = ()) -> bool:
         """A Nomad that is too old to prune cannot do this either. `exit_of` tries it all the same."""
         return self.cluster.prunes and inability(self.raft.lease, TransferLeadership) not in unable
@@ -128,6 +124,11 @@ class NomadParticipant(Participant):
         if not cluster.peers:
             raise RemoteError(f"nomad {self.config.name}: {NO_LEADER}")
         return NomadView(cluster, self.config.min_voters)
+
+    def runs_work(self, instance: str, view: View) -> bool:
+        assert isinstance(view, NomadView)
+        host = view.cluster.hosts[instance]
+        return bool(host.allocations or host.hides_allocations)
 
     def owns(self, step: Step) -> bool:
         """Its steps name no cluster: a drain or a roll changes one Nomad region, and only asks any other."""

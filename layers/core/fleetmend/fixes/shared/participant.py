@@ -99,11 +99,6 @@ class View(ABC):
         """None if the cluster sends the host no requests, or has no say in that."""
         return None
 
-    def runs_work(self, instance: str) -> bool:
-        """Whether the cluster may have work on a host that is `leaving`, or still send it requests."""
-        services = self.services_of(instance)
-        return services is not None and services.withdraw is not None
-
 
 class Participant(ABC):
     """One cluster's part in a drain, a roll or a join."""
@@ -132,6 +127,10 @@ class Participant(ABC):
     def key(self) -> str:
         """As its raft's `lease`. States name a participant by it."""
         return f"{self.system}/{self.config.name}"
+
+    def runs_work(self, instance: str, view: View) -> bool:
+        """Whether the cluster may have work or services on a host. `view` is its own, with that host `leaving`."""
+        return view.membership(instance) is not None
 
     def for_reading(self) -> "Participant":
         """The same cluster for a caller that only looks, and whose role may not read a token that changes raft."""

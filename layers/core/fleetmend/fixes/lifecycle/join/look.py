@@ -50,6 +50,7 @@ class JoinReader:
             return replace(seen, problem="the config's clusters have just changed")
         views = {}
         silences = {}
+        at_work_in = []
         leaving = [seen.instance] if may_abandon else []
         for participant in self._participants:
             place = survey.places[participant.key]
@@ -57,7 +58,12 @@ class JoinReader:
                 silences[participant.key] = place.silence
             elif place.standing == "inside" or may_abandon:
                 try:
-                    views[participant.key] = participant.look([found.instance], leaving=leaving, shared=found.shared)
+                    view = participant.look([found.instance], leaving=leaving, shared=found.shared)
+                    if may_abandon and participant.runs_work(seen.instance, view):
+                        at_work_in.append(str(participant))
+                    views[participant.key] = view
                 except NO_ANSWER as error:
                     silences[participant.key] = explain(error)
-        return replace(seen, views=views, silences=silences, tagged_exempt=found.instance.ignored)
+        return replace(
+            seen, views=views, silences=silences, at_work_in=at_work_in, tagged_exempt=found.instance.ignored
+        )

@@ -1,16 +1,16 @@
 """Decides, from the state and one look, whether a new host is held, admitted or abandoned."""
 
 import shlex
-from dataclasses import dataclass, field
 
 from fleetmend.core.model import PLANNED_WAIT, Hook, Skip
 from fleetmend.core.steps import Decision
 from fleetmend.core.values import stamp
 from fleetmend.core.work import Wait
-from fleetmend.fixes.lifecycle.join.judging import objection_to_abandoning, why_not_joined
+from fleetmend.fixes.lifecycle.join.objections import objection_to_abandoning
 from fleetmend.fixes.lifecycle.join.seen import SHORTEST_HEARTBEAT, JoinSeen
 from fleetmend.fixes.lifecycle.join.state import JoinState
 from fleetmend.fixes.lifecycle.join.steps import AbandonHost, AdmitHost
+from fleetmend.fixes.lifecycle.join.verdict import Verdict, verdict_on
 from fleetmend.fixes.lifecycle.voters import seats_of_host
 from fleetmend.fixes.shared.seats import DeadSeat
 
@@ -22,15 +22,6 @@ PASSES_A_SECOND = 5
 """For all the newcomers of one group. Each pass sends a heartbeat, and Auto Scaling limits its calls."""
 ABANDON_LEASE = "host-join/abandon"
 """Joins run side by side, so they count against the cap one at a time."""
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """Whether the host may go into service, and why or why not."""
-
-    may_pass: bool
-    why: str
-    warnings: list[str] = field(default_factory=list)
 
 
 def plan(state: JoinState | None, seen: JoinSeen) -> JoinDecision:
@@ -50,11 +41,13 @@ def plan(state: JoinState | None, seen: JoinSeen) -> JoinDecision:
         return _lapsed(state, seen)
 
     is_overdue = seen.now >= state.since + seen.settings.timeout
-    verdict = _verdict(seen, is_overdue=is_overdue)
+    verdict = verdict_on(seen, is_overdue=is_overdue)
     if verdict.may_pass:
         return _admit(state, seen, verdict)
     if seen.paused or seen.silences:
         state = state.changed(last_doubt=seen.now)
+    if not seen.problem:
+        state = state.changed(last_reason=verdict.why)
     if is_overdue:
         return _overdue(state, seen, verdict.why)
     wait = Wait(what="the host to join", since=state.since, until=state.since + seen.settings.timeout)
@@ -71,39 +64,6 @@ def pause_between_passes(since: float, seen: JoinSeen) -> int:
     return int(min(wanted, heartbeat_timeout / 3))
 
 
-def _verdict(seen: JoinSeen, *, is_overdue: bool) -> Verdict:
-    if seen.request.notice == "warming":
-        return Verdict(True, "it is launched into the warm pool, and is held when it leaves that")
-    survey = seen.survey
-    if seen.problem or survey is None:
-        return Verdict(False, seen.problem)
-    if not survey.settled:
-        return Verdict(True, f"no other host of {survey.group} is in service or leaving, so it is among the first")
-
-    joined, reasons, warnings = [], [], []
-    for key, place in survey.places.items():
-        if place.standing == "outside":
-            continue
-        if place.standing == "unknown" and survey.is_of_a_new_group:
-            continue
-        if place.standing == "unknown" and is_overdue:
-            warnings.append(
-                f"{seen.instance} was not checked in {place.cluster}, which gives no answer ({place.silence}). "
-                f"No record shows a host of {survey.group} there."
-            )
-        elif key in seen.silences:
-            reasons.append(f"{place.cluster} gives no answer ({seen.silences[key]})")
-        elif reason := why_not_joined(place, seen.views[key].membership(seen.instance)):
-            reasons.append(reason)
-        else:
-            joined.append(place.cluster)
-    if reasons:
-        return Verdict(False, "; ".join(reasons))
-    if joined:
-        return Verdict(True, f"it has joined {' and '.join(joined)}", warnings)
-    return Verdict(True, f"no configured cluster is known to have another host of {survey.group}", warnings)
-
-
 def _admit(state: JoinState, seen: JoinSeen, verdict: Verdict) -> JoinDecision:
     step = AdmitHost(target=seen.instance, why=verdict.why, host=seen.instance, hook=state.hook)
     warnings = list(verdict.warnings)
@@ -115,7 +75,7 @@ def _admit(state: JoinState, seen: JoinSeen, verdict: Verdict) -> JoinDecision:
 
 def _overdue(state: JoinState, seen: JoinSeen, why: str) -> JoinDecision:
     deadline = stamp(state.since + seen.settings.timeout)
-    late = f"{seen.instance} of {state.hook.group} had not joined by {deadline}: {why}"
+    late = f"{seen.instance} of {state.hook.group} had not joined by {deadline}: {state.last_reason or why}"
     objection = _objection(state, seen) if seen.settings.abandon else ""
     if seen.settings.abandon and not objection:
         return _abandon(state.changed(phase="overdue", wait=None), seen, late)
@@ -177,7 +137,7 @@ def _cancelled(state: JoinState, seen: JoinSeen) -> JoinDecision:
 def _for_a_person(seen: JoinSeen) -> JoinDecision:
     """It only tells, or waits. A hook that holds the host is left to its own run."""
     is_overdue = seen.now >= seen.asked + seen.settings.timeout
-    verdict = _verdict(seen, is_overdue=is_overdue)
+    verdict = verdict_on(seen, is_overdue=is_overdue)
     if verdict.may_pass:
         return JoinDecision(message=f"{seen.instance} needs no hold: {verdict.why}", warnings=verdict.warnings)
     message = f"{seen.instance} has not joined: {verdict.why}"

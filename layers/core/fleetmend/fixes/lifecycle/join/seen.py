@@ -1,6 +1,6 @@
 """What one pass of a join has read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,7 +24,7 @@ class Place(Record):
     standing: Literal["inside", "outside", "unknown"]
     """`unknown` only if the cluster is silent, and no record says."""
     roles: tuple[Role, ...] = ()
-    """Empty if they are known only as dead, or only from a record. Then any role will do."""
+    """Empty if neither the cluster nor a record says. Then any role will do."""
     silence: str = ""
     """Why the cluster gave no answer."""
 
@@ -71,4 +71,6 @@ class JoinSeen:
     views: Mapping[str, View] = field(default_factory=dict)
     silences: Mapping[str, str] = field(default_factory=dict)
     """Both go by `Participant.key`. They cover every cluster if the host may be abandoned, and else its group's."""
+    at_work_in: Sequence[str] = ()
+    """The clusters that may have work or services on it. They are asked only if it may be abandoned."""
     tagged_exempt: bool = False

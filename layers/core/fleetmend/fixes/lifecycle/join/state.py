@@ -17,6 +17,8 @@ class JoinState(State):
     """When Auto Scaling sent the hook's event."""
     since: float
     """When the first pass looked. The timeout counts from here, so that a late event does not use it up."""
+    last_reason: str = ""
+    """What the clusters last held against it. It is only shown, if they cannot be asked when the time is up."""
     announcement: str = ""
     """What people were told when the time was up. Every later pass repeats it, so it is news only once."""
     last_doubt: float | None = None

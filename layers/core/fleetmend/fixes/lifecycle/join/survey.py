@@ -11,10 +11,11 @@ from fleetmend.core.errors import NO_ANSWER, RemoteError, explain
 from fleetmend.core.model import Hook
 from fleetmend.core.state import Cell, take_turn
 from fleetmend.fixes.lifecycle.drain.instances import MOST_INSTANCES, TURNS, Ec2Answer, describe
-from fleetmend.fixes.lifecycle.join.judging import role_of
 from fleetmend.fixes.lifecycle.join.seen import SHORTEST_HEARTBEAT, Place, Survey
+from fleetmend.fixes.lifecycle.join.verdict import role_of
 from fleetmend.fixes.lifecycle.records import on_record
 from fleetmend.fixes.shared.participant import Participant
+from fleetmend.fixes.shared.server_list import ServerList
 from fleetmend.systems.autoscaling import AutoScaling
 
 FRESH = 15
@@ -97,10 +98,13 @@ class Surveyor:
             last_answer = before.get(participant.key, inside.changed(standing="unknown"))
             return last_answer.changed(silence=explain(error))
         # An ambiguous one may be the host of another network that has the same address.
-        if known := [membership for membership in memberships if membership and not membership.ambiguous]:
-            return inside.changed(roles=sorted({role for membership in known if (role := role_of(membership))}))
-        # A host that is leaving may be out of the cluster already.
-        return inside if on_record(store, participant, settled) else inside.changed(standing="outside")
+        known = [membership for membership in memberships if membership and not membership.ambiguous]
+        if roles := {role for membership in known if (role := role_of(membership))}:
+            return inside.changed(roles=sorted(roles))
+        # They are dead, or they are leaving and out of the cluster already.
+        if any(server.instance in settled for server in ServerList(store, participant.key).read()):
+            return inside.changed(roles=["server"])
+        return inside if known or on_record(store, participant, settled) else inside.changed(standing="outside")
 
     def _heartbeat_timeout(self, hook: Hook) -> int:
         hooks = AutoScaling(self._context.aws).hooks(self._group)
