@@ -101,7 +101,7 @@ class ConsulView(View):
 
     def services_of(self, instance: str, *, unable: Collection[str] = ()) -> Services | None:
         """An agent that has left shows no maintenance until it is back, so ask for `restore` once the host is ready."""
-        agent = self._agent_to_change(instance)
+        agent = self._presence(instance).agent
         if agent is None:
             return None
         member = agent.member
@@ -113,6 +113,8 @@ class ConsulView(View):
         elif has_our_check and self._can(RemoveCriticalCheck, unable):
             restore = self._step(RemoveCriticalCheck, instance, member, _STAYS)
 
+        if self._is_exempt(instance):  # An exemption that came after the withdrawal must not make that last.
+            return Services(restore=restore) if restore else None
         if not member.alive or NODE_MAINTENANCE in agent.checks:
             return Services(restore=restore)
         if self._can(StartMaintenance, unable):

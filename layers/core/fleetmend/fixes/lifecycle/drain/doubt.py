@@ -8,6 +8,8 @@ from fleetmend.fixes.lifecycle.drain.state import DrainState
 
 QUIET_TROUBLE = 30
 """Seconds for which an error is only waited out. After that, the hold is reported as a refusal."""
+TIME_FOR_A_TURN = 60
+"""Seconds past its deadline for which a client waits to ask EC2. Without that, its services cannot be withdrawn."""
 
 
 def unanswered(seen: DrainSeen) -> str:
@@ -20,7 +22,9 @@ def in_doubt(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
     only_a_warning = not seen.problem and seen.nomad_only and state.role == "client"
     if not problem or only_a_warning:
         return None
-    if seen.request.hook and seen.now >= client_deadline(state, seen) and may_go_as_a_client(state, seen):
+    may_get_a_turn = seen.waits_its_turn and seen.now < client_deadline(state, seen) + TIME_FOR_A_TURN
+    is_late = seen.now >= client_deadline(state, seen) and not may_get_a_turn
+    if seen.request.hook and is_late and may_go_as_a_client(state, seen):
         decision = releasing(state, seen, "its deadline has passed, and it is no server")
         if decision.steps:
             decision.warnings.append(f"{seen.instance} went at its deadline, unchecked: {problem}")

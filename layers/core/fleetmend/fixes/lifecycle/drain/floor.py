@@ -31,6 +31,8 @@ def _objection(instance: str, view: View, capacity: Capacity) -> str:
     voters = [other for other, found in members.items() if _is_healthy_voter(found)]
     # A group may mix servers and clients by design. But an image that has yet to make one voter may just be broken.
     proven = {capacity.hosts[host].template for host in (instance, *voters) if host in capacity.hosts}
+    if (leaver := view.membership(instance)) and leaver.is_client:
+        proven = set()  # Where servers run a client too, a client alone may be a host whose server has died.
     clients = [
         other for other, found in members.items() if _is_plain_client(found) and others[other].template in proven
     ]

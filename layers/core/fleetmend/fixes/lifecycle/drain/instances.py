@@ -19,6 +19,10 @@ FRESH = 15
 """Seconds for which a question or an answer stands in the store."""
 
 
+class NoTurnYet(RemoteError):
+    """EC2 was not asked. A later pass gets a turn, or finds that another drain has asked for it."""
+
+
 @dataclass(frozen=True)
 class Ec2Answer:
     """What EC2 says about one instance."""
@@ -54,7 +58,7 @@ def describe_in_turn(context: Context, instance: str) -> Ec2Answer | None:
         return _from_json(stored["answer"])
     if not take_turn(store, "ec2", TURNS, now):
         own_cell.write({"at": now}, now + FRESH)
-        raise RemoteError("many hosts are leaving at once, so this one waits for its turn to ask EC2")
+        raise NoTurnYet("many hosts are leaving at once, so this one waits for its turn to ask EC2")
     others = islice(_others_that_wait(store, instance, now), MOST_INSTANCES - 1)
     found = describe(context, [instance, *others], own=True)
     for other in found.keys() - {instance}:

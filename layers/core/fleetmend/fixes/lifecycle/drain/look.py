@@ -11,7 +11,7 @@ from fleetmend.core.machine import Turn
 from fleetmend.core.work import Key
 from fleetmend.fixes.lifecycle.drain.clusters import Clusters
 from fleetmend.fixes.lifecycle.drain.hook import is_being_taken
-from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer, describe, describe_in_turn
+from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer, NoTurnYet, describe, describe_in_turn
 from fleetmend.fixes.lifecycle.drain.plan import plan
 from fleetmend.fixes.lifecycle.drain.putting_back import has_returned
 from fleetmend.fixes.lifecycle.drain.region import look_at_the_drained_node
@@ -82,6 +82,7 @@ class DrainReader:
         except RemoteError as error:
             if state and state.addresses:  # What lapses must be repeated all the same.
                 self._clusters.ask_only(state.lapsing, seen, state, _as_last_described(seen.instance, state))
+            seen.waits_its_turn = isinstance(error, NoTurnYet)
             return self._clusters.without_ec2(seen, state, explain(error))
         if found is None and (seen.request.hook or (seen.by_hand and state is None)):
             problem = f"EC2 does not list {seen.instance}; are the account and the region right?"

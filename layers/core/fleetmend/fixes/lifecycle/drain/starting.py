@@ -14,11 +14,12 @@ def nothing_to_do(state: DrainState | None, seen: DrainSeen) -> DrainDecision | 
     def skip(why: str) -> DrainDecision:
         return DrainDecision(skipped=[Skip(seen.name, why, seen.instance)])
 
-    is_a_spot_drain = state and state.spot_warning is not None and not state.hook
+    is_a_spot_drain = state and state.spot_warning is not None and not state.hook and state.phase != "returning"
     if seen.warning_is_old and not is_a_spot_drain:
         return skip("the Spot warning is old")
     if state:
-        return None
+        is_over = state.phase == "returning" and seen.spot_warning is not None and seen.noticed <= state.since
+        return skip("its host is back from that interruption") if is_over else None
     if seen.request.hook:
         answered = seen.previous and seen.previous.hook == seen.request.hook
         return skip("its hook has been answered") if answered else None

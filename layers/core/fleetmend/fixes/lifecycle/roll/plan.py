@@ -65,6 +65,8 @@ def _next(state: RollState, seen: RollSeen) -> RollDecision:
     state, steps = put_back(state, seen)
     if steps:
         return decisions.act(state, seen, steps)
+    if state.is_ending:
+        return decisions.end(zones.with_unevenness_noted(state, seen), seen)
     return _draining(state, seen) if state.batch else _cleaning(state, seen)
 
 

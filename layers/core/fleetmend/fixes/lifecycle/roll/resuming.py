@@ -21,9 +21,9 @@ def to_resume(state: RollState, seen: RollSeen) -> list[ResumeRebalancing]:
 
 
 def resume(state: RollState, seen: RollSeen) -> Decision[RollState] | None:
-    """The state is left as it is, so that the next pass comes to the same ending."""
+    """The next pass ends the roll."""
     steps = to_resume(state, seen)
-    return Decision(state, steps=steps).wait(1, f"resuming {REBALANCING}") if steps else None
+    return Decision(state.changed(is_ending=True), steps=steps).wait(1, f"resuming {REBALANCING}") if steps else None
 
 
 def after_resume(rolled: RolledGroup, outcome: Outcome) -> RolledGroup:

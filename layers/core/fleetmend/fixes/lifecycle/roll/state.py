@@ -28,6 +28,8 @@ class RollState(State):
     groups: tuple[RolledGroup, ...] = ()
     stopped: str = ""
     """Why it is backing out. From then on it replaces nothing, and only its own surplus leaves."""
+    is_ending: bool = False
+    """It has set out to resume AZRebalance. That may then terminate hosts, so the roll takes no more."""
     replaced: int = 0
     change: GroupChange | None = None
     """The one that is not booked yet."""
