@@ -1,12 +1,8 @@
 import pytest
 
-from fleetmend.app.context import load_context
 from fleetmend.core.errors import RemoteError
-from fleetmend.core.settings import Settings
 from fleetmend.core.values import stamp
 from fleetmend.systems.autoscaling import AutoScaling
-from fleetmend.systems.aws import Aws
-from fleetmend.systems.nomad import Nomad
 from lab.aws.events import about
 from lab.simulation.fleet import simulate
 from lab.simulation.fleet.calls import DRAIN, ROLL
@@ -17,6 +13,23 @@ from lab.simulation.fleet.scheduler import Allocation, Job
 from lab.simulation.fleet.setup import Setup
 from lab.simulation.fleet.world import CLIENTS, SERVERS, STRANGERS
 from lab.simulation.hosts.world import Violation
+from tests.simulation.fleets import (
+    action_in,
+    advance_until,
+    breaks,
+    breaks_unmended,
+    first,
+    fleet_with,
+    instead,
+    node_of,
+    nomad,
+    release,
+    reopen,
+    scale_in,
+    scaling,
+    start_roll,
+    terminate,
+)
 
 
 def test_no_drain_or_roll_does_harm_and_every_one_ends():
@@ -41,74 +54,12 @@ def test_another_seed_gives_another_fleet():
 @pytest.fixture
 def fleet():
     """Three servers and three clients, where nothing goes wrong by itself."""
-    with Simulation(0, Setup()) as simulation:
-        simulation.stack.pace = 10
+    with fleet_with() as simulation:
         yield simulation
 
 
-def first(fleet, group):
-    return fleet.world.groups[group].hosts[0]
-
-
-def node_of(fleet, group=CLIENTS):
-    return fleet.world.scheduler.nodes[first(fleet, group)]
-
-
-def scale_in(fleet, group, by=1):
-    fleet.events.resize(fleet.world.groups[group], fleet.world.groups[group].desired - by)
-    fleet.world.elapse(1)
-
-
-def start_roll(fleet, group=CLIENTS):
-    fleet.events.new_image(fleet.world.groups[group], bad=False)
-    fleet.stack.deliver(ROLL, {"mode": "apply", "group": [group]})
-
-
-def advance_until(fleet, reached):
-    for _ in range(200):
-        if reached():
-            return
-        fleet.advance()
-    pytest.fail("\n".join(["the fleet never got there:", *fleet.story.lines[-20:]]))
-
-
-def instead(fleet, fix, misdeed):
-    """Calls a faulty function in the place of the fix's own."""
-    fleet.stack.handlers[fix] = lambda event, _: misdeed(event)
-
-
-def scaling(operation, **arguments):
-    Aws().call("autoscaling", operation, **arguments)
-
-
-def nomad(method, *path, **more):
-    context = load_context(Settings())
-    Nomad(context.config.nomad[0], context.references).call(method, *path, **more)
-
-
-def action_in(event):
-    return {key: event["detail"][key] for key in ("AutoScalingGroupName", "LifecycleHookName", "LifecycleActionToken")}
-
-
-def release(event):
-    scaling("complete_lifecycle_action", LifecycleActionResult="CONTINUE", **action_in(event))
-
-
-def terminate(host):
-    scaling("terminate_instance_in_auto_scaling_group", InstanceId=host.id, ShouldDecrementDesiredCapacity=True)
-
-
-def reopen(node):
-    nomad("put", "node", node.id, "drain", body={"DrainSpec": None, "MarkEligible": True})
-
-
-def breaks(fleet, message):
-    with pytest.raises(Violation, match=message):
-        fleet.calm()
-
-
 def test_no_server_is_released_on_the_vote_of_one_that_has_had_a_spot_warning():
-    with Simulation(0, Setup(servers_run_consul=True, servers_run_work=True)) as fleet:
+    with Simulation(0, Setup(layout="shared servers", servers_run_work=True)) as fleet:
         world = fleet.world
         warned, other = world.groups[SERVERS].hosts[1:]
         world.groups[SERVERS].launches = False
@@ -121,9 +72,14 @@ def test_no_server_is_released_on_the_vote_of_one_that_has_had_a_spot_warning():
         assert other.let_go is None
 
 
+def late_event(fleet, host):
+    event = about(host, "autoscaling-lifecycle")
+    return event | {"time": stamp(fleet.story.now - 600), "detail": event["detail"] | {"AutoScalingGroupName": CLIENTS}}
+
+
 def test_a_late_event_drains_no_host_while_auto_scaling_cannot_say_that_its_hook_holds(fleet):
     world, host = fleet.world, first(fleet, CLIENTS)
-    event = about(host, "autoscaling-lifecycle") | {"time": stamp(fleet.story.now - 600)}
+    event = late_event(fleet, host)
     world.outages["autoscaling"] = fleet.story.now + 60
     fleet.stack.deliver(DRAIN, event)
     fleet.settle()
@@ -144,7 +100,7 @@ def fail_heartbeats(fleet, monkeypatch, seconds):
 def test_a_late_event_starts_no_deadline_while_auto_scaling_cannot_say_that_its_hook_holds(fleet, monkeypatch):
     host = first(fleet, CLIENTS)
     fail_heartbeats(fleet, monkeypatch, 60)
-    fleet.stack.deliver(DRAIN, about(host, "autoscaling-lifecycle") | {"time": stamp(fleet.story.now - 600)})
+    fleet.stack.deliver(DRAIN, late_event(fleet, host))
     advance_until(fleet, lambda: fleet.stack.reports)
     assert list(fleet.stack.edges.store.scan("work")) == []
 
@@ -209,11 +165,11 @@ def test_a_drain_that_forces_early_is_caught(fleet):
 def test_the_release_of_a_second_voter_of_three_is_caught_while_the_first_still_runs(fleet):
     instead(fleet, DRAIN, release)
     scale_in(fleet, SERVERS, by=2)
-    breaks(fleet, r"\[quorum\] servers-2 was released, which leaves Nomad with \[servers-3\]")
+    breaks_unmended(fleet, r"\[quorum\] servers-2 was released, which leaves Nomad with \[servers-3\]")
 
 
 def test_a_loss_of_consuls_quorum_alone_is_caught():
-    with Simulation(0, Setup(servers_run_consul=True)) as fleet:
+    with Simulation(0, Setup(layout="shared servers")) as fleet:
         consul = fleet.world.consul
         consul.force_leave(consul.servers[fleet.world.groups[SERVERS].hosts[2]], prune=True)
         instead(fleet, DRAIN, release)
@@ -270,7 +226,7 @@ def test_taking_back_an_operators_size_is_caught(fleet):
     )
     fleet.events.resize(fleet.world.groups[CLIENTS], 5)
     start_roll(fleet)
-    breaks(fleet, r"\[theirs\] nomad-clients was shrunk to 3, below its size of 5")
+    breaks(fleet, r"\[theirs\] prod-clients was shrunk to 3, below its size of 5")
 
 
 def test_a_hook_that_is_dropped_is_caught(fleet):
@@ -312,7 +268,7 @@ def test_a_cancel_that_leaves_a_node_closed_in_silence_is_caught(fleet):
 def test_a_cancel_that_leaves_a_group_larger_in_silence_is_caught(fleet):
     start_roll(fleet)
     advance_until(fleet, lambda: fleet.world.groups[CLIENTS].desired > 3)
-    with pytest.raises(Violation, match=r"\[put back\] nomad-roll ended cancelled and left nomad-clients at 6"):
+    with pytest.raises(Violation, match=r"\[put back\] nomad-roll ended cancelled and left prod-clients at 6"):
         fleet.judge.ownership.work_ended(ROLL, "", "cancelled", "All is as it was.")
 
 

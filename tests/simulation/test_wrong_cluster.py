@@ -11,7 +11,7 @@ from lab.simulation.fleet.run import Simulation
 from lab.simulation.fleet.scheduler import Allocation, Job
 from lab.simulation.fleet.setup import Setup
 from lab.simulation.fleet.world import CLIENTS, SERVERS
-from tests.simulation.test_fleet import advance_until, first, node_of, start_roll
+from tests.simulation.fleets import advance_until, first, node_of, start_roll
 
 PROD, OTHER = "http://nomad:4646", "http://other:4646"
 

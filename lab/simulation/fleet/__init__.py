@@ -1,8 +1,9 @@
-"""The real functions of nomad-drain and nomad-roll, among simulated Auto Scaling groups, Nomad and Consul.
+"""The real functions of the drain, the roll and the join, among simulated Auto Scaling groups, Nomad and Consul.
 
-`world` holds the truth, in `groups`, `raft` and `scheduler`, and `events` change it. `clusters` and `cloud` answer
-for it, across the `edges`. `stack` calls the product as AWS and an operator do, and `invariants` and `ownership` judge
-what it does. `run` drives them all, and depends on its seed alone.
+`world` holds the truth, in `scaling`, `raft`, `scheduler` and `agents`, and `events` change it. `nomad_api`,
+`consul_api` and `cloud` answer for it, across the `edges`. `stack` calls the product as an operator and the template's
+`rules` do. `invariants` judges what it does, with `quorums`, `services`, `hooks`, `capacity` and `ownership`. `run`
+drives them all, and depends on its seed alone.
 """
 
 from lab.simulation.fleet.run import simulate

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 
 from fleetmend.core.errors import RemoteError
+from lab.simulation.fleet.calls import broken
+from lab.simulation.fleet.scaling import MAX_HEARTBEATS
 from lab.simulation.hosts.world import Violation
 
 TERMINATED_SHOWS_FOR = 3600
@@ -58,10 +60,13 @@ class AwsApi:
             "DesiredCapacity": group.desired,
             "MaxSize": group.maximum,
             "LaunchTemplate": {"LaunchTemplateId": group.template, "Version": version},
+            "AvailabilityZones": list(group.zones),
+            "SuspendedProcesses": [{"ProcessName": "AZRebalance"}] if group.suspended_by else [],
             "Instances": [
                 {
                     "InstanceId": host.id,
                     "LifecycleState": host.lifecycle,
+                    "AvailabilityZone": host.zone,
                     "LaunchTemplate": {"LaunchTemplateId": group.template, "Version": str(host.version)},
                 }
                 for host in group.hosts
@@ -70,8 +75,7 @@ class AwsApi:
         }
 
     def describe_instance_refreshes(self, AutoScalingGroupName, **_):
-        self._group(AutoScalingGroupName)
-        return {"InstanceRefreshes": []}
+        return {"InstanceRefreshes": [{"Status": "InProgress"}] if self._group(AutoScalingGroupName).refresh else []}
 
     def describe_scaling_activities(self, AutoScalingGroupName, **_):
         hosts = self._group(AutoScalingGroupName).hosts
@@ -80,7 +84,30 @@ class AwsApi:
 
     def describe_lifecycle_hooks(self, AutoScalingGroupName, **_):
         hooks = self._group(AutoScalingGroupName).hooks
-        return {"LifecycleHooks": [{"LifecycleHookName": h.name, "NotificationMetadata": h.metadata} for h in hooks]}
+        return {"LifecycleHooks": [self._hook(hook) for hook in hooks]}
+
+    def _hook(self, hook):
+        return {
+            "LifecycleHookName": hook.name,
+            "NotificationMetadata": hook.metadata,
+            "LifecycleTransition": f"autoscaling:EC2_INSTANCE_{'LAUNCHING' if hook.at_launch else 'TERMINATING'}",
+            "HeartbeatTimeout": self._world.setup.heartbeat_timeout,
+            "GlobalTimeout": self._world.setup.heartbeat_timeout * MAX_HEARTBEATS,
+        }
+
+    def suspend_processes(self, AutoScalingGroupName, ScalingProcesses=None):
+        group = self._rebalancing_of(AutoScalingGroupName, ScalingProcesses)
+        self._scaling.suspend(group, by=self._judge.call.fix)
+
+    def resume_processes(self, AutoScalingGroupName, ScalingProcesses=None):
+        group = self._rebalancing_of(AutoScalingGroupName, ScalingProcesses)
+        self._judge.capacity.resume(group)
+        self._scaling.resume(group, by=self._judge.call.fix)
+
+    def _rebalancing_of(self, name, processes):
+        if processes != ["AZRebalance"]:
+            raise broken("theirs", f"fleetmend changed {processes or 'every process'} of {name}")
+        return self._group(name)
 
     def update_auto_scaling_group(self, AutoScalingGroupName, DesiredCapacity=None, MaxSize=None):
         group = self._group(AutoScalingGroupName)
@@ -88,11 +115,11 @@ class AwsApi:
         desired = min(group.desired, maximum) if DesiredCapacity is None else DesiredCapacity
         if not 0 <= desired <= maximum:
             raise _invalid("Desired capacity must be between the min size and the max size")
-        shrinks = desired < group.desired
+        growth = desired - group.desired
         group.desired = desired
         group.maximum = maximum
         self._world.story.tell(f"fleetmend resizes {group.name} to {desired}, of {maximum} at most")
-        self._judge.resized(group, shrinks=shrinks)
+        self._judge.resized(group, growth=growth)
 
     def terminate_instance_in_auto_scaling_group(self, InstanceId, ShouldDecrementDesiredCapacity):
         host = self._world.hosts[InstanceId]
@@ -104,21 +131,24 @@ class AwsApi:
         self._scaling.take_away(host)
 
     def record_lifecycle_action_heartbeat(self, **action):
-        self._scaling.heartbeat(self._answered(**action))
+        self._scaling.heartbeat(self._answered(completes=False, **action))
 
     def complete_lifecycle_action(self, LifecycleActionResult, **action):
-        hold = self._answered(**action)
-        self._judge.release(hold)
-        self._scaling.holds.remove(hold)
+        hold = self._answered(completes=True, **action)
+        if hold.hook.at_launch:
+            self._judge.end_launch(hold, LifecycleActionResult)
+        else:
+            self._judge.release(hold)
+        self._scaling.complete(hold, LifecycleActionResult)
 
-    def _answered(self, AutoScalingGroupName, LifecycleHookName, LifecycleActionToken, InstanceId=None):
+    def _answered(self, completes, AutoScalingGroupName, LifecycleHookName, LifecycleActionToken, InstanceId=None):
         for hold in self._scaling.holds:
             if (hold.host.group, hold.hook.name, hold.token) == (
                 AutoScalingGroupName,
                 LifecycleHookName,
                 LifecycleActionToken,
             ):
-                self._judge.answer(hold)
+                self._judge.hooks.answer(hold, completes=completes)
                 return hold
         raise _invalid("No active Lifecycle Action found")
 
@@ -129,11 +159,12 @@ class AwsApi:
 
 
 def _instance(host):
+    tags = {"aws:autoscaling:groupName": host.group} | ({} if host.tagged is None else {"fleetmend": "ignore"})
     return {
         "InstanceId": host.id,
         "State": {"Name": host.state},
         "LaunchTime": datetime.fromtimestamp(host.launched, UTC),
-        "Tags": [] if host.tagged is None else [{"Key": "fleetmend", "Value": "ignore"}],
+        "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
     } | ({} if host.state == "terminated" else {"PrivateIpAddress": host.address})
 
 

@@ -23,7 +23,8 @@ from fleetmend.systems.aws import Aws
 from fleetmend.systems.consul import Consul
 from fleetmend.systems.nomad import Nomad
 from lab.simulation.fleet.cloud import AwsApi
-from lab.simulation.fleet.clusters import ConsulApi, NomadApi
+from lab.simulation.fleet.consul_api import ConsulApi
+from lab.simulation.fleet.nomad_api import NomadApi
 from lab.simulation.fleet.setup import FUNCTION_TIMEOUT
 from lab.simulation.hosts.run import Crash, MemoryStore
 
@@ -47,7 +48,7 @@ class Edges:
         self.before = lambda what: None
         """Told of each call to a cluster or to AWS, for a test that needs one exact interleaving."""
         self._nomad = NomadApi(world, judge)
-        self._consul = ConsulApi(world)
+        self._consul = ConsulApi(world, judge)
         self._aws = AwsApi(world, judge)
 
     def __enter__(self):
@@ -57,7 +58,8 @@ class Edges:
             )
 
         def consul(client, method, path, body=None, allow=(), **query):
-            return self._remote("Consul", path, method != "get", self._consul.call, method, path, client.config.address)
+            writes = method != "get" and not path.startswith("internal/")
+            return self._remote("Consul", path, writes, self._consul.call, method, path, body, client.config, query)
 
         def aws(_, service, operation, /, **arguments):
             api = self._start_execution if service == "stepfunctions" else self._aws
@@ -121,6 +123,9 @@ class Edges:
 
         def call():
             self.judge.call.troubled |= self.world.is_out(system)
+            if system in self.world.setup.systems:
+                self.judge.call.asked.add(system)
+                self.judge.call.silent |= set() if self.world.raft_of(system).leader else {system}
             return api(*arguments)
 
         self.before(what)

@@ -1,7 +1,10 @@
 """What befalls a fleet, and what its operators do. Each does nothing if it finds nothing to act on."""
 
-from lab.simulation.fleet.calls import DRAIN, ROLL
-from lab.simulation.fleet.scheduler import OPERATOR
+from lab.simulation.fleet.calls import DRAIN, HOST_DRAIN, HOST_ROLL, ROLL
+from lab.simulation.fleet.groups import Refresh
+from lab.simulation.fleet.hosts import OPERATOR
+from lab.simulation.fleet.scaling import POOL
+from lab.simulation.fleet.setup import NOMAD
 from lab.simulation.fleet.stack import Command
 from lab.simulation.fleet.world import CLIENTS, SERVERS, STRANGERS, WORKERS
 
@@ -29,6 +32,11 @@ WEIGHTS = {
     "operator_sets_eligibility": 2,
     "delete_group": 0.3,
     "record": 2,
+    "instance_refresh": 1.5,
+    "operator_sets_rebalancing": 1.5,
+    "operator_sets_maintenance": 2,
+    "consul_restarts": 1,
+    "warm_up": 1,
 }
 LARGEST = 5
 NEW_FOR = 60
@@ -37,10 +45,11 @@ NEW_FOR = 60
 class Events:
     """A test may name what an event acts on. Otherwise chance picks it."""
 
-    def __init__(self, world, stack, ownership):
+    def __init__(self, world, stack, judge):
         self.world = world
         self.stack = stack
-        self.ownership = ownership
+        self.judge = judge
+        self.ownership = judge.ownership
         self.story = world.story
         self.random = world.random
         self.scheduler = world.scheduler
@@ -54,12 +63,14 @@ class Events:
 
     def _is_in_play(self, host):
         node = self.scheduler.nodes.get(host)
-        return host.leaving or bool(node and not node.eligible) or self.story.now < host.launched + NEW_FOR
+        agent = self.world.agents.of.get(host)
+        is_closed = bool(node and not node.eligible) or bool(agent and agent.maintenance)
+        return host.leaving or is_closed or self.story.now < host.launched + NEW_FOR
 
     def _host(self, among=None):
         """Half of the time, one that a workflow is likely to have in hand."""
         hosts = [host for host in among or self.world.hosts.values() if host.state == "running"]
-        hosts = (self._is_focused() and [host for host in hosts if host.group == self.focus]) or hosts
+        hosts = (self._is_focused() and [host for host in hosts if host.group in self._kin(self.focus)]) or hosts
         return (self.random.random() < 0.5 and self._pick(filter(self._is_in_play, hosts))) or self._pick(hosts)
 
     def _node(self):
@@ -68,10 +79,21 @@ class Events:
     def _is_focused(self):
         return self.focus is not None and self.random.random() < 0.8
 
+    def _kin(self, name):
+        """`SERVERS` stands for every group of servers."""
+        return [group.name for group in self.world.groups.values() if group.server_of] if name == SERVERS else [name]
+
     def _group(self):
-        if self._is_focused():
-            return self.world.groups[self.focus]
-        return self.world.groups[self.random.choice((SERVERS, SERVERS, CLIENTS, CLIENTS, CLIENTS, WORKERS, STRANGERS))]
+        name = self.random.choice((SERVERS, SERVERS, CLIENTS, CLIENTS, CLIENTS, WORKERS, STRANGERS))
+        return self.world.groups[self._pick(self._kin(self.focus if self._is_focused() else name))]
+
+    def _either(self, always, with_nomad):
+        return self.random.choice((always, with_nomad)) if NOMAD in self.world.setup.systems else always
+
+    def _size_of_others(self, group):
+        """How many servers of its cluster the other zones' groups have."""
+        kin = self.world.server_groups(group.server_of[0]) if group.server_of else ()
+        return sum(other.desired for other in kin if other is not group)
 
     def resize(self, group, desired):
         if group.exists and desired != group.desired:
@@ -84,17 +106,22 @@ class Events:
     def scale_in(self, group=None):
         """It may take more servers than the quorum can spare, if our hook is there to hold them."""
         group = group or self._group()
-        least = {SERVERS: 1 if self.world.setup.hooked else 3, CLIENTS: 1}.get(group.name, 0)
+        least = int(group.name == CLIENTS)
+        if group.server_of:
+            least = max((1 if self.world.setup.hooked else 3) - self._size_of_others(group), 0)
         self.resize(group, min(group.desired, max(least, group.desired - self.random.choice((1, 1, 2)))))
 
     def scale_out(self):
         group = self._group()
-        if group.desired < (LARGEST if group.name in (SERVERS, CLIENTS) else 2):
+        if group.desired + self._size_of_others(group) < (2 if group.name in (WORKERS, STRANGERS) else LARGEST):
             self.resize(group, group.desired + self.random.choice((1, 1, 2)))
 
     def spot_warning(self):
-        if (host := self._host()) and host.spot_ends is None and (host.group != SERVERS or self.random.random() < 0.3):
+        if (host := self._host()) and host.spot_ends is None and self._is_chosen(host):
             self.world.warn(host)
+
+    def _is_chosen(self, host):
+        return not self.world.is_server(host) or self.random.random() < 0.3
 
     def host_dies(self):
         if host := self._host():
@@ -111,13 +138,16 @@ class Events:
             voter.goes_down(self.story.now, self.story.tell(f"{raft.system} hangs on {voter.host}"))
             voter.hangs = True
             if self.random.random() < 0.6:
-                self.scale_in(self.world.groups[SERVERS])
+                self.scale_in(self._pick(self.world.server_groups(raft.system)))
 
     def heal(self):
         for raft in self.world.rafts:
             for server in (server for server in raft.servers.values() if server.hangs):
                 server.hangs = False
                 self.story.tell(f"{raft.system} goes on again on {server.host}")
+        for host, server in self.world.consul.servers.items():
+            if server.exited and host.up and not host.leaving and self.random.random() < 0.3:
+                self.consul_restarts(host)
         for host in self.world.hosts.values():
             if host.cut_off:
                 host.cut_off = False
@@ -128,7 +158,7 @@ class Events:
             group.launches = True
 
     def outage(self, system=None, seconds=None):
-        system = system or self.random.choice(("Nomad", "Nomad", "Consul", "ec2", "autoscaling"))
+        system = system or self.random.choice((*self.world.setup.systems * 2, "ec2", "autoscaling"))
         seconds = seconds or self.random.choice((3, 20, 90, 400))
         self.world.outages[system] = self.story.now + seconds
         self.story.tell(f"{system} is out for {seconds} s")
@@ -141,16 +171,60 @@ class Events:
         (job := self._pick(self.scheduler.jobs)).placeable = False
         self.story.tell(f"{job.name} cannot be placed")
 
-    def new_image(self, group=None, *, bad=None):
+    def new_image(self, group=None, *, bad=None, lacking=None):
+        """A bad one starts no agent, or all but that of the system that it is `lacking`."""
         group = group or self._group()
-        bad = self.random.random() < 0.2 if bad is None else bad
+        if bad is None and lacking is None:
+            bad = self.random.random() < 0.25 / len(self._kin(SERVERS) if group.server_of else [group])
+            lacking = self._pick((None, *self.world.setup.systems)) if bad else None
         group.version += 1
-        group.bad_versions |= {group.version} if bad else set()
-        self.story.tell(f"{group.name} launches version {group.version}{', which is bad' if bad else ''}")
+        fault = ""
+        if lacking:
+            group.lacking[group.version] = lacking
+            fault = f", which lacks {lacking}"
+        elif bad:
+            group.bad_versions.add(group.version)
+            fault = ", which is bad"
+        self.story.tell(f"{group.name} launches version {group.version}{fault}")
+
+    def instance_refresh(self, group=None, *, launches_first=None):
+        if group is None:
+            self.new_image(group := self._group())
+        if group.exists and not group.refresh:
+            launches_first = self.random.random() < 0.6 if launches_first is None else launches_first
+            group.refresh = Refresh(left=group.in_service, launches_first=launches_first)
+            group.moment = self.story.tell(f"an operator starts an instance refresh of {group.name}")
+
+    def warm_up(self, group=None):
+        group = group or self._group()
+        if group.exists and group.warm_pool and group.launches and len(group.hosts) <= len(group.in_service):
+            self.world.scaling.launch(group, POOL)
+
+    def operator_sets_rebalancing(self, group=None):
+        if (group := group or self._group()).exists:
+            self.judge.capacity.operator_changes(group)
+            change = self.world.scaling.resume if group.suspended_by else self.world.scaling.suspend
+            change(group, by=OPERATOR)
+
+    def operator_sets_maintenance(self, host=None):
+        """One who takes over fleetmend's maintenance ends it first, or the agent would keep the old reason."""
+        agents = self.world.agents
+        if (agent := agents.of.get(host or self._host(agents.of))) and agent.up:
+            was = agent.maintenance
+            agents.disable_maintenance(agent, by=OPERATOR)
+            if not was or (was.by != OPERATOR and self.random.random() < 0.5):
+                agents.enable_maintenance(agent, by=OPERATOR, reason=self.random.choice(("disk swap", "")))
+
+    def consul_restarts(self, host=None):
+        if (host := host or self._host(self.world.agents.of)) in self.world.agents.of and host.up:
+            self.judge.quorums.operator_restarts(host)
+            self.story.tell(f"an operator restarts Consul on {host}")
+            self.world.start_consul(host)
 
     def roll(self):
         names = self.random.choice(([SERVERS], [CLIENTS], [CLIENTS], [CLIENTS, WORKERS], [SERVERS, CLIENTS]))
-        names = [self.focus] if self._is_focused() else names
+        names = [kin for name in ([self.focus] if self._is_focused() else names) for kin in self._kin(name)]
+        fix = self._either(HOST_ROLL, ROLL)
         if self.ownership.rolling and self.random.random() < 0.8:
             if (ROLL, "") not in self.stack.given_up:
                 return
@@ -160,21 +234,22 @@ class Events:
             for name in names:
                 self.new_image(self.world.groups[name])
         if self.random.random() < 0.5:
-            self.stack.command(ROLL, groups=names)
+            self.stack.command(fix, groups=names)
         else:
             self.story.tell(f"an operator starts a roll of {names} in the console")
-            self.stack.deliver(ROLL, {"mode": "apply", "group": names})
+            self.stack.deliver(fix, {"mode": "apply", "group": names})
 
     def drain_by_hand(self):
         """It is soon over, so a cancel must be on its way already if it is to meet one."""
-        if (host := self._host()) and (host.group != SERVERS or self.random.random() < 0.3):
-            run = self.stack.command(DRAIN, host.id, instance_ids=[host.id])
+        if (host := self._host()) and self._is_chosen(host):
+            fix = self._either(HOST_DRAIN, DRAIN)
+            run = self.stack.command(fix, host.id, instance_ids=[host.id])
             if self.random.random() < 0.5:
-                self.stack.command(DRAIN, host.id, after=self.random.choice((1, 6, 15)), cancel=run)
+                self.stack.command(fix, host.id, after=self.random.choice((1, 6, 15)), cancel=run)
 
     def cancel(self, work=None):
         if work := work or self._pick(self.stack.running.values()):
-            self.stack.command(work.fix, work.subject, cancel=work.run)
+            self.stack.command(work.began_as, work.subject, cancel=work.run)
 
     def interrupt(self):
         if command := self._pick(caller for caller in self.stack.callers if isinstance(caller, Command)):
@@ -228,14 +303,33 @@ class Events:
             self.world.scaling.delete(group)
 
     def record(self):
-        """The ledger notes which hosts are Nomad's servers and clients. A drain goes by that while Nomad is silent."""
-        self.stack.command("ledger", cluster="default")
+        """The ledger notes which hosts are a cluster's servers and clients. A drain goes by that while it is silent."""
+        self.stack.command("ledger", cluster=self._either("dc1", "default"))
+
+    def repair(self):
+        """Hosts that can never join are terminated, and servers that have left but stay are started again."""
+        for group in self.world.groups.values():
+            for host in group.in_service:
+                if host.version in group.lacking or host.version in group.bad_versions:
+                    self.world.stop(host, "terminated")
+                elif host.up:
+                    self._rejoin(host)
+
+    def _rejoin(self, host):
+        nomad, consul = self.world.nomad, self.world.consul
+        if host in nomad.servers and not nomad.servers[host].status:
+            self.story.tell(f"an operator restarts Nomad on {host}")
+            nomad.join(host)
+        if host in consul.servers and consul.servers[host].exited:
+            self.consul_restarts(host)
 
     def mend_everything(self):
         self.heal()
         self.resume()
         self.world.outages.clear()
+        self.repair()
         for group in self.world.groups.values():
-            if group.version in group.bad_versions:
+            if group.version in group.bad_versions or group.version in group.lacking:
                 self.new_image(group, bad=False)
-        self.resize(self.world.groups[SERVERS], max(self.world.groups[SERVERS].desired, 3))
+            if group.server_of:
+                self.resize(group, max(group.desired, 3 - self._size_of_others(group)))

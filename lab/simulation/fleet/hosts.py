@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 START = 1_800_000_000
+OPERATOR = "an operator"
 
 
 class Story:
@@ -29,6 +30,7 @@ class Host:
     id: str
     address: str
     group: str
+    zone: str
     version: int
     launched: float
     boots_at: float | None
@@ -36,7 +38,9 @@ class Host:
     state: str = "running"
     lifecycle: str = "Pending"
     lifecycle_until: float = 0
+    origin: str = "EC2"
     destination: str = "EC2"
+    """With `origin`, its last move between EC2, its group and the warm pool."""
     booted: bool = False
     cut_off: bool = False
     down_at: float = 0
@@ -55,11 +59,11 @@ class Host:
 
     @property
     def in_service(self):
-        return self.lifecycle in ("Pending", "InService")
+        return self.lifecycle in ("Pending", "Pending:Wait", "InService")
 
     @property
     def leaving(self):
         return not self.in_service or self.spot_ends is not None
 
     def __repr__(self):
-        return f"{self.group.removeprefix('nomad-')}-{int(self.id[2:], 16)}"
+        return f"{self.group.removeprefix('prod-')}-{int(self.id[2:], 16)}"

@@ -1,4 +1,4 @@
-"""Judges each write of the product against the truth: work, quorum, exemptions and hooks.
+"""Judges each write of the product against the truth.
 
 It is fair in one way throughout: an invocation answers only for what was so when it began and still is. A tag that is
 set, a task that is placed or a voter that dies between its look and its step is not held against it. What fleetmend
@@ -7,9 +7,12 @@ itself does meanwhile is: an overlapping invocation's release counts at once. Ot
 
 from math import inf
 
-from lab.simulation.fleet.calls import DRAIN, broken
+from lab.simulation.fleet.calls import DRAIN, HOST_DRAIN, JOIN, ROLL, Referee, broken
+from lab.simulation.fleet.capacity import Capacity
+from lab.simulation.fleet.hooks import Hooks
 from lab.simulation.fleet.ownership import Ownership
-from lab.simulation.fleet.raft import AUTOPILOT_LAG
+from lab.simulation.fleet.quorums import Quorums
+from lab.simulation.fleet.services import Services
 
 ROUNDING = 1.5
 """Seconds that an event's time and a drain's deadline may lose by rounding."""
@@ -17,25 +20,18 @@ RELEASED_WITHIN = 400
 """Seconds past the drain's deadline within which a host must go, once it may and the faults have stopped."""
 
 
-class Judge:
-    """`call` is the invocation that is writing."""
+class Judge(Referee):
+    """It judges work, order and exemptions itself, and asks the other referees about the rest."""
 
-    def __init__(self, world, tally):
-        self.world = world
-        self.story = world.story
-        self.tally = tally
-        self.calls = []
-        self.ownership = Ownership(world, self.calls, tally)
-        self.drained_by_hand = set()
-        self._back_unannounced = set()
-        self._let_go_at = {}
-        self._unseated = set()
-        self._attended = {}
+    def __init__(self, world):
+        super().__init__(world, calls=[])
+        self.ownership = Ownership(world, self.calls)
+        self.quorums = Quorums(world, self.calls, self.ownership)
+        self.capacity = Capacity(world, self.calls, self.ownership)
+        self.hooks = Hooks(world, self.calls)
+        self.services = Services(world, self.calls)
+        self._asked_to_leave_nomad = set()
         self._free_since = {}
-
-    @property
-    def call(self):
-        return self.calls[-1]
 
     def exempt_since(self, host):
         node = self.world.scheduler.nodes.get(host)
@@ -45,16 +41,36 @@ class Judge:
         call.exempt = {host for host in self.world.hosts.values() if self.exempt_since(host) is not None}
         call.overlaps = bool(self.calls)
         self.calls.append(call)
+        self.hooks.begin(call)
+        self.quorums.begin(call)
 
     def end(self, call):
         self.ownership.end(call)
         self.calls.pop()
-        if call.hold and call.hold.hook.ours:
-            self._attended[call.hold] = not call.troubled
+        self.hooks.end(call)
 
-    def answer(self, hold):
-        if not hold.hook.ours:
-            raise broken("foreign hook", f"fleetmend answered {hold.hook} of {hold.host}")
+    def drained_by_hand(self, host, function):
+        if function == HOST_DRAIN:
+            self.services.asked_for.add(host)
+        self.quorums.drained_by_hand.add(host)
+        self.services.excused.add(host)
+
+    def work_ended(self, fix, subject, phase, report):
+        self.ownership.work_ended(fix, subject, phase, report)
+        self.services.work_ended(fix, subject, phase, report)
+        if fix == ROLL:
+            self.capacity.roll_ended(phase, report)
+        if fix == JOIN and phase == "cancelled":
+            self.hooks.cancelled(self.world.hosts[subject])
+
+    def end_launch(self, hold, result):
+        if result == "CONTINUE":
+            self.hooks.admit(hold)
+            return
+        self.hooks.abandon(hold)
+        self._touch(hold.host, "abandoned")
+        self._refuse_work(hold.host, "abandoned")
+        self.quorums.let_go(hold.host, "abandoned")
 
     def release(self, hold):
         """By design, plan mode releases anything, and a pause or an exemption lets a client go with its work."""
@@ -62,29 +78,32 @@ class Judge:
         self.story.tell(f"fleetmend releases {host}")
         if self.world.setup.mode == "plan":
             return
-        left_alone = self.call.paused or host in self.call.exempt or self.exempt_since(host) is not None
-        late = self.story.now >= _deadline(host) - ROUNDING
-        if not (left_alone or late):
-            self._refuse_work(host, f"released {_deadline(host) - self.story.now:.0f} s before its deadline")
-        self._let_go(host, "released")
+        if not self._is_left_alone(host):
+            self._refuse_early(host, "released")
+            self.services.refuse_served(host, "released")
+        self.quorums.let_go(host, "released")
         self.tally[f"released {'with work' if self._work_on(host) else 'empty'}"] += 1
 
     def terminate(self, host):
         self.story.tell(f"fleetmend terminates {host}")
         self._touch(host, "terminated")
         self._refuse_work(host, "terminated")
-        self._let_go(host, "terminated")
+        self.services.refuse_served(host, "terminated")
+        self.capacity.terminate(self.world.groups[host.group])
+        self.quorums.let_go(host, "terminated")
         self.ownership.keeps_size(self.world.groups[host.group], less=1)
 
-    def resized(self, group, *, shrinks):
+    def resized(self, group, *, growth):
         """A smaller size terminates whichever hosts the group picks, unless the group has changed since the look."""
         self.ownership.keeps_size(group)
-        if not shrinks or not self.call.knows(group.moment):
+        if growth > 0:
+            self.capacity.grown(group)
+        if growth >= 0 or not self.call.knows(group.moment):
             return
-        for host in self.world.scaling.surplus(group):
+        for host in group.surplus:
             self._touch(host, "scaled in")
             self._refuse_work(host, "scaled in")
-            self._let_go(host, "scaled in")
+            self.quorums.let_go(host, "scaled in")
 
     def drain(self, node, seconds):
         """A drain that forces too early stops work as surely as a termination. A roll's never forces."""
@@ -97,7 +116,7 @@ class Judge:
 
     def cancel_drain(self, node):
         self.ownership.cancel_drain(node)
-        held = any(hold.host is node.host and self._attended.get(hold) for hold in self.world.scaling.holds)
+        held = any(hold.host is node.host and self.hooks.attended.get(hold) for hold in self.world.scaling.holds)
         if held and node.draining and node.drain.by == DRAIN and self.exempt_since(node.host) is None:
             raise broken("work", f"the drain of {node.host} was ended while our hook holds it")
 
@@ -111,53 +130,85 @@ class Judge:
         if node.host.state == "running":
             raise broken("work", f"{node.host} was purged while it runs")
 
-    def unseat(self, server, *, removes, lasting):
+    def erase(self, agent):
+        """Consul's own leave is the only way out that works for a live agent."""
+        if agent.up and agent.status == "alive" and self.call.knows(agent.served_since):
+            raise broken("alive", f"the live agent of {agent.host} was forced out of Consul")
+        self.tally["a dead agent is erased"] += 1
+
+    def withdraw(self, agent):
+        """In the last minute of a Spot host, its services need not wait for its work."""
+        host = agent.host
+        self._touch(host, "withdrawn from Consul")
+        if host.spot_ends is None or self.story.now < host.spot_ends - 60 - ROUNDING:
+            self._refuse_early(host, "withdrawn from Consul", invariant="order")
+        self.services.withdraw(agent)
+
+    def unseat(self, raft, server, *, removes, lasting):
+        """Work moves first, then the services go, then the seat in Nomad, and that in Consul last."""
         host = server.host
-        raft = self.world.nomad
+        how = f"taken out of {raft.system}'s raft"
         if host.state != "running":
             return
-        self._touch(host, "taken out of raft")
-        if removes and server.seat == "voter" and server.up:
-            self._refuse_loss(raft, server, [voter for voter in raft.voters if voter is not server], "taken out")
-        if removes:
-            self._unseated.add(server)
+        self._touch(host, how)
+        self.quorums.unseat(raft, server, removes=removes)
         if lasting:
             self.ownership.pruned[server] = self.call.fix
+        if not server.up:
+            return
+        self._refuse_early(host, how, invariant="order")
+        if not (self.call.function == DRAIN and self.call.by_hand):
+            self.services.refuse_served(host, how, invariant="order")
+        if raft is self.world.nomad:
+            self._asked_to_leave_nomad.add(host)
+            return
+        self.services.withdraw(self.world.agents.of[host])
+        if self._could_leave_nomad(host) and host not in self._asked_to_leave_nomad:
+            raise broken("order", f"{host} was {how} before Nomad's")
 
-    def lapsed(self, hold):
-        """Short of its limit, our hook may lapse only if its event was lost or its last invocation met a fault."""
-        if hold.hook.ours:
-            self.tally["lapsed"] += 1
-        busy = any(call.hold is hold for call in self.calls)
-        if self._attended.get(hold) and hold.lapses < hold.limit and not busy:
-            raise broken("abandoned hook", f"our hook for {hold.host} got no heartbeat, and no answer")
+    def _could_leave_nomad(self, host):
+        """A server that cannot be pruned, or that leads, may go with its seat. Nomad then shows no order."""
+        nomad = self.world.nomad
+        server = nomad.servers.get(host)
+        can_be_pruned = self.world.setup.management_token and not self.world.setup.old_nomad
+        is_seated = server and server.up and server.seat and self.call.knows(server.seat_moment)
+        return can_be_pruned and is_seated and server is not nomad.leader
 
     def started(self, instance, *, announced):
         """A voter that was let go counts again with the event of its return. If that is lost, it takes two hours."""
-        self._back_unannounced.discard(instance)
-        if not announced and any(hold.host.id == instance for hold in self._attended):
-            self._back_unannounced.add(instance)
+        host = self.world.hosts[instance]
+        self.quorums.stays(host)
+        self.quorums.back_unannounced.discard(instance)
+        if not announced:
+            self.services.excused.add(host)
+        if not announced and any(hold.host is host for hold in self.hooks.attended):
+            self.quorums.back_unannounced.add(instance)
 
     def watch_holds(self):
-        """Once the faults have stopped. A voter may go if the rest outnumber it and all that went before it.
-
-        That includes a host that was drained by hand: fleetmend has said that it may go, and it still may.
-        """
+        """Once the faults have stopped, a hook of ours may not hold a host for nothing."""
         now = self.story.now
         patience = self.world.setup.drain_deadline + RELEASED_WITHIN
-        for hold in filter(self._attended.get, self.world.scaling.holds):
-            if not all(self._can_spare(raft, hold.host) for raft in self.world.rafts):
+        for hold in filter(self.hooks.attended.get, self.world.scaling.holds):
+            if not self._is_free(hold):
                 self._free_since.pop(hold, None)
             elif now > self._free_since.setdefault(hold, now) + patience:
-                raise broken("held", f"{hold.host} could have gone {patience} s ago")
+                freed = "passed" if hold.hook.at_launch else "gone"
+                raise broken("held", f"{hold.host} could have {freed} {patience} s ago")
 
-    def _can_spare(self, raft, host):
-        server = raft.servers.get(host)
-        seats = self._seats_to_come(raft, server)
-        staying = [seat for seat in seats if seat is not server and seat.up and not self._was_let_go(seat)]
-        staying = [seat for seat in staying if seat.host not in self.drained_by_hand]
-        staying = [seat for seat in staying if seat.host.id not in self._back_unannounced]
-        return bool(raft.leader) and (server is None or len(staying) > len(seats) // 2)
+    def _is_free(self, hold):
+        if hold.hook.at_launch:
+            return self.hooks.may_pass(hold)
+        return all(self.quorums.can_spare(raft, hold.host) for raft in self.world.rafts)
+
+    def _is_left_alone(self, host):
+        return self.call.paused or host in self.call.exempt or self.exempt_since(host) is not None
+
+    def _refuse_early(self, host, how, invariant="work"):
+        """A drain may go on once its deadline has passed. A roll never does."""
+        remaining = (_deadline(host) if self.call.fix == DRAIN else inf) - self.story.now
+        if remaining > ROUNDING:
+            early = f" {remaining:.0f} s before its deadline" if remaining < inf else ""
+            self._refuse_work(host, how + early, invariant)
 
     def _touch(self, host, how):
         if self.call.knows(self.exempt_since(host)):
@@ -169,49 +220,9 @@ class Judge:
         found = node.allocations if node and host.state == "running" else ()
         return [allocation.job.name for allocation in found if self.call.knows(allocation.placed)]
 
-    def _refuse_work(self, host, how):
+    def _refuse_work(self, host, how, invariant="work"):
         if work := self._work_on(host):
-            raise broken("work", f"{host} was {how}, with {', '.join(work)} on it")
-
-    def _let_go(self, host, how):
-        """A server that got its seat after the invocation began is not yet known as one.
-
-        Nor is one that had already died: EC2 no longer says its address. It counts as any voter that died does.
-        """
-        if host.state != "running":
-            return
-        host.let_go = self.story.moment if host.let_go is None else host.let_go
-        for raft in self.world.rafts:
-            server = raft.servers.get(host)
-            if server and ((server.seat and self.call.knows(server.seat_moment)) or server in self._unseated):
-                if server.up and (server.seat == "voter" or (server in self._unseated and server.status == "alive")):
-                    self._refuse_loss(raft, server, self._seats_to_come(raft, server), how)
-                    self.tally[f"let go with its seat in {raft.system}"] += 1
-                self._let_go_at[server] = host.let_go
-                self._unseated.discard(server)
-
-    def _was_let_go(self, server):
-        return server.host.let_go is not None and self._let_go_at.get(server) == server.host.let_go
-
-    def _seats_to_come(self, raft, leaving):
-        """The voters, and those on their way out that the leader will make voters again before they stop."""
-        return [
-            server
-            for server in raft.servers.values()
-            if server.seat == "voter"
-            or ((server is leaving or self._was_let_go(server)) and (server.returns or server.seat) and server.up)
-        ]
-
-    def _refuse_loss(self, raft, leaving, seats, how):
-        staying = [seat for seat in seats if seat is not leaving and self._counts(seat)]
-        if len(staying) <= len(seats) // 2:
-            left = f"{[seat.host for seat in staying]} of {[seat.host for seat in seats]}"
-            raise broken("quorum", f"{leaving.host} was {how}, which leaves {raft.system} with {left}")
-
-    def _counts(self, voter):
-        """Where no server can be probed, a voter counts for as long as autopilot calls it healthy."""
-        unnoticed = not self.world.setup.servers_in_reach and self.call.time < voter.down_at + AUTOPILOT_LAG
-        return not self._was_let_go(voter) and (voter.up or not self.call.knows(voter.down_moment) or unnoticed)
+            raise broken(invariant, f"{host} was {how}, with {', '.join(work)} on it")
 
 
 def _deadline(host):

@@ -1,11 +1,10 @@
 """Judges whose a change is: somebody else's drain, eligibility or size stands, and ours is put back or named."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from math import inf
 
-from lab.simulation.fleet.calls import DRAIN, ROLL, broken
+from lab.simulation.fleet.calls import DRAIN, ROLL, Referee, broken, names
 
 
 @dataclass
@@ -23,17 +22,15 @@ class Size:
     """From a roll's look, or an operator's change, until one of its passes has run undisturbed."""
 
 
-class Ownership:
+class Ownership(Referee):
     """Nomad does not say who made a node ineligible.
 
     So an operator's word is protected only if no fix can take it for its own: none has closed the node, or may have
     noted that it would, since an undisturbed pass of that fix last found it open. A drain always says whose it is.
     """
 
-    def __init__(self, world, calls, tally):
-        self.world = world
-        self.calls = calls
-        self.tally = tally
+    def __init__(self, world, calls):
+        super().__init__(world, calls)
         self.pruned = {}
         self.rolling = False
         self._closed_by = {}
@@ -41,9 +38,11 @@ class Ownership:
         self._claims = defaultdict(set)
         self._sizes = {group: _as_it_is(group) for group in world.groups.values()}
 
-    @property
-    def call(self):
-        return self.calls[-1]
+    def least_size(self, group):
+        return self._sizes[group].least
+
+    def most_size(self, group):
+        return self._sizes[group].most
 
     def read(self, node):
         if node.eligible and self.call.fix in (DRAIN, ROLL):
@@ -55,7 +54,7 @@ class Ownership:
         self.call.sized.add(group)
 
     def end(self, call):
-        if call.troubled or call.paused or not self.world.nomad.leader or call.overlaps:
+        if call.troubled or call.paused or not all(raft.leader for raft in self.world.rafts) or call.overlaps:
             return
         for node in call.found_open:
             if node.eligible:
@@ -137,10 +136,11 @@ class Ownership:
         nodes = [n for n, by in self._closed_by.items() if by == fix and subject in ("", n.host.id)]
         servers = [s for s, by in self.pruned.items() if by == fix and subject in ("", s.host.id)]
         left = {node.host: "ineligible" for node in nodes if not node.eligible}
-        left |= {server.host: "out of raft" for server in servers if not server.status}
+        left |= {server.host: "out of raft" for server in servers if not server.status or server.has_left}
         if fix == ROLL or phase == "cancelled":
             for host, how in left.items():
-                is_named = _names(report, repr(host), f"node-{host!r}", host.id, host.address)
+                is_named = names(report, repr(host), f"node-{host!r}", host.id, host.address)
+                is_named |= bool(subject) and how == "out of raft" and names(report, "raft")
                 if host.state == "running" and not host.leaving and not is_named:
                     raise broken("put back", f"{fix} ended {phase} and left {host} {how}, but says: {report}")
         for node in nodes:
@@ -151,7 +151,7 @@ class Ownership:
             return
         for group, size in self._sizes.items():
             back = group.desired <= size.most and min(size.maxima) <= group.maximum <= max(*size.maxima, size.most)
-            if group.exists and not back and not _names(report, group.name):
+            if group.exists and not back and not names(report, group.name):
                 now = f"{group.desired} of {group.maximum}"
                 raise broken("put back", f"{fix} ended {phase} and left {group.name} at {now}, not {size}: {report}")
             self._sizes[group] = _as_it_is(group)
@@ -159,7 +159,3 @@ class Ownership:
 
 def _as_it_is(group):
     return Size(group.desired, group.desired, {group.maximum})
-
-
-def _names(report, *names):
-    return any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", report) for name in names)

@@ -9,6 +9,9 @@ AUTOPILOT_LAG = 20
 ELECTION = 3
 RESEATED_AFTER = 8
 PROMOTED_AFTER = 10
+LEAVES_RAFT_AFTER = 5
+EXITS_AFTER = 13
+"""Seconds after which a Consul server that was told to leave answers the call, and its process ends."""
 CLEANED_UP_AFTER = 7
 SWEPT_AFTER = 240
 """Seconds after which a clean-up fix takes a terminated server's seat, where autopilot does not."""
@@ -31,10 +34,19 @@ class Server:
     """This one agent does, while the rest of its host is well."""
     down_at: float = 0
     down_moment: int = -1
+    up_moment: int = -1
+    """When gossip last began to call it alive."""
+    told_to_leave: float | None = None
+    """Since when, until its agent next starts."""
+    exited: bool = False
 
     @property
     def up(self):
-        return self.host.up and not self.hangs
+        return self.host.up and not self.hangs and not self.exited
+
+    @property
+    def has_left(self):
+        return self.told_to_leave is not None
 
     def goes_down(self, now, moment):
         if self.up:
@@ -58,11 +70,18 @@ class Server:
 class Raft:
     """One cluster's servers."""
 
-    def __init__(self, system, story, random, *, cleans_up):
+    def __init__(self, system, story, random, *, cleans_up, election=ELECTION, promotion=PROMOTED_AFTER):
         self.system = system
         self.story = story
         self.random = random
         self.cleans_up = cleans_up
+        self.election = election
+        self.promotion = promotion
+        self.hands_over = False
+        """Whether a leader that leaves does so first. Otherwise the others wait out an election."""
+        self.restarts = False
+        """Whether a supervisor starts an agent again that has left."""
+        self.on_restart = lambda host: None
         self.servers = {}
         self._leader = None
         self._leaderless_since = 0
@@ -96,7 +115,33 @@ class Raft:
     def join(self, host):
         server = self.servers.setdefault(host, Server(host, self.random.uniform(5, GOSSIP_LAG)))
         server.status = "alive"
-        server.hangs = False
+        server.up_moment = self.story.moment
+        server.hangs = server.exited = False
+        server.told_to_leave = None
+        return server
+
+    def leave(self, server):
+        """Nothing guards the quorum."""
+        if not server.has_left:
+            server.told_to_leave = self.story.now
+            others = [voter for voter in self.voters if voter.up and not voter.has_left]
+            if self.hands_over and server is self.leader and others:
+                self.hand_over(self.random.choice(others))
+
+    def _go_on_leaving(self, server):
+        """Without a leader, its seat stays."""
+        since = self.story.now - server.told_to_leave
+        if server.exited:
+            if self.restarts and server.host.up:
+                self.story.tell(f"{self.system} is started again on {server.host}")
+                self.on_restart(server.host)
+        elif server.up and since >= LEAVES_RAFT_AFTER:
+            server.status = "left"
+            if server.seat and self.leader:
+                self.seat(server, "")
+            if since >= EXITS_AFTER:
+                server.goes_down(self.story.now, self.story.tell(f"{self.system} exits on {server.host}"))
+                server.exited = True
 
     def seat(self, server, seat):
         server.seat = seat
@@ -113,17 +158,19 @@ class Raft:
     def tick(self):
         now = self.story.now
         self._elect()
-        led = self.leader is not None
         for host, server in list(self.servers.items()):
-            if server.up and server.status in ("failed", "left"):
+            if server.has_left:
+                self._go_on_leaving(server)
+            if server.up and server.status in ("failed", "left") and not server.has_left:
                 server.status = "alive"
+                server.up_moment = self.story.moment
             elif not server.up and server.status == "alive" and now >= server.down_at + server.lag:
                 server.status = "failed"
-            if not led:
+            if not self.leader:
                 continue
             if server.returns and now >= server.since + RESEATED_AFTER:
                 self.seat(server, "learner")
-            elif server.seat == "learner" and server.up and now >= server.since + PROMOTED_AFTER:
+            elif server.seat == "learner" and server.up and now >= server.since + self.promotion:
                 self.seat(server, "voter")
             elif server.seat and self._is_dropped(server):
                 self.seat(server, "")
@@ -147,17 +194,21 @@ class Raft:
             self._leaderless_since = self.story.now
         waited = self.story.now - self._leaderless_since
         voters = self.voters
-        if self.has_majority and waited >= ELECTION:
+        if self.has_majority and waited >= self.election:
             self.hand_over(self.random.choice([voter for voter in voters if voter.up]))
-        elif waited >= RECOVERED_AFTER and sum(voter.host.state == "running" for voter in voters) <= len(voters) // 2:
+        elif waited >= RECOVERED_AFTER and sum(map(_may_vote_again, voters)) <= len(voters) // 2:
             self.rebuild()
 
     def rebuild(self):
         """As `peers.json` does: the servers that run become the voters."""
-        if running := [server for server in self.servers.values() if server.up]:
+        if running := [server for server in self.servers.values() if server.up and not server.has_left]:
             for server in self.seated:
                 self.seat(server, "")
             for server in running:
                 server.status = "alive"
                 self.seat(server, "voter")
             self.hand_over(running[0])
+
+
+def _may_vote_again(voter):
+    return voter.host.state == "running" and not voter.exited

@@ -3,16 +3,19 @@
 import random
 from collections import Counter
 
-from lab.simulation.fleet.calls import DRAIN, ROLL, broken
+from lab.simulation.fleet.calls import ROLL, broken
 from lab.simulation.fleet.edges import Edges
 from lab.simulation.fleet.events import WEIGHTS, Events
 from lab.simulation.fleet.invariants import Judge
+from lab.simulation.fleet.rules import rules_for
 from lab.simulation.fleet.setup import Setup
 from lab.simulation.fleet.stack import Stack
 from lab.simulation.fleet.world import CLIENTS, SERVERS, TICK, World
 from lab.simulation.hosts.run import play_out
 
 ENDS_WITHIN = 3 * 3600
+REPAIRED_AFTER = 900
+"""Seconds after which an operator sees to what keeps a host held for good reason."""
 IDLE_EVENT_RATE = 0.6
 STORY_SHOWN = 60
 
@@ -23,15 +26,18 @@ class Simulation:
     def __init__(self, seed, setup=None):
         self.random = random.Random(seed)
         self.tally = Counter()
-        self.world = World(setup or Setup.draw(self.random), self.random)
+        self.world = World(setup or Setup.draw(self.random), self.random, self.tally)
+        self.rules = rules_for(self.world.setup.systems)
         self.story = self.world.story
-        self.judge = Judge(self.world, self.tally)
+        self.judge = Judge(self.world)
         self.edges = Edges(self.world, self.judge, self.tally)
         self.stack = Stack(self.world, self.judge, self.edges, self.tally)
-        self.events = Events(self.world, self.stack, self.judge.ownership)
+        self.events = Events(self.world, self.stack, self.judge)
         self.world.on_event = self._route
-        self.world.on_lapse = self.judge.lapsed
+        self.world.on_lapse = lambda hold: self.judge.hooks.lapsed(hold, is_excused=self.stack.is_late_for(hold))
+        self.world.before_stop = self.judge.quorums.stops
         self.edges.move = self._move
+        self.world.meanwhile = self._meanwhile
         self.bus_fails = False
         self.event_rate = 0
         self.weights = WEIGHTS
@@ -56,14 +62,17 @@ class Simulation:
         self.edges.__exit__()
 
     def _route(self, event, hold):
-        """An event may be lost, late or sent twice. Every hook's is sent, whoever it is for."""
+        """An event may be lost, late or sent twice."""
+        functions = self.rules.functions_for(event)
+        if hold:
+            self.judge.hooks.routed(hold, functions)
         copies = self.random.choice((0, 1, 1, 1, 1, 1, 1, 1, 2, 2)) if self.bus_fails else 1
         self.tally[f"event sent {copies} times"] += 1
         if event["detail"].get("state") == "running":
             self.judge.started(event["detail"]["instance-id"], announced=copies > 0)
-        for _ in range(copies):
+        for function in functions * copies:
             after = self.random.choice((0, 0, 1, 3, 20, 150)) if self.bus_fails else 0
-            self.stack.deliver(DRAIN, event, after=after, hold=hold)
+            self.stack.deliver(function, event, after=after, hold=hold)
 
     def _move(self):
         """In the middle of an invocation: an event, some seconds, or another invocation."""
@@ -76,6 +85,15 @@ class Simulation:
             self.world.elapse(caller.due - self.story.now)
             self.tally["overlap"] += 1
             self.stack.call(self.stack.next_due())
+
+    def _meanwhile(self, seconds):
+        """While a slow call is under way, the other invocations go on."""
+        until = self.story.now + seconds
+        while len(self.judge.calls) == 1 and (caller := self.stack.next_due()) and caller.due < until:
+            self.world.elapse(caller.due - self.story.now)
+            self.tally["overlap with a leave"] += 1
+            self.stack.call(self.stack.next_due())
+        self.world.elapse(until - self.story.now)
 
     def happen(self):
         (name,) = self.random.choices(list(self.weights), list(self.weights.values()))
@@ -102,8 +120,12 @@ class Simulation:
     def settle(self):
         """Until nothing is left that would call a function."""
         give_up = self.story.now + ENDS_WITHIN
+        repaired = self.story.now
         while self.stack.callers:
             self.advance()
+            if self.story.now > repaired + REPAIRED_AFTER:
+                repaired = self.story.now
+                self.events.repair()
             self.judge.watch_holds()
             if self.story.now > give_up:
                 raise broken("ends", f"still going after {ENDS_WITHIN} s: {list(self.stack.running.values())}")
@@ -119,7 +141,7 @@ class Simulation:
             if (work.fix, work.subject) not in self.stack.given_up:
                 raise broken("ends", f"nothing carries on {work}")
             if work.fix == ROLL and self.random.random() < 0.5:
-                self.stack.command(ROLL, groups=self.events.last_roll)
+                self.stack.command(work.began_as, groups=self.events.last_roll)
         for _ in range(2):
             self.settle()
             for work in self.stack.running.values():
@@ -128,6 +150,7 @@ class Simulation:
             self.world.elapse(self.world.setup.heartbeat_timeout + 60 if self.world.scaling.holds else 0)
         if self.stack.running:
             raise broken("ends", f"not even a cancel ends {list(self.stack.running.values())}")
+        self.judge.services.all_is_back()
 
 
 def simulate(seeds, steps):

@@ -8,7 +8,6 @@ HEARTBEAT_GRACE = 20
 DISCONNECTED_FOR = 400
 ROOM = 4
 """Service allocations that fit on one client."""
-OPERATOR = "an operator"
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ from fleetmend.core.model import MAX_FAILURES, Request, new_run
 from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause, unpack
 from fleetmend.core.values import stamp
-from lab.simulation.fleet.calls import DRAIN, ROLL, Call, broken
+from lab.simulation.fleet.calls import DRAIN, ROLL, WORKFLOWS, Call, broken
 from lab.simulation.fleet.groups import Hold
 from lab.simulation.fleet.setup import FUNCTION_TIMEOUT
 from lab.simulation.hosts.run import Crash
@@ -63,6 +63,7 @@ class Work:
     """A row of `fleetmend status`."""
 
     fix: str
+    began_as: str
     subject: str
     run: str
     phase: str
@@ -85,7 +86,7 @@ class Stack:
         self.reports = []
         self._active = []
         self._stored = {}
-        self.handlers = {fix: _handler(fix) for fix in (DRAIN, ROLL)}
+        self.handlers = {fix: _handler(fix) for fix in WORKFLOWS}
         edges.on_execution = self._start_execution
         edges.on_report = self._read_report
 
@@ -118,9 +119,20 @@ class Stack:
     def next_due(self):
         return min(self.callers, key=lambda caller: caller.due, default=None)
 
+    def is_late_for(self, hold):
+        """Invocations run one after another here, so a slow one can make another miss its heartbeat."""
+        return any(caller.hold is hold and caller.due < self.story.now for caller in self.callers)
+
     def call(self, caller):
         """One invocation, and whatever its caller does next."""
-        call = Call(fix=caller.fix, began=self.story.moment, time=self.story.now, hold=caller.hold, paused=self.paused)
+        call = Call(
+            function=caller.fix,
+            began=self.story.moment,
+            time=self.story.now,
+            hold=caller.hold,
+            by_hand=isinstance(caller, Command),
+            paused=self.paused,
+        )
         self.callers.remove(caller)
         self._active.append(caller)
         self.judge.begin(call)
@@ -133,7 +145,7 @@ class Stack:
         self.judge.end(call)
         self._active.pop()
         if wait:
-            caller.due = self.story.now + max(wait, self.pace)
+            caller.due = max(self.story.now + wait, call.time + self.pace)
             self.callers.append(caller)
 
     def _invoke(self, caller):
@@ -154,10 +166,10 @@ class Stack:
     def _one_pass(self, command):
         request = command.request
         now = self.story.now
-        if command.fix == DRAIN and not request.cancel:
+        if WORKFLOWS.get(command.fix) == DRAIN and not request.cancel:
             host = self.world.hosts[command.subject]
             host.deadlines.setdefault("by hand", now + self.world.setup.drain_deadline)
-            self.judge.drained_by_hand.add(host)
+            self.judge.drained_by_hand(host, command.fix)
         names = [] if request.cancel else [command.fix]
         report = runner.run_pass(load_context(Settings()), names, request, command.run, now + FUNCTION_TIMEOUT)
         command.failures = command.failures + 1 if report.status == "failed" else 0
@@ -180,7 +192,7 @@ class Stack:
 
     def _give_up(self, caller):
         """A person sees that, and must repeat or cancel the work."""
-        self.given_up.add((caller.fix, caller.subject))
+        self.given_up.add((WORKFLOWS.get(caller.fix), caller.subject))
 
     def _start_execution(self, state):
         starter = self._active[-1]
@@ -201,14 +213,14 @@ class Stack:
     def _read_work(self):
         """From the store, since a crash can swallow the report that tells of a beginning or an ending."""
         for key, raw in list(self.edges.store.spaces.get("work", {}).items()):
-            fix, _, subject = key.partition("/default/")
-            if fix not in (DRAIN, ROLL) or self._stored.get(key) is raw:
+            fix, _, subject = [*key.split("/", 2), "", ""][:3]
+            if fix not in WORKFLOWS or self._stored.get(key) is raw:
                 continue
             self._stored[key] = raw
             stored = unpack(raw)
             if "version" not in stored:
                 continue
-            work = Work(fix, subject, stored["run"], stored["state"]["phase"])
+            work = Work(fix, stored.get("began_as") or fix, subject, stored["run"], stored["state"]["phase"])
             ended = stored["ended"]
             if self.running.get(key) == work or (ended and self._stored.get((key, "ended")) == ended):
                 continue
@@ -223,7 +235,7 @@ class Stack:
         self.given_up.discard((work.fix, work.subject))
         if work.subject:
             self.world.hosts[work.subject].deadlines.pop("by hand", None)
-        self.judge.ownership.work_ended(work.fix, work.subject, work.phase, report)
+        self.judge.work_ended(work.fix, work.subject, work.phase, report)
 
 
 def _named(caller):

@@ -5,17 +5,22 @@ from functools import cache
 
 from fleetmend.core.values import stamp
 from lab.aws.events import sample
-from lab.simulation.fleet.groups import Group, Hook, Scaling
+from lab.simulation.fleet.agents import Agents
+from lab.simulation.fleet.groups import Group, Hook
 from lab.simulation.fleet.hosts import Story
 from lab.simulation.fleet.raft import Raft
+from lab.simulation.fleet.scaling import Scaling
 from lab.simulation.fleet.scheduler import Scheduler
-from lab.simulation.fleet.setup import HOOK, STACK
+from lab.simulation.fleet.setup import CONSUL, HOOK, JOIN_HOOK, NOMAD, STACK
 
-SERVERS = "nomad-servers"
-CLIENTS = "nomad-clients"
-WORKERS = "nomad-workers"
+SERVERS = "prod-servers"
+CONSUL_SERVERS = "prod-consul"
+"""Only where the two systems have separate servers."""
+CLIENTS = "prod-clients"
+WORKERS = "prod-workers"
 STRANGERS = "batch-clients"
-"""A group outside the stack's `NomadGroups`, whose hook has our hook's name."""
+"""A group outside the stack's `NomadGroups`, whose hooks have our hooks' names."""
+ZONES = ("a", "b", "c")
 SPOT_NOTICE = 120
 SPOT_DEADLINE = 90
 TICK = 5
@@ -29,35 +34,83 @@ def _sample(name):
 class World:
     """It starts at rest: every host has joined, and every job runs."""
 
-    def __init__(self, setup, random):
+    def __init__(self, setup, random, tally):
         self.setup = setup
         self.random = random
+        self.tally = tally
         self.story = Story()
         self.hosts = {}
         self.outages = {}
         self.on_event = lambda event, hold: None
         self.on_lapse = lambda hold: None
-        self.nomad = Raft("Nomad", self.story, random, cleans_up=setup.autopilot_cleans_up)
-        self.consul = Raft("Consul", self.story, random, cleans_up=setup.autopilot_cleans_up)
-        self.rafts = [self.nomad, self.consul] if setup.servers_run_consul else [self.nomad]
+        self.meanwhile = self.elapse
+        """Lets so many seconds pass in the middle of a call."""
+        self.before_stop = lambda host: None
+        cleans_up = setup.autopilot_cleans_up
+        self.nomad = Raft(NOMAD, self.story, random, cleans_up=cleans_up)
+        self.consul = Raft(CONSUL, self.story, random, cleans_up=cleans_up, election=15, promotion=24)
+        self.consul.hands_over = not setup.old_consul
+        self.consul.restarts = setup.consul_restarts
+        self.consul.on_restart = self.start_consul
+        self.rafts = [raft for raft in (self.nomad, self.consul) if raft.system in setup.systems]
         self.scheduler = Scheduler(self.story, random, old=setup.old_nomad)
+        self.agents = Agents(self.story, random)
         self.scaling = Scaling(self)
         self.groups = self.scaling.groups
-        for name, size in {SERVERS: setup.servers, CLIENTS: setup.clients, WORKERS: 1, STRANGERS: 1}.items():
-            pooled = setup.warm_pool and name in (SERVERS, CLIENTS)
-            self.groups[name] = Group(name=name, desired=size, maximum=size, hooks=self._hooks(name), warm_pool=pooled)
+        self._add_groups()
         self.elapse(50)
         for raft in self.rafts:
             raft.rebuild()
         self.elapse(70)
+        for group in self.groups.values():
+            group.hooks = self._hooks(group.name)
+
+    def _add_groups(self):
+        setup = self.setup
+        zones = ZONES[: setup.zones]
+
+        def add(name, size, zones, **more):
+            self.groups[name] = Group(name=name, desired=size, maximum=size, hooks=[], zones=zones, **more)
+
+        servers = {SERVERS: setup.systems}
+        if setup.layout == "separate servers":
+            servers = {SERVERS: (NOMAD,), CONSUL_SERVERS: (CONSUL,)}
+        for name, systems in servers.items():
+            client_of = (NOMAD,) if setup.servers_run_work and NOMAD in systems else ()
+            client_of += (CONSUL,) if CONSUL in setup.systems and CONSUL not in systems else ()
+            roles = {"server_of": systems, "client_of": client_of, "warm_pool": setup.warm_pool}
+            if not setup.group_for_each_zone:
+                add(name, setup.servers, zones, **roles)
+                continue
+            for index, zone in enumerate(zones):
+                size = len(range(index, setup.servers, len(zones)))
+                add(f"{name}-{zone}" if index else name, size, (zone,), **roles)
+        add(CLIENTS, setup.clients, zones, client_of=setup.systems, warm_pool=setup.warm_pool)
+        add(WORKERS, 1, zones, client_of=setup.systems)
+        add(STRANGERS, 1, zones, client_of=setup.systems)
 
     def _hooks(self, group):
-        if group == STRANGERS:
-            return [Hook(HOOK, "", ours=False)]
-        if group == WORKERS and self.setup.second_hook:
-            return [Hook(HOOK, "another-stack", ours=False)]
-        hooks = [Hook(HOOK, self.random.choice((STACK, "")), ours=True)] if self.setup.hooked else []
-        return [*hooks, Hook("save-logs", "", ours=False)] if self.setup.second_hook else hooks
+        setup = self.setup
+        if group == STRANGERS or (group == WORKERS and setup.second_hook):
+            metadata = "" if group == STRANGERS else "another-stack"
+            at_launch = [Hook(JOIN_HOOK, metadata, ours=False, at_launch=True)] if setup.launch_hook else []
+            return [Hook(HOOK, metadata, ours=False), *at_launch]
+        metadata = self.random.choice((STACK, ""))
+        hooks = [Hook(HOOK, metadata, ours=True)] if setup.hooked else []
+        hooks += [Hook(JOIN_HOOK, metadata, ours=True, at_launch=True)] if setup.launch_hook else []
+        return [*hooks, Hook("save-logs", "", ours=False)] if setup.second_hook else hooks
+
+    def raft_of(self, system):
+        return self.nomad if system == NOMAD else self.consul
+
+    def server_groups(self, system):
+        return [group for group in self.groups.values() if system in group.server_of]
+
+    def can_reach(self, agent):
+        return self.setup.servers_in_reach if agent.server else self.setup.clients_in_reach
+
+    def is_server(self, host):
+        return bool(self.groups[host.group].server_of)
 
     def is_out(self, system):
         return self.story.now < self.outages.get(system, 0)
@@ -74,6 +127,7 @@ class World:
 
     def stop(self, host, state):
         if host.state != "terminated":
+            self.before_stop(host)
             self._goes_down(host, f"{host} is {state}")
             host.state = state
             host.booted = False
@@ -101,20 +155,22 @@ class World:
         self._send("spot-warning", {"instance-id": host.id})
 
     def announce_hold(self, hold):
-        if hold.hook.ours:
+        if hold.hook.ours and not hold.hook.at_launch:
             hold.host.deadlines["hook"] = self.story.now + self.setup.drain_deadline
         detail = {
             "EC2InstanceId": hold.host.id,
             "AutoScalingGroupName": hold.host.group,
             "LifecycleHookName": hold.hook.name,
             "LifecycleActionToken": hold.token,
-            "Destination": hold.host.destination,
+            "Origin": hold.origin,
+            "Destination": hold.destination,
         }
         metadata = {"NotificationMetadata": hold.hook.metadata} if hold.hook.metadata else {}
-        self._send("autoscaling-lifecycle", detail | metadata, hold)
+        self._send("autoscaling-launching" if hold.hook.at_launch else "autoscaling-lifecycle", detail | metadata, hold)
 
-    def announce_return(self, host):
-        self._send("autoscaling-returned", {"EC2InstanceId": host.id, "AutoScalingGroupName": host.group})
+    def announce_launch(self, host):
+        detail = {"EC2InstanceId": host.id, "AutoScalingGroupName": host.group, "Origin": host.origin}
+        self._send("autoscaling-returned", detail)
 
     def _send(self, name, detail, hold=None):
         event = json.loads(_sample(name))
@@ -135,6 +191,7 @@ class World:
             raft.tick()
         if self.nomad.leader:
             self.scheduler.tick()
+        self.agents.tick()
 
     def _advance(self, host):
         now = self.story.now
@@ -148,9 +205,17 @@ class World:
         elif host.boots_at is not None and now >= host.boots_at and not host.cut_off:
             host.booted = True
             host.boots_at = None
-            if host.group == SERVERS:
-                for raft in self.rafts:
-                    raft.join(host)
-            if host.group != SERVERS or self.setup.servers_run_work:
-                self.scheduler.register(host)
             self.story.tell(f"the agents of {host} start")
+            group = self.groups[host.group]
+            lacking = group.lacking.get(host.version)
+            if NOMAD in group.server_of and lacking != NOMAD:
+                self.nomad.join(host)
+            if NOMAD in group.client_of and lacking != NOMAD:
+                self.scheduler.register(host)
+            if CONSUL in self.setup.systems and lacking != CONSUL:
+                self.start_consul(host)
+
+    def start_consul(self, host):
+        group = self.groups[host.group]
+        server = self.consul.join(host) if CONSUL in group.server_of else None
+        self.agents.start(host, server, has_services=not group.server_of or self.setup.servers_run_work)

@@ -1,93 +1,11 @@
-"""Nomad's and Consul's HTTP APIs, as far as a drain or a roll needs them. The judge sees each write."""
+"""Nomad's HTTP API, as far as the workflows need it. The judge sees each write."""
 
-from urllib.parse import urlsplit
-
-from fleetmend.core.errors import RemoteError
 from fleetmend.core.values import stamp
+from lab.simulation.fleet.servers_api import ServersApi, rejected
 from lab.simulation.hosts.world import Violation
 
-_CONSUL_STATUSES = {"alive": 1, "left": 3, "failed": 4}
 
-
-def _rejected(status, text):
-    return RemoteError(f"HTTP {status} {text}", status=status)
-
-
-class _Servers:
-    """What the two APIs share."""
-
-    def __init__(self, world, raft, port):
-        self.world = world
-        self.raft = raft
-        self.port = port
-
-    def _address(self, server):
-        return f"{server.host.address}:{self.port}" if server else ""
-
-    def _reach(self, url):
-        """The server at this address, or None for the load balancer."""
-        address = urlsplit(url).hostname
-        if self.world.is_out(self.raft.system):
-            raise RemoteError("connection refused", code="unreachable")
-        if address in (None, "nomad", "consul"):
-            return None
-        found = next((server for server in self.raft.servers.values() if server.host.address == address), None)
-        if not (found and found.up and self.world.setup.servers_in_reach):
-            raise RemoteError("timed out", code="unreachable")
-        return found
-
-    def _leader_known_to(self, server):
-        return self._address(self.raft.leader) if server is None or server.seat else ""
-
-    def _need_leader(self):
-        if not self.raft.leader:
-            raise _rejected(500, "No cluster leader")
-
-    def _peers(self):
-        return [self._address(server) for server in self.raft.seated]
-
-    def _seats(self):
-        leader = self.raft.leader
-        return {
-            "Servers": [
-                {
-                    "ID": server.id,
-                    "Address": self._address(server),
-                    "Voter": server.seat == "voter",
-                    "Leader": server is leader,
-                    "Healthy": self.raft.healthy(server),
-                }
-                for server in self.raft.seated
-            ]
-        }
-
-
-class ConsulApi(_Servers):
-    """Neither fix may write to it."""
-
-    def __init__(self, world):
-        super().__init__(world, world.consul, 8300)
-
-    def call(self, method, path, url):
-        server = self._reach(url)
-        match method, path:
-            case "get", "status/leader":
-                return self._leader_known_to(server)
-            case "get", "status/peers":
-                return self._peers()
-            case "get", "agent/members":
-                return [
-                    {"Name": s.name, "Addr": s.host.address, "Status": _CONSUL_STATUSES[s.status], "Tags": {"id": s.id}}
-                    for s in self.raft.servers.values()
-                    if s.status
-                ]
-            case "get", "operator/raft/configuration" | "operator/autopilot/health":
-                self._need_leader()
-                return self._seats()
-        raise Violation(f"the simulated Consul has no {method} {path}")
-
-
-class NomadApi(_Servers):
+class NomadApi(ServersApi):
     """One region."""
 
     def __init__(self, world, judge):
@@ -130,33 +48,33 @@ class NomadApi(_Servers):
 
     def _force_leave(self, name, *, prune):
         for server in [server for server in self.raft.servers.values() if server.name == name and server.status]:
-            self.judge.unseat(server, removes=prune or not server.up, lasting=prune)
+            self.judge.unseat(self.raft, server, removes=prune or not server.up, lasting=prune)
             self.world.story.tell(f"fleetmend {'prunes' if prune else 'force-leaves'} {server.host}")
             self.raft.force_leave(server, prune=prune)
 
     def _raft(self, method, what, query):
         if what == "transfer-leadership" and self.world.setup.old_nomad:
-            raise _rejected(404, "page not found")
+            raise rejected(404, "page not found")
         if not self.world.setup.management_token:
-            raise _rejected(403, "Permission denied")
+            raise rejected(403, "Permission denied")
         if (method, what) == ("get", "configuration"):
             return self._seats()
         server = next((server for server in self.raft.seated if server.id == query["id"]), None)
         if server is None:
-            raise _rejected(500, "that id was not found in the Raft configuration")
+            raise rejected(500, "that id was not found in the Raft configuration")
         if (method, what) == ("delete", "peer"):
-            self.judge.unseat(server, removes=True, lasting=False)
+            self.judge.unseat(self.raft, server, removes=True, lasting=False)
             self.raft.seat(server, "")
         elif server.seat == "voter" and server.up:
             self.raft.hand_over(server)
         else:
-            raise _rejected(500, "leadership transfer timeout")
+            raise rejected(500, "leadership transfer timeout")
         return None
 
     def _about_node(self, method, node_id, rest, body):
         node = next((node for node in self.scheduler.nodes.values() if node.id == node_id), None)
         if node is None and rest != ["allocations"]:
-            raise _rejected(404 if method == "get" else 500, "node not found")
+            raise rejected(404 if method == "get" else 500, "node not found")
         match method, *rest:
             case ["get"]:
                 self.judge.ownership.read(node)
@@ -171,7 +89,7 @@ class NomadApi(_Servers):
             case "put", "eligibility":
                 eligible = body["Eligibility"] == "eligible"
                 if eligible and node.draining:
-                    raise _rejected(400, "can not set node's scheduling eligibility to eligible while it is draining")
+                    raise rejected(400, "can not set node's scheduling eligibility to eligible while it is draining")
                 self._set_eligible(node, eligible)
             case "put", "drain" if body["DrainSpec"]:
                 seconds = body["DrainSpec"]["Deadline"] / 1e9

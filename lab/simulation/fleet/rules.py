@@ -1,0 +1,29 @@
+"""Which functions get an event. The template's own rules decide that."""
+
+import json
+from functools import cache
+
+from moto.events.models import EventPattern
+
+from lab.aws.template import Template
+from lab.simulation.fleet.calls import WORKFLOWS
+from lab.simulation.fleet.setup import OUR_GROUPS
+
+
+class Rules:
+    """Those of a stack with these systems."""
+
+    def __init__(self, systems):
+        template = Template({f"{system}Address": "127.0.0.1:1" for system in systems} | {"NomadGroups": OUR_GROUPS})
+        self._targets = [
+            (EventPattern.load(json.dumps(rule["EventPattern"])), target["Id"])
+            for rule in template.of_type("AWS::Events::Rule").values()
+            for target in rule["Targets"]
+            if "EventPattern" in rule and target["Id"] in WORKFLOWS
+        ]
+
+    def functions_for(self, event):
+        return [function for pattern, function in self._targets if pattern.matches_event(event)]
+
+
+rules_for = cache(Rules)
