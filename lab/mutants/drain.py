@@ -211,10 +211,12 @@ GUARDS = {
         "raft.objection(way.server, keeps_seat=way.keeps_seat)", '""', _server("Consul cannot spare it")
     ),
     "voters: a seat that may return": Guard(
-        "way.keeps_seat", "False", _server("an exempt one of four, with another dead")
+        "way.keeps_seat", "False", _server("an exempt one of four, with another dead"), within="way_out"
     ),
     "voters: an exempt server": Guard(
-        "member is None or host.exempt", "member is None", _server("an exempt one goes with its seat")
+        "member is None or host.exempt",
+        "member is None",
+        "test_an_exempt_server_is_offered_no_way_out_but_with_its_seat",
     ),
     "voters: a vote to come": Guard(
         "peer.voter or peer.id in returning",

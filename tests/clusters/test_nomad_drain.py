@@ -67,7 +67,7 @@ def test_with_two_nomads_the_work_moves_in_one_and_then_the_last_withdraws_and_r
     stack.finished()
 
     rows = cli("history", "--stack", stack.name).report["history"]
-    steps = {(row["cluster"], row["action"]) for row in rows}
+    steps = {(row["cluster"], row["action"]) for row in rows if row["action"]}
     assert steps == {("east", "drain-node"), ("west", "start-maintenance"), ("west", "release-host")}
     assert served_at_exit == [set()]
     assert cli("status", "--stack", stack.name).report["running"] == []

@@ -62,7 +62,7 @@ def test_no_server_is_released_on_the_vote_of_one_that_has_had_a_spot_warning():
     with Simulation(0, Setup(layout="shared servers", servers_run_work=True)) as fleet:
         world = fleet.world
         warned, other = world.groups[SERVERS].hosts[1:]
-        world.groups[SERVERS].launches = False
+        world.groups[SERVERS].desired -= 1
         world.scheduler.jobs.append(slow := Job("slow", 1, starts_in=1, stops_in=80))
         world.scheduler.nodes[warned].allocations.append(Allocation(slow, placed=0, runs_at=0))
         world.warn(warned)

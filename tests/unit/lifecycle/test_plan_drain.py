@@ -245,7 +245,18 @@ DOUBTS = {
     ),
     "a client, before its deadline": (lambda: drain(BUSY, problem=DOWN, state=begun(), after=899), RETRIED),
     "a client, at its deadline": (lambda: drain(BUSY, problem=DOWN, state=begun(), after=900), RELEASED),
-    "a server, past that deadline": (lambda: drain(S2, problem=DOWN, state=held(), after=900), RETRIED),
+    "a client that only waits its turn to ask EC2": (
+        lambda: drain(BUSY, problem=DOWN, waits_its_turn=True, state=begun(), after=900),
+        RETRIED,
+    ),
+    "it does that for a minute at most": (
+        lambda: drain(BUSY, problem=DOWN, waits_its_turn=True, state=begun(), after=960),
+        RELEASED,
+    ),
+    "a server, past that deadline": (
+        lambda: drain(S2, problem=DOWN, state=drain(S2, LEADER, S3).state, after=900),
+        RETRIED,
+    ),
     "nobody ever said what it is": (
         lambda: drain(S2, problem=DOWN, state=drain(S2, problem=DOWN).state, after=900),
         "looking: refused",

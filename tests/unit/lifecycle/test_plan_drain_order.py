@@ -153,8 +153,9 @@ def test_a_host_that_nomad_exempts_is_untouched_in_consul():
 
 
 def test_a_hold_uses_up_none_of_the_works_time():
-    (step,) = drain(BUSY, state=held_with_its_work(), consul=as_a_server("c1"), after=7200).steps
-    assert step.seconds == 900
+    steps = drain(BUSY, state=held_with_its_work(), consul=as_a_server("c1"), after=7200).steps
+    assert [step.name for step in steps] == ["drain-node"]
+    assert steps[0].seconds == 900
 
 
 def test_a_client_that_goes_with_its_services_says_so():

@@ -9,10 +9,11 @@ import pytest
 from fleetmend.core.hosts import Instance
 from fleetmend.core.ledger import Binding
 from fleetmend.core.state import Sheet
+from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.nomad.region import RegionReader
 from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW
-from tests.unit.builders.drain import server
+from tests.unit.builders.drain import cluster, server
 
 INSTANCE = Instance("i-0000000a", "running", "10.0.0.1", other_addresses=["10.0.0.2"])
 
@@ -76,3 +77,9 @@ def test_a_server_at_a_shared_address_is_not_taken_for_the_instances():
     found = host(address="10.0.0.2", shared=["10.0.0.2"])
     assert found.server is None
     assert found.ambiguous
+
+
+def test_an_exempt_server_is_offered_no_way_out_but_with_its_seat():
+    exempt = server("s2", exempt=True)
+    view = NomadView(cluster(exempt, server("s1", leader=True), server("s3")))
+    assert [step.name for step in view.exit_of(exempt.host.instance.id).steps] == ["count-as-dead"]
