@@ -47,6 +47,9 @@ class ConsulApi(ServersApi):
             case "get", "catalog", "node", name:
                 found = self._catalog().get(name)
                 return found and {"Node": _node(found), "Services": _services(found)}
+            case "get", "catalog", "node-services", name:
+                found = self._catalog().get(name)
+                return found and {"Node": _node(found), "Services": list(_services(found).values())}
             case "get", "health", "node", name:
                 found = self._catalog().get(name)
                 return _checks(found) if found else []

@@ -37,6 +37,7 @@ WEIGHTS = {
     "operator_sets_maintenance": 2,
     "consul_restarts": 1,
     "warm_up": 1,
+    "bad_launch": 1,
 }
 LARGEST = 5
 NEW_FOR = 60
@@ -111,8 +112,8 @@ class Events:
             least = max((1 if self.world.setup.hooked else 3) - self._size_of_others(group), 0)
         self.resize(group, min(group.desired, max(least, group.desired - self.random.choice((1, 1, 2)))))
 
-    def scale_out(self):
-        group = self._group()
+    def scale_out(self, group=None):
+        group = group or self._group()
         if group.desired + self._size_of_others(group) < (2 if group.name in (WORKERS, STRANGERS) else LARGEST):
             self.resize(group, group.desired + self.random.choice((1, 1, 2)))
 
@@ -187,6 +188,12 @@ class Events:
             fault = ", which is bad"
         self.story.tell(f"{group.name} launches version {group.version}{fault}")
 
+    def bad_launch(self):
+        """A group grows on an image that lacks one agent."""
+        if (group := self._group()).exists:
+            self.new_image(group, lacking=self._pick(self.world.setup.systems))
+            self.scale_out(group)
+
     def instance_refresh(self, group=None, *, launches_first=None):
         if group is None:
             self.new_image(group := self._group())
@@ -196,8 +203,8 @@ class Events:
             group.moment = self.story.tell(f"an operator starts an instance refresh of {group.name}")
 
     def warm_up(self, group=None):
-        group = group or self._group()
-        if group.exists and group.warm_pool and group.launches and len(group.hosts) <= len(group.in_service):
+        group = group or self._pick(group for group in self.world.groups.values() if group.warm_pool)
+        if group and group.exists and group.launches and len(group.hosts) <= len(group.in_service):
             self.world.scaling.launch(group, POOL)
 
     def operator_sets_rebalancing(self, group=None):

@@ -85,7 +85,7 @@ class Setup:
             launch_hook=sometimes(0.5),
             second_hook=sometimes(0.3),
             heartbeat_timeout=random.choice((30, 300, 300)),
-            warm_pool=sometimes(0.3),
+            warm_pool=sometimes(0.4),
             follows_latest=sometimes(0.7),
             mode="plan" if sometimes(0.04) else "apply",
             drain_deadline=random.choice((120, 240, 400)),
