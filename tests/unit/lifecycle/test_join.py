@@ -36,6 +36,16 @@ HOSTS = {
     "the others are in no cluster": ({"old": [None]}, PASSES, "no configured cluster"),
     "a stranger has the other's address": ({"old": [STRANGER]}, PASSES, "no configured cluster"),
     "back in a seat that was let go": ({"old": [VOTER], "new": server("let go", released=True)}, PASSES, "joined"),
+    "let go, and back without a vote": (
+        {"old": [VOTER], "new": server("let go", released=True, awaits_vote=True)},
+        HELD,
+        "let go",
+    ),
+    "let go, and back without a seat": (
+        {"old": [VOTER], "new": server("let go", released=True, vacated=True)},
+        HELD,
+        "let go",
+    ),
     "at the address of a dead seat that was let go": (
         {"old": [VOTER], "new": server("let go", released=True, doubt="is not alive")},
         HELD,

@@ -45,6 +45,8 @@ class Instance:
     tags: Mapping[str, str] = field(default_factory=dict)
     other_addresses: Sequence[str] = ()
     """A server often keeps a fixed address on a second interface."""
+    started: float = field(default=0, compare=False)
+    """When it was last started."""
 
     @property
     def addresses(self) -> tuple[str, ...]:

@@ -145,4 +145,5 @@ def _instance(raw: Json) -> Instance:
         since=min(when.timestamp() for when in times if when),
         tags={tag["Key"]: tag["Value"] for tag in raw.get("Tags", ())},
         other_addresses=tuple(sorted(addresses - {raw.get("PrivateIpAddress")})),
+        started=raw["LaunchTime"].timestamp(),
     )

@@ -34,6 +34,8 @@ class Seat:
     """fleetmend has let it go, so it counts as dead, however well it looks."""
     doubt: str = ""
     """What speaks against its health."""
+    awaits_vote: bool = False
+    """It has no vote now. It counts as a `voter` only because it was let go, and may get one back."""
     vacated: bool = False
     """It has been taken out of raft, and counts only because the leader may seat its server again."""
 
@@ -108,6 +110,7 @@ def seats_of(
             id=peer.id,
             address=peer.address,
             voter=peer.voter or peer.id in returning,
+            awaits_vote=not peer.voter and peer.id in returning,
             leader=peer.leader,
             released=peer.id in released,
             doubt=doubt(peer),

@@ -27,6 +27,7 @@ from fleetmend.systems.autoscaling import AutoScaling
 
 _OFF = ("stopped", "terminated")
 _NOT_RUNNING = ("stopping", "shutting-down", *_OFF)
+_CLOCKS_DIFFER = 5
 
 
 class DrainReader:
@@ -89,6 +90,8 @@ class DrainReader:
             return self._clusters.without_ec2(seen, state, problem)
         if found is None or found.instance.state in _NOT_RUNNING:
             return replace(seen, stopped=True)
+        if seen.spot_warning is not None and found.instance.started > seen.spot_warning + _CLOCKS_DIFFER:
+            return replace(seen, stopped=True, has_restarted=True)
         return self._clusters.look(seen, state, found)
 
     def _look_at_a_released_host(self, seen: DrainSeen, state: DrainState) -> DrainSeen:

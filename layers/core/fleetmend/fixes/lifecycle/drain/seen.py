@@ -35,6 +35,8 @@ class DrainSeen:
 
     stopped: bool = False
     """EC2 says that the host is stopped or terminated, or on its way there."""
+    has_restarted: bool = False
+    """It has been started since the Spot warning of this request. For that warning, it counts as `stopped`."""
     waits_its_turn: bool = False
     """The `problem` is only that other drains are asking EC2."""
     hook_ends: float | None = None

@@ -17,9 +17,12 @@ def nothing_to_do(state: DrainState | None, seen: DrainSeen) -> DrainDecision | 
     is_a_spot_drain = state and state.spot_warning is not None and not state.hook and state.phase != "returning"
     if seen.warning_is_old and not is_a_spot_drain:
         return skip("the Spot warning is old")
+    is_its_warning = state and state.spot_warning is not None and state.spot_warning == seen.spot_warning
+    is_returning = state and state.phase == "returning" and is_its_warning
+    if is_returning or (seen.has_restarted and not is_a_spot_drain):
+        return skip("it has been started again since the Spot warning")
     if state:
-        is_over = state.phase == "returning" and seen.spot_warning is not None and seen.noticed <= state.since
-        return skip("its host is back from that interruption") if is_over else None
+        return None
     if seen.request.hook:
         answered = seen.previous and seen.previous.hook == seen.request.hook
         return skip("its hook has been answered") if answered else None
