@@ -149,3 +149,26 @@ def test_a_roll_takes_no_more_hosts_once_it_has_resumed_rebalancing():
         fleet.events.exempt(newcomer)
         fleet.settle()
         assert newcomer.in_service
+
+
+def test_a_spot_warning_that_arrives_after_its_host_is_back_drains_nothing():
+    with fleet_with(layout="shared servers") as fleet:
+        world, host = fleet.world, first(fleet, CLIENTS)
+        world.warn(host)
+        fleet.stack.callers[0].due += 160
+        world.elapse(115)
+        world.stop(host, "stopped")
+        world.start(host)
+        fleet.settle()
+        assert world.scheduler.nodes[host].drain is None
+
+
+def test_a_server_that_is_back_from_the_warm_pool_is_held_until_it_votes():
+    with fleet_with(layout="Consul alone", servers=5, launch_hook=True, warm_pool=True) as fleet:
+        host = first(fleet, SERVERS)
+        scale_in(fleet, SERVERS)
+        advance_until(fleet, lambda: host.state == "stopped")
+        fleet.events.resize(fleet.world.groups[SERVERS], 5)
+        fleet.events.pause()
+        advance_until(fleet, lambda: host.lifecycle == "InService")
+        assert fleet.world.consul.servers[host].seat == "voter"

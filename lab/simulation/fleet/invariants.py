@@ -137,8 +137,13 @@ class Judge(Referee):
         self.tally["a dead agent is erased"] += 1
 
     def withdraw(self, agent):
-        """In the last minute of a Spot host, its services need not wait for its work."""
+        """In the last minute of a Spot host, its services need not wait for its work.
+
+        Nothing is held against keeping a host's services out once it has been let go.
+        """
         host = agent.host
+        if host.let_go is not None:
+            return
         self._touch(host, "withdrawn from Consul")
         if host.spot_ends is None or self.story.now < host.spot_ends - 60 - ROUNDING:
             self._refuse_early(host, "withdrawn from Consul", invariant="order")

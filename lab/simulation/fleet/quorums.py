@@ -1,7 +1,23 @@
 """Judges each voter that fleetmend takes out or lets go: by the quorum, by its group's size and by `min_voters`."""
 
+from dataclasses import dataclass, field
+
 from lab.simulation.fleet.calls import DRAIN, JOIN, ROLL, Referee, broken
 from lab.simulation.fleet.raft import AUTOPILOT_LAG
+
+
+@dataclass
+class _Roll:
+    """How many healthy voters each raft had when a roll began, and the fewest that it has had since."""
+
+    began: float
+    found: dict = field(default_factory=dict)
+    fewest: dict = field(default_factory=dict)
+    has_retired: bool = False
+
+    def floor(self, raft, host):
+        """A roll need not make up for voters that were missing before it, and may take back a host that it added."""
+        return self.fewest[raft] if host.launched >= self.began else self.found[raft]
 
 
 class Quorums(Referee):
@@ -16,22 +32,21 @@ class Quorums(Referee):
         self._last_release = {}
         """For each raft, the invocation that last let one of its servers go."""
         self._unseated = set()
-        self._found_by_roll = {}
-        self._roll_has_retired = False
+        self._roll = _Roll(began=0)
         self._retiring = set()
         """The hosts that have passed the floor. Half a retirement is not undone because the floor has moved since."""
 
     def begin(self, call):
-        """Until a roll has retired a voter, it may still be noting how many there are."""
         if call.fix != ROLL:
             return
         if not self.ownership.rolling:
-            self._found_by_roll = {}
-            self._roll_has_retired = False
-        for raft in () if self._roll_has_retired else self.world.rafts:
+            self._roll = _Roll(began=call.time)
+        for raft in self.world.rafts:
             healthy = [voter for voter in raft.voters if voter.up and self._was_known_as_healthy(voter)]
             count = len([voter for voter in healthy if not self._may_count_as_dead(voter.host)])
-            self._found_by_roll[raft] = min(count, self._found_by_roll.get(raft, count))
+            self._roll.fewest[raft] = min(count, self._roll.fewest.get(raft, count))
+        if not self._roll.has_retired:  # It may still be noting how many there are.
+            self._roll.found = dict(self._roll.fewest)
 
     def unseat(self, raft, server, *, removes):
         if removes and server.seat == "voter" and server.up:
@@ -123,11 +138,7 @@ class Quorums(Referee):
             raise broken("quorum", f"{leaving.host} was {how}, which leaves {raft.system} with {left}")
 
     def _too_few(self, host, how):
-        """The violation, if any. All of a host's rafts are asked before the first is changed.
-
-        A Spot interruption takes the host anyway. A roll adds a voter for each that it retires.
-        So it need not make up for those that were missing before it.
-        """
+        """The violation, if any. All its rafts are asked before the first is changed. Spot takes a host anyway."""
         if host in self._retiring or host.spot_ends is not None:
             return None
         floors = {"its group's size": self._size_meant(host), "min_voters": self.world.setup.min_voters or 0}
@@ -136,11 +147,11 @@ class Quorums(Referee):
             if server and server.seat == "voter" and server.up and self._was_known_as_healthy(server):
                 left = [voter.host for voter in raft.voters if voter is not server and self._counts(voter)]
                 for name, floor in floors.items():
-                    if len(left) < (min(floor, self._found_by_roll[raft]) if self.call.fix == ROLL else floor):
+                    if len(left) < (min(floor, self._roll.floor(raft, host)) if self.call.fix == ROLL else floor):
                         what = f"{host} was {how}, which leaves {raft.system} with {left}, and {name} is {floor}"
                         return broken("too few", what)
         self._retiring.add(host)
-        self._roll_has_retired |= self.call.fix == ROLL
+        self._roll.has_retired |= self.call.fix == ROLL
         return None
 
     def _may_count_as_dead(self, host):
