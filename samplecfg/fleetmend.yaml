@@ -16,6 +16,7 @@ consul:
     token: secret:consul/fleetmend
     ca_cert: ssm:/fleetmend/consul-ca
     server_name: server.dc1.consul
+    min_voters: 3
     zombies:
       agent_networks: [10.2.0.0/16]
       agent_server_name: client.dc1.consul
@@ -31,6 +32,10 @@ nomad:
     client_cert: secret:nomad/fleetmend-tls#certificate
     client_key: secret:nomad/fleetmend-tls#key
     server_name: server.global.nomad
+    min_voters: 3
+
+roll: {surge: 10}
+join: {timeout: 15m}
 
 etcd:
   - name: prod
