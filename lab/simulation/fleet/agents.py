@@ -61,9 +61,10 @@ class Agent:
 class Agents:
     """Those of one datacenter."""
 
-    def __init__(self, story, random):
+    def __init__(self, story, random, tally):
         self.story = story
         self.random = random
+        self.tally = tally
         self.of = {}
 
     def start(self, host, server, *, has_services):
@@ -106,6 +107,7 @@ class Agents:
             if agent.up and now >= agent.syncs_at:
                 for check_id in list(agent.foreign_checks):
                     self.deregister_check(agent, check_id, by="anti-entropy")
+                    self.tally["anti-entropy deletes our check"] += 1
             is_seated = agent.server and agent.server.seat
             if host.state == "terminated" and now > host.down_at + REAPED_AFTER and not is_seated:
                 del self.of[host]

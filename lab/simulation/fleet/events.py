@@ -38,6 +38,7 @@ WEIGHTS = {
     "consul_restarts": 1,
     "warm_up": 1,
     "bad_launch": 1,
+    "zone_fails": 0.5,
 }
 LARGEST = 5
 NEW_FOR = 60
@@ -157,6 +158,7 @@ class Events:
             job.placeable = True
         for group in self.world.groups.values():
             group.launches = True
+            group.failed_zone = ""
 
     def outage(self, system=None, seconds=None):
         system = system or self.random.choice((*self.world.setup.systems * 2, "ec2", "autoscaling"))
@@ -167,6 +169,14 @@ class Events:
     def no_capacity(self):
         (group := self._group()).launches = False
         self.story.tell(f"{group.name} cannot launch")
+
+    def zone_fails(self):
+        """For one group, which loses a host there and ends up uneven."""
+        group = self._group()
+        if len(group.zones) > 1 and not group.failed_zone and (host := self._pick(group.in_service)):
+            group.failed_zone = host.zone
+            self.story.tell(f"the zone {host.zone} fails for {group.name}")
+            self.world.stop(host, "terminated")
 
     def job_cannot_be_placed(self):
         (job := self._pick(self.scheduler.jobs)).placeable = False

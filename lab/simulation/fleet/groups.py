@@ -59,6 +59,8 @@ class Group:
     exists: bool = True
     launches: bool = True
     """False while EC2 has no capacity."""
+    failed_zone: str = ""
+    """It launches into its other zones meanwhile."""
     suspended_by: str = ""
     """Who has suspended AZRebalance."""
     refresh: Refresh | None = None

@@ -10,6 +10,7 @@ from lab.simulation.fleet.invariants import Judge
 from lab.simulation.fleet.rules import rules_for
 from lab.simulation.fleet.setup import Setup
 from lab.simulation.fleet.stack import Stack
+from lab.simulation.fleet.themes import THEMES
 from lab.simulation.fleet.world import CLIENTS, SERVERS, TICK, World
 from lab.simulation.hosts.run import play_out
 
@@ -17,6 +18,7 @@ ENDS_WITHIN = 3 * 3600
 REPAIRED_AFTER = 900
 """Seconds after which an operator sees to what keeps a host held for good reason."""
 IDLE_EVENT_RATE = 0.6
+THEME_WEIGHT = 12
 STORY_SHOWN = 60
 
 
@@ -26,7 +28,8 @@ class Simulation:
     def __init__(self, seed, setup=None):
         self.random = random.Random(seed)
         self.tally = Counter()
-        self.world = World(setup or Setup.draw(self.random), self.random, self.tally)
+        theme = THEMES[seed % len(THEMES)]
+        self.world = World(setup or Setup.draw(self.random, theme.setup), self.random, self.tally)
         self.rules = rules_for(self.world.setup.systems)
         self.story = self.world.story
         self.judge = Judge(self.world)
@@ -42,9 +45,9 @@ class Simulation:
         self.event_rate = 0
         self.weights = WEIGHTS
         if setup is None:
-            self._draw_weather()
+            self._draw_weather(theme)
 
-    def _draw_weather(self):
+    def _draw_weather(self, theme):
         """Each seed leaves out some kinds of event, so that the rest meet more often and a roll can get far."""
         self.bus_fails = True
         self.event_rate = self.random.choice((0.05, 0.12, 0.25))
@@ -53,6 +56,9 @@ class Simulation:
         self.events.focus = self.random.choice((None, SERVERS, CLIENTS))
         kept = {"heal", "resume", "scale_out"}
         self.weights = {name: w for name, w in WEIGHTS.items() if name in kept or self.random.random() < 0.65}
+        self.weights |= {name: WEIGHTS[name] + THEME_WEIGHT for name in theme.events}
+        self.tally[f"layout: {self.world.setup.layout}"] += 1
+        self.tally["a group for each zone"] += self.world.setup.group_for_each_zone
 
     def __enter__(self):
         self.edges.__enter__()

@@ -41,6 +41,7 @@ class Scaling:
     def _new_host(self, group):
         number = next(self._numbers)
         counts = group.hosts_by_zone(group.in_service)
+        counts.pop(group.failed_zone, None)
         host = Host(
             id=f"i-{number:017x}",
             address=f"10.0.{number // 250}.{number % 250 + 1}",
@@ -135,7 +136,7 @@ class Scaling:
             group.replacing = None
         elif group.refresh:
             self._refresh_next(group)
-        elif not group.suspended_by:
+        elif not (group.suspended_by or group.failed_zone):
             counts = group.hosts_by_zone(group.in_service).values()
             if max(counts) - min(counts) > 1 and not any(host.lifecycle == "Warmed:Stopped" for host in group.hosts):
                 group.replacing = group.next_to_go(group.in_service)

@@ -30,7 +30,9 @@ class Services(Referee):
         agent = self.world.agents.of.get(host)
         if not (agent and agent.has_services and agent.up and host.state == "running"):
             return
-        if not agent.is_served:
+        if agent.maintenance and agent.maintenance.by == OPERATOR:
+            self.tally["goes in an operator's maintenance"] += 1
+        elif not agent.is_served:
             self.tally[f"{how} {'in maintenance' if agent.maintenance else 'behind a critical check'}"] += 1
         elif self.call.knows(agent.served_since) and self.world.consul.leader and not self.call.troubled:
             raise broken(invariant, f"{host} was {how}, and Consul still sends it requests")

@@ -1,6 +1,6 @@
 """What differs from one simulated fleet to the next, and stays so for its whole life."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleetmend.core.config import Config
 
@@ -60,13 +60,15 @@ class Setup:
     abandon: bool = False
 
     @classmethod
-    def draw(cls, random):
+    def draw(cls, random, choices):
+        """`choices` narrow some fields."""
+
         def sometimes(share):
             return random.random() < share
 
         zones = random.choice((1, 2, 3, 3))
         servers_in_reach = sometimes(0.8)
-        return cls(
+        drawn = cls(
             layout=random.choice((*LAYOUTS, "shared servers")),
             servers=random.choice((3, 3, 3, 5)),
             clients=random.choice((2, 3, 4)),
@@ -94,6 +96,7 @@ class Setup:
             min_voters=random.choice((None, None, 3)),
             abandon=sometimes(0.5),
         )
+        return replace(drawn, **{name: random.choice(values) for name, values in choices.items()})
 
     @property
     def systems(self):

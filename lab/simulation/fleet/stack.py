@@ -206,6 +206,7 @@ class Stack:
         for result in report.results:
             if "unexpected" in result.message:
                 raise broken("unexpected", result.message)
+            self.tally[f"a pass of {result.fix}"] += 1
             self.tally.update(f"{action.action}: {action.outcome}" for action in result.actions)
             phase = result.work["phase"] if result.work else "-"
             self.story.tell(f"  {_named(self._active[-1])} [{phase}] {result.status}: {result.message}")

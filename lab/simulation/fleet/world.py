@@ -51,10 +51,10 @@ class World:
         self.consul = Raft(CONSUL, self.story, random, cleans_up=cleans_up, election=15, promotion=24)
         self.consul.hands_over = not setup.old_consul
         self.consul.restarts = setup.consul_restarts
-        self.consul.on_restart = self.start_consul
+        self.consul.on_restart = self._undo_leave
         self.rafts = [raft for raft in (self.nomad, self.consul) if raft.system in setup.systems]
         self.scheduler = Scheduler(self.story, random, old=setup.old_nomad)
-        self.agents = Agents(self.story, random)
+        self.agents = Agents(self.story, random, tally)
         self.scaling = Scaling(self)
         self.groups = self.scaling.groups
         self._add_groups()
@@ -214,6 +214,10 @@ class World:
                 self.scheduler.register(host)
             if CONSUL in self.setup.systems and lacking != CONSUL:
                 self.start_consul(host)
+
+    def _undo_leave(self, host):
+        self.tally["a restart undoes a leave"] += 1
+        self.start_consul(host)
 
     def start_consul(self, host):
         group = self.groups[host.group]
