@@ -109,8 +109,8 @@ class _Invocation:
         report, following = self.run(hooks.after_heartbeat(step, self.fix, self.settings))
         if following and not step.count:
             driver = Driver(self.without_config, self.fix, step)
-            # A claim could outlive a crash before the start, and no sweep would make up for a hook's lost event.
-            if driver.exists if _is_urgent(step) else driver.claim(report.retry_after):
+            # A claim could outlive a crash before the start, and only a sweep would make up for that.
+            if driver.exists if _is_urgent(step) or not self.spec.sweeps else driver.claim(report.retry_after):
                 driver.start(following, report.retry_after)
         if report.status == "failed" and step.request.trigger != "person" and not following:
             raise EventFailed(report.why)

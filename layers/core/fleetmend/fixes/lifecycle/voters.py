@@ -81,7 +81,7 @@ def way_out(
 def voters_left(instance: str, view: View) -> int | None:
     """How many healthy voters the cluster has without this host. None if it is not one of them, so it takes none."""
     seat = _seat_in(view, instance)
-    if seat is None or not seat.is_healthy_voter:
+    if seat is None or not seat.still_votes:
         return None
     return len([other for other in view.raft.seats if other.is_healthy_voter and other.id != seat.id])
 

@@ -45,6 +45,11 @@ class Seat:
         return "has been let go" if self.released else self.doubt
 
     @property
+    def still_votes(self) -> bool:
+        """It is a healthy voter in fact, even if it counts as dead because it has been let go."""
+        return self.voter and not (self.doubt or self.vacated or self.awaits_vote)
+
+    @property
     def is_healthy_voter(self) -> bool:
         return self.voter and not self.objection
 

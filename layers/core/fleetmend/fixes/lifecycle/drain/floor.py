@@ -11,7 +11,7 @@ from fleetmend.systems.capacity import Capacity
 
 
 def has_a_floor(instance: str, views: Sequence[View]) -> bool:
-    """A server that is dead, counted out or out of raft takes no healthy voter with it."""
+    """A server that is dead or out of raft takes no healthy voter with it. One that only counts as dead does."""
     return any(voters_left(instance, view) is not None for view in views)
 
 

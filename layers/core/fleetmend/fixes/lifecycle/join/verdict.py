@@ -70,6 +70,4 @@ def _why_not_joined(place: Place, membership: Membership | None) -> str:
 def _is_back_in_its_seat(membership: Membership) -> bool:
     """A voter from the warm pool counts as let go until its drain is undone, and that waits for this hook's answer."""
     seat = membership.seat
-    if seat is None or seat.vacated or seat.awaits_vote:
-        return False
-    return seat.released and seat.voter and not seat.doubt
+    return seat is not None and seat.released and seat.still_votes
