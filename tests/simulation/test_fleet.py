@@ -5,12 +5,12 @@ from fleetmend.core.values import stamp
 from fleetmend.systems.autoscaling import AutoScaling
 from lab.aws.events import about
 from lab.simulation.fleet import simulate
-from lab.simulation.fleet.calls import DRAIN, ROLL
+from lab.simulation.fleet.calls import DRAIN, ROLL, WORKFLOWS
 from lab.simulation.fleet.edges import FAULTS
 from lab.simulation.fleet.events import WEIGHTS
 from lab.simulation.fleet.run import Simulation
 from lab.simulation.fleet.scheduler import Allocation, Job
-from lab.simulation.fleet.setup import Setup
+from lab.simulation.fleet.setup import LAYOUTS, Setup
 from lab.simulation.fleet.world import CLIENTS, SERVERS, STRANGERS
 from lab.simulation.hosts.world import Violation
 from tests.simulation.fleets import (
@@ -31,16 +31,29 @@ from tests.simulation.fleets import (
     terminate,
 )
 
+SITUATIONS = [
+    *(f"fault: {fault}" for fault in FAULTS),
+    *(f"event: {event}" for event in WEIGHTS),
+    *(f"layout: {layout}" for layout in LAYOUTS),
+    *(f"a pass of {function}" for function in WORKFLOWS),
+    *(f"{fix}: {ending}" for fix in WORKFLOWS.values() for ending in ("done", "cancelled")),
+    *(f"{step}: done" for step in ("drain-node", "make-eligible", "resize-group", "terminate-instance", "purge-node")),
+    *(f"{step}: done" for step in ("transfer-leadership", "retire-server", "remove-dead-host", "end-maintenance")),
+    *(f"{step}: {outcome}" for step in ("transfer-leader", "leave-raft") for outcome in ("done", "kept")),
+    *(f"{how} {mark}" for how in ("released", "terminated") for mark in ("in maintenance", "behind a critical check")),
+    *(f"let go with its seat in {system}" for system in ("Nomad", "Consul")),
+    *(f"admitted {how}" for how in ("once it had joined", "as a first host", "to the warm pool")),
+    *("event sent 0 times", "event sent 2 times", "overlap", "overlap with a leave", "a group for each zone"),
+    *("released empty", "released with work", "goes in an operator's maintenance", "nomad-drain: returning"),
+    *("the token lacks agent:write", "a restart undoes a leave", "anti-entropy deletes our check"),
+    *("AZRebalance is put back", "AZRebalance replaces a host", "the surge is reached", "a refresh is over"),
+    *("host-join: overdue", "abandoned"),
+]
 
-def test_no_drain_or_roll_does_harm_and_every_one_ends():
-    tally = simulate(range(32), 150)
-    exercised = [f"fault: {fault}" for fault in FAULTS] + [f"event: {event}" for event in WEIGHTS]
-    exercised += ["event sent 0 times", "event sent 2 times", "overlap", "released empty", "released with work"]
-    exercised += ["let go with its seat in Nomad", "let go with its seat in Consul"]
-    exercised += [f"{step}: done" for step in ("drain-node", "make-eligible", "transfer-leadership", "retire-server")]
-    exercised += [f"{step}: done" for step in ("resize-group", "terminate-instance", "purge-node")]
-    exercised += [f"{fix}: {ending}" for fix in (DRAIN, ROLL) for ending in ("done", "cancelled")]
-    assert [what for what in exercised if not tally[what]] == []
+
+def test_no_drain_roll_or_join_does_harm_and_every_one_ends():
+    tally = simulate(range(84), 150)
+    assert [situation for situation in SITUATIONS if not tally[situation]] == []
 
 
 def test_a_seed_decides_what_happens_to_a_fleet():

@@ -5,6 +5,7 @@ import pytest
 from lab.simulation.fleet.calls import HOST_ROLL
 from lab.simulation.fleet.setup import LAYOUTS
 from lab.simulation.fleet.world import CLIENTS, SERVERS, STRANGERS, WORKERS
+from lab.simulation.hosts.run import Crash
 from tests.simulation.fleets import advance_until, first, fleet_with, scale_in, start_roll
 
 HOOKED = {"layout": "shared servers", "zones": 3, "launch_hook": True}
@@ -172,3 +173,18 @@ def test_a_server_that_is_back_from_the_warm_pool_is_held_until_it_votes():
         fleet.events.pause()
         advance_until(fleet, lambda: host.lifecycle == "InService")
         assert fleet.world.consul.servers[host].seat == "voter"
+
+
+def test_a_roll_is_carried_on_after_a_crash_just_before_its_execution_starts():
+    def crash_once(what):
+        if what == "start_execution":
+            fleet.edges.before = lambda _: None
+            raise Crash
+
+    with fleet_with() as fleet:
+        fleet.edges.before = crash_once
+        start_roll(fleet)
+        fleet.advance()
+        fleet.stack.callers[0].due = fleet.story.now + 30
+        fleet.settle()
+        assert versions(fleet, [CLIENTS]) == {2}

@@ -48,6 +48,8 @@ class Judge(Referee):
         self.ownership.end(call)
         self.calls.pop()
         self.hooks.end(call)
+        if call.hold and call.troubled and self.story.now >= _deadline(call.hold.host) - ROUNDING:
+            self.services.had_its_try.add(call.hold.host)
 
     def drained_by_hand(self, host, function):
         if function == HOST_DRAIN:
@@ -183,6 +185,7 @@ class Judge(Referee):
         """A voter that was let go counts again with the event of its return. If that is lost, it takes two hours."""
         host = self.world.hosts[instance]
         self.quorums.stays(host)
+        self.services.had_its_try.discard(host)
         self.quorums.back_unannounced.discard(instance)
         if not announced:
             self.services.excused.add(host)

@@ -140,7 +140,7 @@ class Simulation:
         """Work may be left without a caller only after a failure or a refusal, which a person sees and now takes up."""
         self.edges.fault_rate = 0
         self.bus_fails = False
-        self.stack.pace = 15
+        self.stack.pace = 12
         self.events.mend_everything()
         self.settle()
         for work in list(self.stack.running.values()):

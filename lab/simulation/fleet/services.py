@@ -11,6 +11,8 @@ class Services(Referee):
         super().__init__(world, calls)
         self.asked_for = set()
         """The hosts for which a person has run host-drain. A nomad-drain of such a host shares that work."""
+        self.had_its_try = set()
+        """The hosts whose drain met a fault past its deadline, when a withdrawal gets only one try."""
         self.excused = set()
         """The hosts that may stay withdrawn: a person drained them, a report named them, or an event was lost."""
 
@@ -30,11 +32,12 @@ class Services(Referee):
         agent = self.world.agents.of.get(host)
         if not (agent and agent.has_services and agent.up and host.state == "running"):
             return
+        met_a_fault = self.call.troubled or host in self.had_its_try
         if agent.maintenance and agent.maintenance.by == OPERATOR:
             self.tally["goes in an operator's maintenance"] += 1
         elif not agent.is_served:
             self.tally[f"{how} {'in maintenance' if agent.maintenance else 'behind a critical check'}"] += 1
-        elif self.call.knows(agent.served_since) and self.world.consul.leader and not self.call.troubled:
+        elif self.call.knows(agent.served_since) and self.world.consul.leader and not met_a_fault:
             raise broken(invariant, f"{host} was {how}, and Consul still sends it requests")
 
     def work_ended(self, fix, subject, phase, report):

@@ -16,15 +16,15 @@ class Theme:
 
 
 LAUNCHES = Theme(
-    {"launch_hook": [True], "abandon": [True, True, False], "warm_pool": [True, False]},
+    {"launch_hook": [True], "abandon": [True], "warm_pool": [True, False], "heartbeat_timeout": [300]},
     ("bad_launch", "warm_up", "instance_refresh"),
 )
 RETURNS = Theme(
     {"layout": _WITH_CONSUL, "hooked": [True], "warm_pool": [True]},
-    ("scale_in", "scale_out", "drain_by_hand", "operator_sets_maintenance"),
+    ("scale_in", "scale_out", "drain_by_hand", "operator_sets_maintenance", "operator_cancels_a_drain", "interrupt"),
 )
 ZONES = Theme(
     {"zones": [3], "clients": [4, 5], "warm_pool": [False]},
-    ("roll", "zone_fails", "heal", "operator_sets_rebalancing"),
+    ("roll", "zone_fails", "heal", "cancel", "interrupt"),
 )
 THEMES = (Theme(), LAUNCHES, Theme(), RETURNS, Theme(), ZONES)
