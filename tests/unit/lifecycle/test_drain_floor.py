@@ -72,7 +72,10 @@ FLOORS = {
         lambda: drain(server("s2", gossip="failed"), LEADER, S3, capacity=REPLACED, min_voters=3),
         RETIRES,
     ),
-    "the leaver is counted out, and still votes": (lambda: leaving(capacity=REPLACED, released=["s2"], min_voters=3), HELD),
+    "the leaver is counted out, and still votes": (
+        lambda: leaving(capacity=REPLACED, released=["s2"], min_voters=3),
+        HELD,
+    ),
     "the leaver is out of raft": (
         lambda: drain(unjoined("s2"), LEADER, S3, capacity=REPLACED, min_voters=3),
         "releasing: done, release-host",
