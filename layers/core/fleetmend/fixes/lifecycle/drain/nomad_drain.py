@@ -14,7 +14,8 @@ class NomadDrain(fix.HostDrain):
 
     def changes_only_nomad(self, state: State | None) -> bool:
         """For an event, and where it carries on wider work, it is host-drain by another name."""
-        return self.request.notice is None and not (state and (state.whole_host or state.is_taken_by_aws))
+        is_wider = state and state.phase != "returning" and (state.whole_host or state.is_taken_by_aws)
+        return self.request.notice is None and not is_wider
 
 
 def build(context: Context, request: Request) -> list[NomadDrain]:
