@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.simulation.fleet.calls import HOST_ROLL
+from lab.simulation.fleet.calls import DRAIN, HOST_ROLL
 from lab.simulation.fleet.setup import LAYOUTS
 from lab.simulation.fleet.world import CLIENTS, SERVERS, STRANGERS, WORKERS
 from lab.simulation.hosts.run import Crash
@@ -188,3 +188,16 @@ def test_a_roll_is_carried_on_after_a_crash_just_before_its_execution_starts():
         fleet.stack.callers[0].due = fleet.story.now + 30
         fleet.settle()
         assert versions(fleet, [CLIENTS]) == {2}
+
+
+def test_nomad_drain_by_hand_leaves_consul_alone_on_a_host_that_has_just_returned():
+    with fleet_with(layout="shared servers", warm_pool=True) as fleet:
+        host = first(fleet, CLIENTS)
+        agent = fleet.world.agents.of[host]
+        scale_in(fleet, CLIENTS)
+        advance_until(fleet, lambda: host.state == "stopped")
+        fleet.events.resize(fleet.world.groups[CLIENTS], 3)
+        advance_until(fleet, lambda: host.up and not agent.maintenance)
+        fleet.stack.command(DRAIN, host.id, instance_ids=[host.id])
+        fleet.settle()
+        assert agent.is_served

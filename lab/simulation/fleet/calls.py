@@ -25,6 +25,8 @@ class Call:
     hold: Hold | None = None
     by_hand: bool = False
     """Whether a person asked for it, and no event."""
+    holds: set = field(default_factory=set)
+    """The holds of ours that a function had attended to when it began."""
     joined: set = field(default_factory=set)
     """The systems that the host of its launch hook had joined when it began."""
     exempt: set = field(default_factory=set)

@@ -27,6 +27,7 @@ class Hooks(Referee):
             self._examples[hold] = {system: self._joined_kin(hold.host, system) for system in self.world.setup.systems}
 
     def begin(self, call):
+        call.holds = set(filter(self.attended.get, self.world.scaling.holds))
         if call.hold and call.hold.hook.at_launch:
             call.joined = self._systems_joined(call.hold.host)
 

@@ -118,7 +118,7 @@ class Judge(Referee):
 
     def cancel_drain(self, node):
         self.ownership.cancel_drain(node)
-        held = any(hold.host is node.host and self.hooks.attended.get(hold) for hold in self.world.scaling.holds)
+        held = any(hold.host is node.host and hold in self.call.holds for hold in self.world.scaling.holds)
         if held and node.draining and node.drain.by == DRAIN and self.exempt_since(node.host) is None:
             raise broken("work", f"the drain of {node.host} was ended while our hook holds it")
 

@@ -41,12 +41,15 @@ class Services(Referee):
             raise broken(invariant, f"{host} was {how}, and Consul still sends it requests")
 
     def work_ended(self, fix, subject, phase, report):
-        """A roll answers for its changes however it ends, and a drain when it is cancelled."""
+        """A roll answers for its changes however it ends, and a drain when it is cancelled.
+
+        A roll may name the host instead, and a drain the command that ends the maintenance.
+        """
         for agent in self._in_our_maintenance():
             host = agent.host
             if agent.maintenance.by != fix or subject not in ("", host.id):
                 continue
-            if names(report, repr(host), host.id, host.address) and (fix == ROLL or "maint" in report):
+            if names(report, "maint") if subject else names(report, repr(host), host.id, host.address):
                 self.excused.add(host)
             elif fix == ROLL or phase == "cancelled":
                 raise broken("put back", f"{fix} ended {phase} and left {host} in maintenance, but says: {report}")
