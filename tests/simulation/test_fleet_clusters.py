@@ -197,7 +197,13 @@ def test_nomad_drain_by_hand_leaves_consul_alone_on_a_host_that_has_just_returne
         scale_in(fleet, CLIENTS)
         advance_until(fleet, lambda: host.state == "stopped")
         fleet.events.resize(fleet.world.groups[CLIENTS], 3)
-        advance_until(fleet, lambda: host.up and not agent.maintenance)
+        fleet.world.elapse(1)
+        fleet.advance()
+        fleet.world.elapse(60)
+        for caller in fleet.stack.callers:
+            caller.due = fleet.story.now + 5
+        assert [work.phase for work in fleet.stack.running.values()] == ["returning"]
+        fleet.world.agents.disable_maintenance(agent, by=DRAIN)
         fleet.stack.command(DRAIN, host.id, instance_ids=[host.id])
         fleet.settle()
         assert agent.is_served
