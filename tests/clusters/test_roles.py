@@ -5,6 +5,7 @@ import signal
 
 from lab.aws import iam
 from lab.aws.events import about, sample
+from lab.aws.group import ZONES
 from lab.aws.hooks import JOIN_HOOK
 from lab.aws.stack import Stack
 from lab.aws.template import EVERYTHING, Template
@@ -69,6 +70,7 @@ def use_consul_and_nomad(lab):
         deliver_twice(stack, about(fleet.clients.hosts[0], "ec2-running"))
 
     stack.invoke("nomad-drain", {"doctor": True})
+    fleet.clients.zones = ZONES  # Only then does a roll suspend AZRebalance.
     fleet.clients.new_image()
     stack.invoke("nomad-roll", {"group": fleet.clients.name})
     stack.finished()
