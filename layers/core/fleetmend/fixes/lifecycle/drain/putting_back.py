@@ -28,7 +28,9 @@ def has_returned(last: DrainState | None, seen: DrainSeen) -> bool:
 def returning(last: DrainState | None, seen: DrainSeen) -> DrainDecision:
     if last is None or not has_returned(last, seen):
         return DrainDecision()
-    state = last.changed(phase="returning", step=1, steps=1).waiting("it to be back", seen.now, BOOT_PATIENCE)
+    state = last.changed(phase="returning", step=1, steps=1)
+    if last.phase != "cancelling":  # A return and a cancel may take turns. They must not keep renewing the deadline.
+        state = state.waiting("it to be back", seen.now, BOOT_PATIENCE)
     overdue = state.overdue(seen.now)
     why = "its host is back, and fleetmend had drained it"
     services = restoring(state, seen, has_restarted=True, overdue=overdue)
