@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.simulation.fleet.calls import DRAIN, HOST_ROLL
+from lab.simulation.fleet.calls import DRAIN, HOST_DRAIN, HOST_ROLL
 from lab.simulation.fleet.setup import LAYOUTS
 from lab.simulation.fleet.world import CLIENTS, SERVERS, STRANGERS, WORKERS
 from lab.simulation.hosts.run import Crash
@@ -207,3 +207,17 @@ def test_nomad_drain_by_hand_leaves_consul_alone_on_a_host_that_has_just_returne
         fleet.stack.command(DRAIN, host.id, instance_ids=[host.id])
         fleet.settle()
         assert agent.is_served
+
+
+def test_a_cancel_ends_while_the_return_of_its_host_waits_for_a_silent_consul():
+    with fleet_with(layout="Consul alone") as fleet:
+        world, host = fleet.world, first(fleet, CLIENTS)
+        fleet.stack.command(HOST_DRAIN, host.id, instance_ids=[host.id])
+        fleet.settle()
+        world.stop(host, "stopped")
+        fleet.events.outage("Consul", 10_000)
+        world.start(host)
+        advance_until(fleet, lambda: fleet.stack.running)
+        fleet.events.cancel()
+        go_on(fleet, 700)
+        assert fleet.stack.running == {}

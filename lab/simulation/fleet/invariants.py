@@ -31,6 +31,7 @@ class Judge(Referee):
         self.hooks = Hooks(world, self.calls)
         self.services = Services(world, self.calls)
         self._asked_to_leave_nomad = set()
+        self._withdrawn = set()
         self._free_since = {}
 
     def exempt_since(self, host):
@@ -141,11 +142,12 @@ class Judge(Referee):
     def withdraw(self, agent):
         """In the last minute of a Spot host, its services need not wait for its work.
 
-        Nothing is held against keeping a host's services out once it has been let go.
+        Nothing is held against repeating the withdrawal of a host that AWS is taking.
         """
         host = agent.host
-        if host.let_go is not None:
+        if host.leaving and host in self._withdrawn:
             return
+        self._withdrawn.add(host)
         self._touch(host, "withdrawn from Consul")
         if host.spot_ends is None or self.story.now < host.spot_ends - 60 - ROUNDING:
             self._refuse_early(host, "withdrawn from Consul", invariant="order")
@@ -185,6 +187,7 @@ class Judge(Referee):
         """A voter that was let go counts again with the event of its return. If that is lost, it takes two hours."""
         host = self.world.hosts[instance]
         self.quorums.stays(host)
+        self._withdrawn.discard(host)
         self.services.had_its_try.discard(host)
         self.quorums.back_unannounced.discard(instance)
         if not announced:

@@ -32,7 +32,7 @@ class Services(Referee):
         agent = self.world.agents.of.get(host)
         if not (agent and agent.has_services and agent.up and host.state == "running"):
             return
-        met_a_fault = self.call.troubled or host in self.had_its_try
+        met_a_fault = self.call.troubled or self.world.is_out("ec2") or host in self.had_its_try
         if agent.maintenance and agent.maintenance.by == OPERATOR:
             self.tally["goes in an operator's maintenance"] += 1
         elif not agent.is_served:
