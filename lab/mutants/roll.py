@@ -213,7 +213,7 @@ GUARDS = {
         "self._missing_cluster(known)", '""', "test_a_roll_does_not_go_on_under_a_config_that_lacks_one_of_its_clusters"
     ),
     "roll: only in the Consul where it began": Guard(
-        "origins.objection_to_cluster(origin, seen)",
+        "origins.objection_to_cluster(origin, self.others, seen)",
         '""',
         "test_a_roll_of_consul_alone_takes_no_step_in_another_cluster",
     ),

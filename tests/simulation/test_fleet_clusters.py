@@ -221,3 +221,17 @@ def test_a_cancel_ends_while_the_return_of_its_host_waits_for_a_silent_consul():
         fleet.events.cancel()
         go_on(fleet, 700)
         assert fleet.stack.running == {}
+
+
+def test_a_roll_of_consul_alone_can_be_cancelled_after_a_refresh_has_replaced_every_server():
+    with fleet_with(layout="Consul alone") as fleet:
+        servers = fleet.world.groups[SERVERS]
+        start_roll(fleet, SERVERS, function=HOST_ROLL)
+        fleet.advance()
+        fleet.stack.callers.clear()
+        fleet.events.instance_refresh(servers, launches_first=True)
+        advance_until(fleet, lambda: not servers.refresh, steps=1000)
+        go_on(fleet, 100)
+        fleet.events.cancel()
+        go_on(fleet, 600)
+        assert fleet.tally["nomad-roll: cancelled"] == 1

@@ -1,6 +1,5 @@
 """What befalls a fleet, how it is mended, and how likely each event is."""
 
-from lab.simulation.fleet.calls import ROLL
 from lab.simulation.fleet.operators import Operators
 
 WEIGHTS = {
@@ -102,13 +101,7 @@ class Events(Operators):
         self.story.tell(f"{job.name} cannot be placed")
 
     def repair(self):
-        """Hosts that can never join are terminated, and servers that have left but stay are started again.
-
-        A roll is cancelled if it refuses to go on because every server that it knew has gone.
-        """
-        for work in self.stack.running.values():
-            if work.fix == ROLL and self.stack.roll_is_refused and self.judge.quorums.has_only_new_servers():
-                self.cancel(work)
+        """Hosts that can never join are terminated, and servers that have left but stay are started again."""
         for group in self.world.groups.values():
             for host in group.in_service:
                 if host.version in group.lacking or host.version in group.bad_versions:

@@ -100,11 +100,6 @@ class Quorums(Referee):
         if host.let_go is not None:
             self._last_release.pop(self.world.consul, None)
 
-    def has_only_new_servers(self):
-        """Whether any raft has none left from before the roll."""
-        began = self._roll.began
-        return any(all(voter.host.launched >= began for voter in raft.voters) for raft in self.world.rafts)
-
     def stays(self, host):
         self._retiring.discard(host)
 

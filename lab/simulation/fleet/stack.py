@@ -83,7 +83,6 @@ class Stack:
         self.given_up = set()
         self.pace = 1
         self.paused = False
-        self.roll_is_refused = False
         self.reports = []
         self._active = []
         self._stored = {}
@@ -209,8 +208,6 @@ class Stack:
                 raise broken("unexpected", result.message)
             self.tally[f"a pass of {result.fix}"] += 1
             self.tally.update(f"{action.action}: {action.outcome}" for action in result.actions)
-            if WORKFLOWS.get(result.fix) == ROLL:
-                self.roll_is_refused = result.status == "refused"
             phase = result.work["phase"] if result.work else "-"
             self.story.tell(f"  {_named(self._active[-1])} [{phase}] {result.status}: {result.message}")
 

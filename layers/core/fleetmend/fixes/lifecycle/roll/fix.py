@@ -86,7 +86,7 @@ class HostRoll(Machine[RollState, RollSeen]):
     def objection_to_cluster(self, origin: Origin, seen: RollSeen) -> str:
         if self.nomad:
             return nomad_origins.objection_to_cluster(origin, self.nomad, _nomad_in(seen))
-        return origins.objection_to_cluster(origin, seen)
+        return origins.objection_to_cluster(origin, self.others, seen)
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:
         return [self._try(step) for step in steps]

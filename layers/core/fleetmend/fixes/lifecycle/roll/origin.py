@@ -15,10 +15,13 @@ def origin_after(origin: Origin | None, participants: Sequence[Participant], see
     return Origin(addresses=addresses, servers=tuple(sorted(_servers(seen))))
 
 
-def objection_to_cluster(origin: Origin, seen: RollSeen) -> str:
+def objection_to_cluster(origin: Origin, participants: Sequence[Participant], seen: RollSeen) -> str:
     """During an outage no host is touched anyway."""
     if seen.outage or not seen.instances or not _servers(seen).isdisjoint(origin.servers):
         return ""
+    is_at_its_address = all(participant.config.address in origin.addresses for participant in participants)
+    if is_at_its_address and any(host.memberships for host in seen.all_hosts.values()):
+        return ""  # Something else, such as an instance refresh, has replaced every server since.
     return f"this work began at {', '.join(origin.addresses)}, and the configured clusters have none of those servers"
 
 
