@@ -41,6 +41,7 @@ class Edges:
         self.judge = judge
         self.tally = tally
         self.store = MemoryStore()
+        self.config = world.setup.config()
         self.fault_rate = 0
         self.move = lambda: None
         self.on_execution = lambda state: None
@@ -74,7 +75,6 @@ class Edges:
             return report
 
         story = self.world.story
-        config = self.world.setup.config()
         clock = SimpleNamespace(time=lambda: story.now, monotonic=lambda: story.now, sleep=self.world.elapse)
         clock.time_ns = time.time_ns
         store = SimpleNamespace(**{name: self._stored(name) for name in ("get", "scan", "put", "swap")})
@@ -87,7 +87,7 @@ class Edges:
             (Aws, "session", SimpleNamespace(region_name="us-east-1")),
             (runner, "run_pass", run),
             (runtime, "run_pass", run),
-            (context, "config_from", lambda *_: config),
+            (context, "config_from", lambda *_: self.config),
             (http, "session", lambda *_, **__: None),
             (calls, "ThreadPoolExecutor", lambda _: serial),
         ]

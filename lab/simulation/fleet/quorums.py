@@ -100,6 +100,10 @@ class Quorums(Referee):
         if host.let_go is not None:
             self._last_release.pop(self.world.consul, None)
 
+    def has_only_new_voters(self, raft):
+        """Whether none is left from before the roll."""
+        return all(voter.host.launched >= self._roll.began for voter in raft.voters)
+
     def stays(self, host):
         self._retiring.discard(host)
 

@@ -136,6 +136,17 @@ class Simulation:
             if self.story.now > give_up:
                 raise broken("ends", f"still going after {ENDS_WITHIN} s: {list(self.stack.running.values())}")
 
+    def _disown_orphaned_roll(self):
+        """A roll takes a Nomad whose servers have all been replaced for another. Its refusal gives this way out."""
+        rolls = [work for work in self.stack.running.values() if work.fix == ROLL]
+        config = self.edges.config
+        if not (rolls and config.nomad and self.judge.quorums.has_only_new_voters(self.world.nomad)):
+            return
+        self.edges.config = config.model_copy(update={"nomad": (config.nomad[0].model_copy(update={"name": "new"}),)})
+        self.stack.command(rolls[0].began_as, cancel=rolls[0].run, cluster="default")
+        self.stack.call(self.stack.callers[-1])
+        self.edges.config = config
+
     def calm(self):
         """Work may be left without a caller only after a failure or a refusal, which a person sees and now takes up."""
         self.edges.fault_rate = 0
@@ -153,6 +164,7 @@ class Simulation:
             for work in self.stack.running.values():
                 self.events.cancel(work)
             self.settle()
+            self._disown_orphaned_roll()
             self.world.elapse(self.world.setup.heartbeat_timeout + 60 if self.world.scaling.holds else 0)
         if self.stack.running:
             raise broken("ends", f"not even a cancel ends {list(self.stack.running.values())}")
