@@ -2,6 +2,7 @@
 
 import ssl
 import warnings
+from contextlib import nullcontext
 
 import requests
 import trustme
@@ -38,16 +39,20 @@ class _Unverified(HTTPAdapter):
         super().init_poolmanager(*arguments, ssl_context=create_urllib3_context(cert_reqs=ssl.CERT_NONE), **options)
 
 
-def request(method, url, *, headers=None, certificates=None, allow=(), unhealthy=False, raw=False, **arguments):
+def new_session():
+    session = requests.Session()
+    session.trust_env = False
+    session.mount("https://", _Unverified())
+    return session
+
+
+def request(method, url, *, session=None, certificates=None, allow=(), unhealthy=False, raw=False, **arguments):
+    """Without a `session`, it has a connection of its own."""
     warnings.filterwarnings("ignore", "Unverified HTTPS request is being made to host '127.", InsecureRequestWarning)
-    with requests.Session() as session:
-        session.trust_env = False
-        session.mount("https://", _Unverified())
+    with nullcontext(session) if session else new_session() as used:
         identity = (str(certificates.cert), str(certificates.key)) if certificates else None
         arguments.setdefault("timeout", 30)
-        answer = session.request(
-            method, url, headers=headers, cert=identity, verify=False, allow_redirects=False, **arguments
-        )
+        answer = used.request(method, url, cert=identity, verify=False, allow_redirects=False, **arguments)
     if answer.status_code in allow:
         return None
     if answer.status_code >= 300 and not (unhealthy and answer.status_code == 429):

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import count
 from types import SimpleNamespace
 
 from lab import LabError
@@ -9,6 +10,7 @@ from lab.aws.events import sample
 from lab.aws.group import ZONES, Group
 from lab.aws.scaling import Scaling
 from lab.aws.stack import Stack
+from lab.clusters.api import new_session
 from lab.clusters.balancer import balancer
 from lab.clusters.consul import ConsulCluster
 from lab.clusters.nomad import NomadCluster
@@ -17,8 +19,10 @@ from lab.process import repeating, until
 
 JOB = SERVICE = "web"
 _GOSSIP = {"probe_interval": "500ms", "probe_timeout": "300ms", "gossip_interval": "50ms"}
-_STEADY = {"gossip_lan": _GOSSIP, "gossip_wan": _GOSSIP}
 """With a dozen agents on two cores, the lab's usual gossip could take a live one for dead."""
+_PORTS = {"dns": -1, "grpc": -1, "https": 8501, "serf_wan": -1}
+"""To leave the WAN pool would take each server three seconds more."""
+_STEADY = {"gossip_lan": _GOSSIP, "ports": _PORTS}
 
 
 class MixedFleet:
@@ -27,6 +31,7 @@ class MixedFleet:
     def __init__(self, lab, clients=2, **consul_settings):
         self.lab, self.scaling = lab, Scaling(lab)
         self.nomad = nomad = NomadCluster(lab, 3, heartbeat_grace="10s")
+        nomad.session = lab.closing.enter_context(new_session())
         self.consul = ConsulCluster(lab, hosts=nomad.servers, **_STEADY | consul_settings)
         self.image_has_consul = True
         """Without it, new hosts join Nomad alone."""
@@ -83,6 +88,26 @@ class MixedFleet:
                 threads.callback(writer.stop)
                 threads.enter_context(repeating(writer.write, 0.1))
             yield SimpleNamespace(rafts=rafts, writers=writers)
+
+    def come_to_rest(self, stack, seconds=240, sweeps=False):
+        """Waits until no refresh, hook or workflow is under way, and the clusters list the groups' hosts alone.
+
+        With `sweeps`, the stack's schedule fires every few seconds while something is left behind.
+        """
+        looks = count(1)
+
+        def is_at_rest():
+            busy = [(host, group.state(host)) for group in self.groups for host in group.hosts if group.holds(host)]
+            busy += [group.name for group in self.groups if group.refreshing]
+            if busy := busy or [found["name"] for found in stack.executions() if found["status"] == "RUNNING"]:
+                raise LabError(f"under way: {busy}; last results: {[r['message'] for r in stack.logged()[-6:]]}")
+            if leftovers := self.leftovers():
+                if sweeps and next(looks) % 10 == 0:
+                    stack.emit(sample("schedule"))
+                raise LabError(f"left behind: {leftovers}")
+            return True
+
+        until(is_at_rest, "the fleet to come to rest", seconds, pause=0.5)
 
     def leftovers(self):
         """Whatever the clusters list that is not a working host of the groups, and whatever they lack."""

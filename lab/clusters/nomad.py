@@ -17,6 +17,9 @@ _FINGERPRINTS = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
 class NomadCluster:
     """One region. `federate` joins it to another."""
 
+    session = None
+    """Set one to keep the connections open, which spares a busy caller the handshakes."""
+
     def __init__(self, lab, servers=1, binary="nomad", region=REGION, **server_settings):
         self.region = region
         self.lab, self._expect, self._binary, self._server_settings = lab, servers, binary, server_settings
@@ -50,7 +53,8 @@ class NomadCluster:
     def api(self, method, path, body=None, on=None, **arguments):
         url = f"https://{(on or self.seated()).address}:4646/v1/{path}"
         headers = {"X-Nomad-Token": self.root_token}
-        return request(method, url, json=body, headers=headers, certificates=self.certificates, **arguments)
+        arguments |= {"certificates": self.certificates, "session": self.session}
+        return request(method, url, json=body, headers=headers, **arguments)
 
     def token_for(self, rules, name="fleetmend"):
         self.api("POST", f"acl/policy/{name}", {"Name": name, "Rules": rules})

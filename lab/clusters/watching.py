@@ -2,7 +2,9 @@
 
 import time
 import uuid
-from contextlib import suppress
+from functools import partial
+
+from requests import Timeout
 
 from lab import LabError
 
@@ -19,27 +21,43 @@ class RaftWatch:
         """In each sample, how many servers had a vote, ran, and answered."""
         self.leaders = []
         """The hosts that led, in turn."""
+        self.dips = []
+        """What the servers said in each sample that had fewer healthy voters than the one before."""
 
     def sample(self):
-        views = self._views()
+        views, errors = self._views()
         voters = {host: {address for address, peer in view.items() if peer["Voter"]} for host, view in views.items()}
         leaders = [host for host, view in views.items() if view.get(host.address, {}).get("Leader")]
         believed = leaders or [host for host in views if host.address in voters[host]]
         answered = {host.address for host in views}
         self.voters.append(min((len(voters[host] & answered) for host in believed), default=0))
+        if self.voters[-1] < max(self.voters[-2:]):
+            self.dips.append({"healthy": self.voters[-1], "voters": voters, "leaders": leaders, "errors": errors})
         if len(leaders) == 1 and self.leaders[-1:] != leaders:
             self.leaders += leaders
 
     def _views(self):
         """Each voter's own list of peers, by address. A server that never had a vote would keep the caller waiting."""
-        views, asked = {}, set()
+        views, errors, asked = {}, {}, set()
         while hosts := [host for host in self._cluster.live_servers if host.address in self._seated - asked]:
             asked.add((host := hosts[0]).address)
-            with suppress(OSError, LabError):
-                answer = self._cluster.api("GET", "operator/raft/configuration?stale", on=host, timeout=PATIENCE)
-                views[host] = {peer["Address"].partition(":")[0]: peer for peer in answer["Servers"]}
-                self._seated |= {address for address, peer in views[host].items() if peer["Voter"]}
-        return views
+            try:
+                views[host] = self._view_of(host)
+            except (OSError, LabError) as error:
+                errors[host] = str(error)
+        return views, errors
+
+    def _view_of(self, host):
+        """While Nomad prunes a live member, the full list waits for gossip's lock. The bare addresses do not."""
+        ask = partial(self._cluster.api, "GET", on=host)
+        try:
+            peers = ask("operator/raft/configuration?stale", timeout=0.5)["Servers"]
+        except Timeout:
+            addresses = {peer.partition(":")[0] for peer in ask("status/peers?stale", timeout=PATIENCE)}
+            return {address: {"Voter": address in self._seated} for address in addresses}
+        view = {peer["Address"].partition(":")[0]: peer for peer in peers}
+        self._seated |= {address for address, peer in view.items() if peer["Voter"]}
+        return view
 
 
 class Writer:
@@ -64,6 +82,10 @@ class Writer:
 
     def stop(self):
         self._times.append(time.monotonic())
+
+    @property
+    def silent_for(self):
+        return time.monotonic() - self._times[-1]
 
     @property
     def stall(self):
