@@ -73,6 +73,7 @@ class MixedFleet:
         finally:
             for group in self.groups:
                 group.detach()
+            self.scaling.bus.flush()  # A function that still ran would have the standard output.
 
     @contextmanager
     def watched(self):

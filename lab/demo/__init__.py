@@ -9,7 +9,7 @@ from fleetmend.core.values import nearest
 from lab import LabError
 from lab.world import Lab
 
-SCENES = ("hosts", "zombies", "etcd", "salt", "roll")
+SCENES = ("hosts", "zombies", "etcd", "salt", "roll", "refresh")
 
 
 class Stage:
