@@ -15,6 +15,10 @@ def _doubt(scenario):
     return f"test_what_is_not_known[{scenario}]"
 
 
+def _probe(scenario):
+    return f"test_a_silent_voter_is_doubted_until_gossip_would_have_noticed_its_death[{scenario}]"
+
+
 def _put_back(scenario):
     return f"test_putting_back[{scenario}]"
 
@@ -224,9 +228,18 @@ GUARDS = {
         _server("a released one is seated again, and has no vote yet"),
     ),
     "voters: the probe": Guard("peer.id in silent", "False", _server("another fails its probe")),
-    "voters: gossip": Guard("peer.id not in alive", "False", _server("another is dead in gossip")),
+    "voters: gossip": Guard("peer.id not in alive", "False", _server("another is dead in gossip"), within="doubt"),
+    "voters: a silence must last": Guard(
+        'now - silence["since"] >= OUT_OF_REACH_AFTER', "True", _probe("gossip may still be late")
+    ),
+    "voters: a silence has no gap": Guard(
+        'abs(now - before["last"]) <= LONGEST_GAP', "True", _probe("nobody asked in between")
+    ),
+    "floor: a doubt does not lift it": Guard(
+        "self.dead", "self.doubt", _floor("the leaver is out of our reach"), within="still_votes"
+    ),
     "voters: autopilot": Guard(
-        code='return "is unknown to autopilot; may the token read its health report?"',
+        code="return UNKNOWN_TO_AUTOPILOT",
         without='return ""',
         test=_server("autopilot does not answer"),
     ),

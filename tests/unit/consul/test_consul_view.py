@@ -55,7 +55,7 @@ def role(membership):
         "251 entries behind": ([server(autopilot={"LastIndex": 749})], "server", LAGS),
         "250 entries behind": ([server(autopilot={"LastIndex": 750})], "server", ""),
         "unhealthy": ([server(autopilot={"Healthy": False})], "server", "its server is unhealthy, says autopilot"),
-        "silent": ([server(answers=False)], "server", "its server does not answer"),
+        "silent": ([server(answers=False)], "server", "its server does not answer at its own address"),
         "failed, with a seat": ([server(status="failed")], "server", "gossip lists its agent as failed"),
         "left, with no seat": ([server(status="left", seat="")], "neither", "gossip lists its agent as left"),
         "a client after a dead server": ([server("old", status="failed"), client()], "client", ""),

@@ -72,6 +72,8 @@ FLOORS = {
         lambda: drain(server("s2", gossip="failed"), LEADER, S3, capacity=REPLACED, min_voters=3),
         RETIRES,
     ),
+    "the leaver is out of our reach": (lambda: leaving(capacity=None, silent=["s2"], min_voters=3), HELD),
+    "the leaver lags": (lambda: drain(server("s2", autopilot=False), LEADER, S3, capacity=REPLACED), HELD),
     "the leaver is counted out, and still votes": (
         lambda: leaving(capacity=REPLACED, released=["s2"], min_voters=3),
         HELD,

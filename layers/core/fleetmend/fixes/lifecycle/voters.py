@@ -79,7 +79,7 @@ def way_out(
 
 
 def voters_left(instance: str, view: View) -> int | None:
-    """How many healthy voters the cluster has without this host. None if it is not one of them, so it takes none."""
+    """How many healthy voters the cluster has without this host. None if the host takes no vote with it."""
     seat = _seat_in(view, instance)
     if seat is None or not seat.still_votes:
         return None

@@ -9,7 +9,8 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, exempt, instance_in
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.model import Json, Quorum
-from fleetmend.fixes.shared.raft import PROBE_TIMEOUT, Departure, Departures, Raft, Seat, probe, released_in, seats_of
+from fleetmend.fixes.shared.raft import Departure, Departures, Raft, Seat, released_in, seats_of
+from fleetmend.fixes.shared.reach import PROBE_TIMEOUT, Prober
 from fleetmend.systems.calls import each
 from fleetmend.systems.gossip import Member, Peer
 from fleetmend.systems.nomad import INSTANCE_ID, PRUNES_SINCE, Nomad, oldest_build
@@ -138,7 +139,10 @@ class RegionReader:
         going = [host for host in cluster.hosts.values() if host.instance.id in leaving]
         each(self._read_allocations, going)
         if any(host.server or cluster.seat_of(host) for host in going):
-            cluster.silent = probe(cluster.peers, lambda address: nomad.leader_known_to(address, PROBE_TIMEOUT))
+            prober = Prober(self._context.store, self._context.clock, f"nomad/{cluster.name}")
+            cluster.silent = prober.doubted(
+                cluster.peers, lambda address: nomad.leader_known_to(address, PROBE_TIMEOUT)
+            )
         return cluster
 
     def _candidates(self, instances: Sequence[Instance], stubs: Sequence[Json]) -> dict[str, list[str]]:

@@ -4,18 +4,16 @@ A clean-up removes only the dead, so it may take a voter for healthy until somet
 other way round: a voter that stays must show that it is healthy.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict
 
-from fleetmend.core.errors import RemoteError
 from fleetmend.core.guards import quorum_objection
 from fleetmend.core.model import Action, Quorum
 from fleetmend.core.state import Cell, Clock, Store
-from fleetmend.systems.calls import each
-from fleetmend.systems.gossip import Member, Peer, host_of
+from fleetmend.systems.gossip import Member, Peer
 
-PROBE_TIMEOUT = 2
+UNKNOWN_TO_AUTOPILOT = "is unknown to autopilot, as just after an election, or if the token may not read its report"
 NOTED_FOR = 600
 """Seconds for which a server counts as about to go, after the last pass that saw it so."""
 RELEASED_FOR = 7200
@@ -34,6 +32,8 @@ class Seat:
     """fleetmend has let it go, so it counts as dead, however well it looks."""
     doubt: str = ""
     """What speaks against its health."""
+    dead: bool = False
+    """Gossip does not call it alive. Any other doubt may be ours alone, such as a port that we cannot reach."""
     awaits_vote: bool = False
     """It has no vote now. It counts as a `voter` only because it was let go, and may get one back."""
     vacated: bool = False
@@ -46,8 +46,8 @@ class Seat:
 
     @property
     def still_votes(self) -> bool:
-        """It is a healthy voter in fact, even if it counts as dead because it has been let go."""
-        return self.voter and not (self.doubt or self.vacated or self.awaits_vote)
+        """Its exit may cost a vote. A doubt is a reason not to count on a voter, and none to think it expendable."""
+        return self.voter and not (self.dead or self.vacated or self.awaits_vote)
 
     @property
     def is_healthy_voter(self) -> bool:
@@ -98,12 +98,12 @@ def seats_of(
     alive = {member.id: member for member in members.values() if member.alive}
 
     def doubt(peer: Peer) -> str:
-        if peer.id in silent:
-            return "does not answer"
         if peer.id not in alive:
             return "is not alive in gossip"
+        if peer.id in silent:
+            return "does not answer at its own address"
         if peer.healthy is None:
-            return "is unknown to autopilot; may the token read its health report?"
+            return UNKNOWN_TO_AUTOPILOT
         if peer.healthy and peer.voter and peer.lags:
             return "has not caught up with the leader, says autopilot"
         return "" if peer.healthy else "is unhealthy, says autopilot"
@@ -119,31 +119,12 @@ def seats_of(
             leader=peer.leader,
             released=peer.id in released,
             doubt=doubt(peer),
+            dead=peer.id not in alive,
         )
         for peer in peers
     ]
     unseated = sorted(returning - {peer.id for peer in peers})
     return seats + [Seat(id=server, address=alive[server].address, released=True, vacated=True) for server in unseated]
-
-
-def probe(peers: Sequence[Peer], ask_for_leader: Callable[[str], str]) -> set[str]:
-    """The voters that do not name the leader when asked at their own address. Gossip can be 42 s late.
-
-    If none answers, the servers are out of this caller's reach, and autopilot's word must do.
-    """
-    leader = next((peer.address for peer in peers if peer.leader), "")
-    voters = [peer for peer in peers if peer.voter]
-
-    def answer(peer: Peer) -> str | None:
-        try:
-            return host_of(ask_for_leader(peer.address))
-        except RemoteError:
-            return None
-
-    answers = each(answer, voters)
-    if all(named is None for named in answers):
-        return set()
-    return {peer.id for peer, named in zip(voters, answers, strict=True) if named != leader}
 
 
 class Departure(TypedDict):

@@ -70,4 +70,4 @@ def _why_not_joined(place: Place, membership: Membership | None) -> str:
 def _is_back_in_its_seat(membership: Membership) -> bool:
     """A voter from the warm pool counts as let go until its drain is undone, and that waits for this hook's answer."""
     seat = membership.seat
-    return seat is not None and seat.released and seat.still_votes
+    return seat is not None and seat.released and seat.still_votes and not seat.doubt

@@ -50,7 +50,7 @@ def is_replaced(state: RollState, seen: RollSeen, host: RolledHost) -> bool:
 
 def _missing_voter(state: RollState, seen: RollSeen, host: RolledHost) -> str:
     for key, membership in host.memberships.items():
-        if membership.seat and membership.seat.voter and not membership.seat.doubt:
+        if membership.seat and membership.seat.voter and not membership.seat.dead:
             raft = seen.view(key).raft
             left = len([seat for seat in raft.seats if seat.is_healthy_voter and seat.id != membership.seat.id])
             began = state.voters[key]
