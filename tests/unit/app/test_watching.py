@@ -292,6 +292,7 @@ def test_the_history_keeps_its_ids_whole_on_a_narrow_terminal(cli, run):
     lines = out.export_text().splitlines()
     assert lines[0].endswith(f"{run}  nomad-roll on prod")
     assert lines[1] == f"  started by {ME}: lamps"
+    assert cli("history", "--fix", "host-roll").report["history"] == cli("history").report["history"]
 
 
 def test_a_pause_has_a_history_of_its_own(cli):

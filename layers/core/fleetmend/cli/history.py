@@ -11,6 +11,7 @@ from fleetmend.core.errors import UsageError
 from fleetmend.core.journal import Journal, Note, PassHead, RecordedResult
 from fleetmend.core.model import Request
 from fleetmend.core.values import seconds, stamp
+from fleetmend.fixes.registry import stored_name_of
 
 
 def moment(text: str, now: float) -> str:
@@ -92,7 +93,8 @@ def rows(journal: Journal, query: Query) -> Iterator[HistoryRow]:
 
 
 def _selects(query: Query, record: PassHead | HistoryRow) -> bool:
-    same_place = query.fix in (None, record["fix"]) and query.cluster in (None, record["cluster"])
+    same_fix = query.fix is None or stored_name_of(query.fix) == stored_name_of(record["fix"])
+    same_place = same_fix and query.cluster in (None, record["cluster"])
     return same_place and (not query.until or record["time"] <= query.until)
 
 

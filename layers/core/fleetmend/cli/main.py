@@ -32,7 +32,7 @@ from fleetmend.core.public import PublicReport
 from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause
 from fleetmend.core.values import decoded
-from fleetmend.fixes.registry import find, spec_of
+from fleetmend.fixes.registry import find, spec_of, stored_name_of
 from fleetmend.systems.calls import each
 
 EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
@@ -182,7 +182,9 @@ def _doctor(args: Namespace, place: Place) -> int:
             checks = [row("function", "invoked", failure(error))]
         return [{**check, "subject": f"{fix}: {check['subject']}"} for check in checks]
 
-    answers = each(ask, stack.deployed(args.fixes or stack.fixes))
+    # Two names of one workflow share a role and a network, so one function answers for both.
+    distinct = [fix for fix in stack.fixes if stored_name_of(fix) == fix or stored_name_of(fix) not in stack.fixes]
+    answers = each(ask, stack.deployed(args.fixes or distinct))
     return _show_checks(args, place, summary([check for checks in answers for check in checks]))
 
 

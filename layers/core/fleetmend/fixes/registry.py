@@ -113,6 +113,11 @@ def spec_of(name: str) -> Spec:
     raise UsageError(f"unknown fix {name[:40]!r}; {nearest(name[:40], [spec.name for spec in all_specs()])}")
 
 
+def stored_name_of(name: str) -> str:
+    """The same for two names of one workflow. A name that is no longer known stands for itself."""
+    return next((spec.stored_name for spec in BUILT_IN if spec.name == name), name)
+
+
 def is_workflow(name: str) -> bool:
     spec = find(name)
     return spec is not None and spec.workflow
