@@ -261,4 +261,17 @@ GUARDS = {
     "roll: evening out ends": Guard(
         "moves < rolled.evening_out", "True", "test_a_zone_without_capacity_costs_one_more_host_and_a_warning"
     ),
+    "roll: services pass on the new hosts": Guard(
+        "len(passing) < needed", "False", "test_a_service_that_does_not_pass_on_the_new_hosts_backs_the_roll_out"
+    ),
+    "roll: a withdrawn service still counts": Guard(
+        'filter(_is_no_withdrawal, entry["Checks"])',
+        'entry["Checks"]',
+        "test_a_service_that_fails_after_the_withdrawal_keeps_the_old_host",
+    ),
+    "roll: a back-out keeps the hosts that serve": Guard(
+        "host.id not in rolled.not_serving",
+        "True",
+        "test_each_old_host_needs_a_replacement_that_serves_and_the_back_out_keeps_that",
+    ),
 }

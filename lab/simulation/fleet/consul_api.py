@@ -53,6 +53,9 @@ class ConsulApi(ServersApi):
             case "get", "health", "node", name:
                 found = self._catalog().get(name)
                 return _checks(found) if found else []
+            case "get", "health", "service", name:
+                serving = [each for each in self._catalog().values() if name in _services(each)]
+                return [{"Node": _node(each), "Checks": _checks(each)} for each in serving]
             case "get", "health", "state", state:
                 checks = [check for each in self._catalog().values() for check in _checks(each)]
                 return [check for check in checks if state in ("any", check["Status"])]

@@ -17,6 +17,8 @@ class RolledDatacenter(Datacenter):
         self.nodes, self.calls, self.instead, self.proxied = {}, [], {}, {}
         self.build = build
         self.answers = True
+        self.services = {}
+        """By node, also for one that has yet to join: the status of each service's check."""
         self.leaders = []
         """Each that has taken over."""
         monkeypatch.setattr(Consul, "call", lambda consul, *given, **query: self._call(consul, *given, **query))
@@ -87,6 +89,15 @@ class RolledDatacenter(Datacenter):
             case ["health", "state", state]:
                 checks = [check for name in self.nodes for check in self._read(f"health/node/{name}")]
                 return [check for check in checks if state in ("any", check["Status"])]
+            case ["catalog", "node-services", name]:
+                services = [{"ID": service, "Service": service} for service in self.services.get(name, ())]
+                return {"Node": {"Node": name}, "Services": services}
+            case ["health", "service", service]:
+                return [self._entry(name, service) for name in self.nodes if service in self.services.get(name, ())]
             case [_, "node", name] if name not in self.nodes:
                 return None
         return super()._read(path)
+
+    def _entry(self, name, service):
+        own = {"CheckID": f"service:{service}", "Status": self.services[name][service]}
+        return {"Node": {"Node": name}, "Checks": [own, *self._read(f"health/node/{name}")]}

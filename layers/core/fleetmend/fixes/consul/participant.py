@@ -7,11 +7,11 @@ from fleetmend.core.context import Context
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Outcome
 from fleetmend.core.steps import Step
-from fleetmend.fixes.consul import leaving, leftovers, steps, withdrawal
+from fleetmend.fixes.consul import leaving, leftovers, serving, steps, withdrawal
 from fleetmend.fixes.consul.reading import DatacenterReader
 from fleetmend.fixes.consul.view import ConsulView as ConsulView
 from fleetmend.fixes.shared.leftovers import Leftover, Trace
-from fleetmend.fixes.shared.participant import Participant, View
+from fleetmend.fixes.shared.participant import Participant, Serving, View
 from fleetmend.systems.consul import Consul, addressable
 
 
@@ -41,6 +41,13 @@ class ConsulParticipant(Participant):
         if not addressable(membership.name):
             return True
         return bool(self.consul.node_services(membership.name).keys() - {"consul"}) or self.consul.hides_results()
+
+    def serving(self, instance: str, others: Collection[str], view: View) -> Serving:
+        membership = view.membership(instance)
+        if membership is None:
+            return Serving()
+        by_node = {found.name: other for other in others if (found := view.membership(other))}
+        return serving.read(self.consul, membership.name, by_node, allocations_move=bool(self._context.config.nomad))
 
     def take(self, step: Step) -> Outcome:
         match step:

@@ -73,6 +73,24 @@ class Services:
     """Why the withdrawal will end by itself. It is then repeated on each pass, for as long as the host runs."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Served:
+    """A service that passes on a host, or would but for fleetmend's withdrawal. The others go by their instance ids."""
+
+    name: str
+    registered_on: Collection[str]
+    passes_on: Collection[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serving:
+    """The services that would be lost with a host. Those that move with its work are not among them."""
+
+    services: Sequence[Served] = ()
+    doubt: str = ""
+    """Why there may be more."""
+
+
 class View(ABC):
     """One look at one cluster, for some hosts. Each is named by its instance id."""
 
@@ -131,6 +149,10 @@ class Participant(ABC):
     def runs_work(self, instance: str, view: View) -> bool:
         """Whether the cluster may have work or services on a host. `view` is its own, with that host `leaving`."""
         return view.membership(instance) is not None
+
+    def serving(self, instance: str, others: Collection[str], view: View) -> Serving:
+        """What the host serves, and how that stands on the `others`. `view` is its own, of all these hosts."""
+        return Serving()
 
     def for_reading(self) -> "Participant":
         """The same cluster for a caller that only looks, and whose role may not read a token that changes raft."""

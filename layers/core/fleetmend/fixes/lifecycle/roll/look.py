@@ -11,6 +11,7 @@ from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.services import services_of
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
+from fleetmend.fixes.lifecycle.roll.successors import next_to_go
 from fleetmend.fixes.lifecycle.voters import way_out
 from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.nomad.region import addresses_shared_by
@@ -50,6 +51,7 @@ class RollReader:
             seen = self._nomad(known, seen, shared)
             for other in self.others:
                 seen = self._other(other, known, seen, shared)
+            seen = self._services(known, seen)
         except NO_ANSWER as error:
             if state is None:
                 raise
@@ -77,6 +79,14 @@ class RollReader:
         if any(found.withdraw for _, found in services_of(step.target, views, step.unable)):
             return "it is being sent requests again"
         return ""
+
+    def _services(self, state: RollState, seen: RollSeen) -> RollSeen:
+        instance = next_to_go(state, seen)
+        if instance not in seen.all_hosts:
+            return seen
+        others = seen.all_hosts.keys() - {instance}
+        serving = {other.key: other.serving(instance, others, seen.view(other.key)) for other in self.others}
+        return replace(seen, serving={instance: serving})
 
     def _missing_cluster(self, state: RollState) -> str:
         """A roll that went on without it would not see that cluster's quorum."""

@@ -43,6 +43,10 @@ class RolledGroup(Record):
     """How many of its old hosts the roll has terminated."""
     system_jobs: tuple[str, ...] = ()
     """Those of its old hosts that must run on a new one."""
+    services: tuple[str, ...] = ()
+    """Those of its old hosts that must pass on the new ones."""
+    not_serving: tuple[str, ...] = ()
+    """The new hosts that lack the service for which the roll is waiting. A back-out sheds them first."""
     stuck: str = ""
     """Why its surplus cannot be shed."""
     rebalancing: Literal["untouched", "suspending", "suspended", "denied"] = "untouched"

@@ -6,7 +6,7 @@ Old hosts and the roll's own surplus go the same way. Every check is made again 
 from dataclasses import replace
 
 from fleetmend.core.steps import Step
-from fleetmend.fixes.lifecycle.roll import services
+from fleetmend.fixes.lifecycle.roll import services, successors
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, patience, wait_for, wait_for_quiet
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.order import unable
@@ -33,6 +33,9 @@ def hold(state: RollState, seen: RollSeen) -> RollDecision | None:
 def retire(state: RollState, seen: RollSeen) -> RollDecision:
     """The next step of the batch's first host."""
     host = seen.hosts(state.batch)[0]
+    state = successors.with_services_noted(state, seen, host)
+    if decision := successors.wait_for_services(state, seen, host):
+        return decision
     state = state.changed(phase="retiring")
     group = seen.group_of(host.id)
     assert group

@@ -13,7 +13,7 @@ from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.nomad.jobs import JobCounts
 from fleetmend.fixes.nomad.region import Cluster, Host
 from fleetmend.fixes.shared.leftovers import Leftover
-from fleetmend.fixes.shared.participant import View
+from fleetmend.fixes.shared.participant import Serving, View
 from fleetmend.systems.autoscaling import Group
 
 
@@ -73,6 +73,8 @@ class RollSeen:
     untouched: Collection[str] = ()
     """The keys of the clusters that are only asked."""
     leftovers: Sequence[Leftover] = ()
+    serving: Mapping[str, Mapping[str, Serving]] = field(default_factory=dict)
+    """By instance, and then by the cluster's key. It is read only for the host that goes next."""
     nomad: NomadSeen = field(default_factory=NomadSeen)
 
     @property

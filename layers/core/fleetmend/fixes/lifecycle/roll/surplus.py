@@ -28,7 +28,7 @@ def sheddable(state: RollState, seen: RollSeen, rolled: RolledGroup) -> list[Rol
 
     def rank(host: RolledHost) -> Rank:
         may_run_work = any(in_nomad.node for in_nomad in seen.nomad.hosts([host.id]))
-        has_joined = not not_joined(seen, rolled, host.id)
+        has_joined = not not_joined(seen, rolled, host.id) and host.id not in rolled.not_serving
         return has_joined, may_run_work, 0 if zones_come_first else leadership(state, seen, host)
 
     def tie(host: RolledHost) -> Rank:
