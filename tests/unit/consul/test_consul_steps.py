@@ -61,6 +61,44 @@ def test_a_maintenance_that_the_catalog_does_not_show_is_not_done(with_a_client)
     assert "the catalog does not show it" in outcome.detail
 
 
+def taken_and_then(consul, *, answers=True, error=None):
+    """The agent takes the next order for a maintenance."""
+
+    def take():
+        del consul.instead["agent/maintenance"]
+        consul.nodes["web"].maintenance, consul.nodes["web"].answers = REASON, answers
+        if error:
+            raise error
+
+    consul.instead["agent/maintenance"] = take
+
+
+LOST = RemoteError("timed out", code="unreachable")
+
+
+@pytest.mark.parametrize("error", [None, LOST], ids=["answered", "its answer is lost"])
+def test_a_maintenance_that_the_catalog_does_not_show_is_taken_back(with_a_client, error):
+    consul = with_a_client
+    consul.instead["health/node/web"] = list
+    taken_and_then(consul, error=error)
+    assert "could not be put in maintenance" in consul.take(consul.services().withdraw).detail
+    assert consul.nodes["web"].maintenance is None
+
+
+def test_a_maintenance_whose_answer_is_lost_is_done_if_the_catalog_shows_it(with_a_client):
+    taken_and_then(with_a_client, error=LOST)
+    assert with_a_client.take(with_a_client.services().withdraw) == DONE
+
+
+def test_a_maintenance_that_cannot_be_taken_back_is_said_to_be_possible(with_a_client):
+    consul = with_a_client
+    consul.instead["health/node/web"] = list
+    taken_and_then(consul, answers=False, error=LOST)
+    outcome = consul.take(consul.services().withdraw)
+    assert "may be in maintenance" in outcome.detail
+    assert "`consul maint -disable`" in outcome.detail
+
+
 def test_a_maintenance_that_has_become_an_operators_is_not_ended(with_a_client):
     consul = with_a_client
     consul.nodes["web"].maintenance = REASON

@@ -18,25 +18,46 @@ from fleetmend.systems.consul import NO_EFFECT, Consul, delete_check
 from fleetmend.systems.consul.agents import checks_on, end_maintenance, node_id_of, start_maintenance
 from fleetmend.systems.consul.catalog import NODE_MAINTENANCE, add_critical_check
 
+_RIGHTS = "node:write and agent:write"
+
 
 def withdraw_by_maintenance(consul: Consul, step: StartMaintenance) -> Outcome:
-    cannot = f"{step.target} could not be put in maintenance in Consul {step.cluster}"
+    """No later look could see a maintenance that the catalog does not show. So that one is taken back at once."""
     try:
         agent, checks = _own_agent(consul, step)
+    except RemoteError as error:
+        return _not_in_maintenance(step, why_not(error, _RIGHTS))
+    why = "its agent took the order, but the catalog does not show it; see the agent's log"
+    try:
         if NODE_MAINTENANCE not in checks:
             start_maintenance(agent, REASON)
     except RemoteError as error:
-        return Outcome("kept", f"{cannot}: {why_not(error, 'node:write and agent:write')}")
+        why = why_not(error, _RIGHTS)
+        if error.status == 403:
+            return _not_in_maintenance(step, why)
     if NODE_MAINTENANCE in settle(lambda: _in_the_catalog(consul, step), lambda listed: NODE_MAINTENANCE in listed):
         return DONE
-    return Outcome("kept", f"{cannot}: its agent took the order, but the catalog does not show it; see the agent's log")
+    try:
+        _end_our_maintenance(consul, step)
+    except RemoteError:
+        may_be = f"{step.target} may be in maintenance in Consul {step.cluster}, which could not be taken back"
+        return Outcome("kept", f"{may_be}, so run `consul maint -disable` on it if it stays: {why}")
+    return _not_in_maintenance(step, why)
+
+
+def _not_in_maintenance(step: StartMaintenance, why: str) -> Outcome:
+    return Outcome("kept", f"{step.target} could not be put in maintenance in Consul {step.cluster}: {why}")
+
+
+def _end_our_maintenance(consul: Consul, step: AgentStep) -> None:
+    agent, checks = _own_agent(consul, step)
+    if in_our_maintenance(checks):
+        end_maintenance(agent)
 
 
 def restore_from_maintenance(consul: Consul, step: EndMaintenance) -> Outcome:
     try:
-        agent, checks = _own_agent(consul, step)
-        if in_our_maintenance(checks):
-            end_maintenance(agent)
+        _end_our_maintenance(consul, step)
     except RemoteError as error:
         stays = (
             f"{step.target} stays in maintenance in Consul {step.cluster} until you run `consul maint -disable` on it"
