@@ -36,7 +36,9 @@ GUARDS = {
         without="False",
         test="test_a_leave_is_not_sent_to_another_server",
     ),
-    "consul: the quorum just before a leave": Guard(code="objection_with(just_left)", without='""', test=LAST_LOOK),
+    "consul: the quorum just before a leave": Guard(
+        code="_last_look(reader, reader.raft(members, probed=True), step, context)", without='""', test=LAST_LOOK
+    ),
     "consul: a new leader does not leave": Guard(
         code="raft.quorum().leader == step.server", without="False", test=LAST_LOOK
     ),
@@ -55,5 +57,16 @@ GUARDS = {
         code="departures.note_leave(step.server, step.host)",
         without="None",
         test="test_a_server_that_is_back_counts_as_dead_and_is_not_told_to_leave_again",
+    ),
+    "consul: an unseen maintenance is taken back": Guard(
+        code="_end_our_maintenance(consul, step)",
+        without="None",
+        test="test_a_maintenance_that_the_catalog_does_not_show_is_taken_back",
+        within="withdraw_by_maintenance",
+    ),
+    "consul: a server that has just left may return": Guard(
+        code="_just_left(reader, raft, context.clock())",
+        without="{}",
+        test="test_four_voters_become_two_only_once_the_first_cannot_return",
     ),
 }

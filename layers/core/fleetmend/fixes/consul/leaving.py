@@ -4,7 +4,7 @@ Only its own leave does that. The leader seats a removed peer again, which can d
 nothing or erases a member that goes on running. So neither is ever tried on a live server.
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -63,28 +63,33 @@ def leave(reader: DatacenterReader, step: LeaveRaft, context: Context) -> Outcom
 
 
 def _last_look(reader: DatacenterReader, raft: Raft, step: LeaveRaft, context: Context) -> str:
-    """Consul's leave has no guard of its own.
-
-    Those that have just left count as dead voters: all may be restarted, get their votes, and be terminated together.
-    """
+    """Consul's leave has no guard of its own."""
     if not step.leads and raft.quorum().leader == step.server:
         return "it has become the leader"
+    if objection := raft.objection(step.server, keeps_seat=True):
+        return objection
+    may_return = _just_left(reader, raft, context.clock())
+    if not _objection_if_back(may_return, raft, step):
+        return ""
+    # Only they stand in the way, so it is worth a call to EC2.
+    terminated = {instance.id for instance in context.provider.by_id(may_return) if instance.state == "terminated"}
+    return _objection_if_back({host: may_return[host] for host in may_return.keys() - terminated}, raft, step)
+
+
+def _just_left(reader: DatacenterReader, raft: Raft, now: float) -> dict[str, str]:
+    """The raft ids of the servers that a supervisor may be about to restart, by instance."""
     seated = {seat.id for seat in raft.seats}
-    just_left = {
+    return {
         departure["instance"]: server
         for server, departure in reader.departures.read().items()
-        if server not in seated and "left_at" in departure and context.clock() - departure["left_at"] < RESTARTS_WITHIN
+        if server not in seated and "left_at" in departure and now - departure["left_at"] < RESTARTS_WITHIN
     }
 
-    def objection_with(hosts: Collection[str]) -> str:
-        back = [Seat(id=just_left[host], address=host, doubt="has just left, and may restart") for host in hosts]
-        return replace(raft, seats=[*raft.seats, *back]).objection(step.server, keeps_seat=True)
 
-    objection = objection_with(just_left)
-    if not objection or objection_with(()):
-        return objection
-    terminated = {instance.id for instance in context.provider.by_id(just_left) if instance.state == "terminated"}
-    return objection_with(sorted(just_left.keys() - terminated))
+def _objection_if_back(servers: Mapping[str, str], raft: Raft, step: LeaveRaft) -> str:
+    """They count as dead voters: all may be restarted, get their votes, and be terminated together."""
+    back = [Seat(id=servers[host], address=host, doubt="has just left, and may restart") for host in sorted(servers)]
+    return replace(raft, seats=[*raft.seats, *back]).objection(step.server, keeps_seat=True)
 
 
 def _tell_to_leave(reader: DatacenterReader, step: LeaveRaft) -> Outcome:
