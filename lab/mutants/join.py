@@ -61,4 +61,9 @@ GUARDS = {
         "super().action()",
         "test_a_bad_image_is_abandoned_only_as_often_as_the_cap_allows",
     ),
+    "join: a cluster of its own": Guard(
+        "_is_another_cluster(place, seen.views[key].raft)",
+        "False",
+        "test_a_server_that_has_bootstrapped_its_own_cluster_is_held",
+    ),
 }

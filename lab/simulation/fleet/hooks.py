@@ -4,6 +4,9 @@ from lab.simulation.fleet.calls import DRAIN, JOIN, WORKFLOWS, Referee, broken
 from lab.simulation.fleet.scaling import POOL
 from lab.simulation.fleet.setup import CAP, CAP_WINDOW, JOIN_TIMEOUT, NOMAD
 
+LOOK_IS_SHARED_FOR = 15
+"""Seconds, as docs/host-join.md says."""
+
 
 class Hooks(Referee):
     """Whether a host has joined goes by its clusters' word, which nobody can better."""
@@ -16,6 +19,8 @@ class Hooks(Referee):
         self._function_of = {}
         self._examples = {}
         """For each launch and system, the group's other hosts that were in service and had joined when it began."""
+        self._began_again = {}
+        """For each group, when a host was last admitted while it had no other in service or leaving."""
         self._abandoned = []
         self._on_record = {system: set() for system in world.setup.systems}
 
@@ -72,19 +77,31 @@ class Hooks(Referee):
         if hold.destination == POOL:
             self.tally["admitted to the warm pool"] += 1
             return
-        expected = self._systems_of_its_kin(hold)
+        others = [other for other in self.world.groups[host.group].hosts if other is not host]
+        if not any(other.lifecycle.startswith(("InService", "Terminating")) for other in others):
+            self._began_again[host.group] = self.story.now
+        expected = set() if self._came_with_the_first(host) else self._systems_of_its_kin(hold)
         missing = expected - self.call.joined - self._systems_joined(host)
         if unexcused := sorted(system for system in missing if not self._may_go_unchecked(hold, system)):
             raise broken("joined", f"{host} was admitted before it had joined {' and '.join(unexcused)}")
         how = "unchecked" if missing else "once it had joined" if expected else "as a first host"
         self.tally[f"admitted {how}"] += 1
 
+    def _came_with_the_first(self, host):
+        """It was pending when its group had no other host, and the look that showed that is still shared."""
+        began = self._began_again.get(host.group)
+        return began is not None and host.launched <= began and self.story.now < began + LOOK_IS_SHARED_FOR
+
     def _may_go_unchecked(self, hold, system):
-        """A silent cluster that no record ties to the group holds neither a late host nor one of a new group."""
+        """A silent cluster that no record ties to the group holds neither a late host nor one of a new group.
+
+        A group that has lost every host is new again, however long its first has been held.
+        """
         now = self.story.now
         group = self.world.groups[hold.host.group]
         is_silent = system in self.call.silent or not self.world.raft_of(system).leader or self.call.troubled
-        is_new = all(now < host.launched + JOIN_TIMEOUT for host in group.hosts)
+        began = self._began_again.get(hold.host.group, min(host.launched for host in group.hosts))
+        is_new = now < began + JOIN_TIMEOUT or all(now < host.launched + JOIN_TIMEOUT for host in group.hosts)
         is_on_record = not self._on_record[system].isdisjoint(self._joined_kin(hold.host, system))
         return is_silent and not is_on_record and (is_new or now >= hold.since + JOIN_TIMEOUT)
 

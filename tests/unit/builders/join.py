@@ -44,13 +44,14 @@ class Cluster(Participant, View):
 
     @property
     def raft(self):
-        seats = [replace(found.seat, id=host, address=host) for host, found in self.members.items() if found.seat]
+        seated = {host: found.seat for host, found in self.members.items() if found.seat}
+        seats = [replace(seat, id=host, address=f"address-{host}") for host, seat in seated.items()]
         if seats and not any(seat.leader for seat in seats):
             seats[0] = replace(seats[0], leader=True)
         return Raft(self.system, self.config.name, seats)
 
     def membership(self, instance):
-        seat = self.raft.seat_at([instance])
+        seat = self.raft.seat_at([f"address-{instance}"])
         return self.members.get(instance) and replace(self.members[instance], seat=seat)
 
     def runs_work(self, instance, view):

@@ -166,6 +166,63 @@ def test_a_client_does_not_replace_a_server_that_has_left_raft():
     assert "it is a client, but" in launch.step().message
 
 
+def record_servers(launch, *hosts, seated=True):
+    Cell(launch.store, "servers", "nomad/one").write([[f"address-{host}", host, seated] for host in hosts])
+
+
+@pytest.mark.parametrize("swept", [False, True], ids=["before a sweep", "after a sweep of the new cluster"])
+def test_a_server_that_has_bootstrapped_its_own_cluster_is_held(swept):
+    launch = Launch(old=[None] * 3, new=VOTER)
+    record_servers(launch, *launch.old, *([launch.host] if swept else []), seated=not swept)
+    assert "so it is another cluster" in launch.step().message
+    assert launch.cloud.answers == HELD
+
+
+def test_an_address_that_leads_to_the_real_cluster_and_then_to_the_newcomers_own_holds_it():
+    launch = Launch(old=[VOTER] * 3)
+    launch.step()
+    launch.one.members = {launch.host: VOTER}
+    assert "so it is another cluster" in launch.step(2).message
+
+
+def test_a_cluster_that_has_forgotten_the_other_hosts_is_known_by_a_recorded_server():
+    launch = Launch(old=[None], new=VOTER)
+    launch.one.members["i-elsewhere"] = VOTER
+    record_servers(launch, *launch.old, "i-elsewhere")
+    launch.step()
+    assert launch.cloud.answers == PASSES
+
+
+@pytest.mark.parametrize(
+    "hosts", [{"old": [None], "old_state": "Terminating:Wait"}, {"old": [DEAD]}], ids=["left", "dead"]
+)
+def test_the_only_server_passes_once_the_others_have_gone(hosts):
+    launch = Launch(**hosts, new=VOTER)
+    record_servers(launch, *launch.old)
+    launch.step()
+    assert launch.cloud.answers == PASSES
+
+
+def test_a_group_that_has_lost_every_host_begins_again_as_a_new_one():
+    launch = Launch()
+    launch.step()
+    launch.cloud.states[launch.old[0]], launch.one.silent = "Terminated", True
+    launch.step(TIMEOUT)
+    launch.launch()
+    launch.step(5)
+    assert launch.cloud.answers == PASSES * 2
+
+
+@pytest.mark.parametrize(("seconds", "answers"), [(9, PASSES * 2), (15, PASSES)])
+def test_a_host_that_was_pending_beside_the_first_is_among_them_while_that_survey_is_shared(seconds, answers):
+    launch = Launch(old=[], new=CLIENT)
+    run, request = launch.run, launch.request
+    launch.launch()
+    launch.step(run=run, **dict(request))
+    launch.step(seconds)
+    assert launch.cloud.answers == answers
+
+
 def test_a_survey_from_before_the_launch_does_not_make_a_host_the_first():
     launch = Launch(old=[], new=CLIENT)
     launch.step()

@@ -25,6 +25,8 @@ class Place(Record):
     """`unknown` only if the cluster is silent, and no record says."""
     roles: tuple[Role, ...] = ()
     """Empty if neither the cluster nor a record says. Then any role will do."""
+    servers: tuple[str, ...] = ()
+    """The addresses of the servers that they are known to be with. A raft that has none of them is another cluster."""
     silence: str = ""
     """Why the cluster gave no answer."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
@@ -24,6 +24,19 @@ KEPT = 90 * 86400
 """Seconds for which it still says what a silent cluster last answered."""
 _SETTLED = ("InService", "Terminating", "Standby", "EnteringStandby")
 """How the lifecycle states of a group's settled hosts begin. A pending host has shown nothing yet."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Hosts:
+    """A group's hosts, as AWS lists them."""
+
+    settled: Collection[str]
+    sample: Sequence[Ec2Answer]
+    """The settled ones that the clusters are asked about."""
+    some_run: bool
+    """One of those is in service and running, so its cluster should know it."""
+    new_addresses: set[str]
+    """Those of the pending hosts. A server there shows nothing about which cluster has answered."""
 
 
 class Surveyor:
@@ -68,23 +81,25 @@ class Surveyor:
         before = _last_answers(last)
         new_until = last.new_until if last else 0
         asked = self._participants if settled else ()
+        running = [answer.instance.id for answer in others if answer.instance.state == "running"]
+        hosts = _Hosts(
+            settled=settled,
+            sample=others,
+            some_run=any(states[host] == "InService" for host in running),
+            new_addresses={address for host in pending & found.keys() for address in found[host].instance.addresses},
+        )
         return Survey(
             group=self._group,
             at=now,
             settled=len(settled),
             new_until=new_until if settled else now + self._context.config.join.timeout,
             newcomers={host: _without_other_tags(found[host]) if host in found else None for host in pending},
-            places={each.key: self._place(each, settled, others, before) for each in asked},
+            places={each.key: self._place(each, hosts, before) for each in asked},
         )
 
-    def _place(
-        self,
-        participant: Participant,
-        settled: Collection[str],
-        others: Sequence[Ec2Answer],
-        before: Mapping[str, Place],
-    ) -> Place:
+    def _place(self, participant: Participant, hosts: _Hosts, before: Mapping[str, Place]) -> Place:
         store = self._context.store
+        settled, others = hosts.settled, hosts.sample
         inside = Place(cluster=str(participant), standing="inside")
         instances = [answer.instance for answer in others]
         shared = {address for answer in others for address in answer.shared}
@@ -100,11 +115,17 @@ class Surveyor:
         # An ambiguous one may be the host of another network that has the same address.
         known = [membership for membership in memberships if membership and not membership.ambiguous]
         if roles := {role for membership in known if (role := role_of(membership))}:
-            return inside.changed(roles=sorted(roles))
-        # They are dead, or they are leaving and out of the cluster already.
-        if any(server.instance in settled for server in ServerList(store, participant.key).read()):
+            servers = {seat.address for seat in view.raft.seats}
+            return inside.changed(roles=sorted(roles), servers=sorted(servers - hosts.new_addresses))
+        # They are dead, or they are leaving and out of the cluster already. Or what has answered is not their cluster.
+        recorded = ServerList(store, participant.key).read()
+        if hosts.some_run and not known:
+            inside = inside.changed(servers=sorted({server.address for server in recorded} - hosts.new_addresses))
+        if any(server.instance in settled for server in recorded):
             return inside.changed(roles=["server"])
-        return inside if known or on_record(store, participant, settled) else inside.changed(standing="outside")
+        if known or on_record(store, participant, settled):
+            return inside
+        return Place(cluster=str(participant), standing="outside")
 
     def _heartbeat_timeout(self, hook: Hook) -> int:
         hooks = AutoScaling(self._context.aws).hooks(self._group)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fleetmend.fixes.lifecycle.join.seen import JoinSeen, Place, Role
 from fleetmend.fixes.shared.participant import Membership
+from fleetmend.fixes.shared.raft import Raft
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ def verdict_on(seen: JoinSeen, *, is_overdue: bool) -> Verdict:
             )
         elif key in seen.silences:
             reasons.append(f"{place.cluster} gives no answer ({seen.silences[key]})")
+        elif _is_another_cluster(place, seen.views[key].raft):
+            reasons.append(
+                f"what answers as {place.cluster} has none of the servers that the other hosts of {survey.group} "
+                "were seen with, so it is another cluster; has a new server bootstrapped its own?"
+            )
         elif reason := _why_not_joined(place, seen.views[key].membership(seen.instance)):
             reasons.append(reason)
         else:
@@ -53,6 +59,11 @@ def role_of(membership: Membership) -> Role | None:
     if membership.is_server:
         return "server and client" if membership.is_client else "server"
     return "client" if membership.is_client else None
+
+
+def _is_another_cluster(place: Place, raft: Raft) -> bool:
+    """A look at a client may not have read the raft."""
+    return bool(place.servers and raft.seats) and raft.seat_at(place.servers) is None
 
 
 def _why_not_joined(place: Place, membership: Membership | None) -> str:
