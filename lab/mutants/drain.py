@@ -181,7 +181,7 @@ GUARDS = {
         "all(servers.values())", "True", "test_the_role_of_a_host_without_work[Nomad is silent, and was never swept]"
     ),
     "drain: another Consul": Guard(
-        code="origins.objection_to_cluster(origin, address, view, seen.instance)",
+        code="origins.objection_to_cluster(origin, address, view, [seen.instance])",
         without='""',
         test="test_a_server_is_held_while_the_config_leads_to_another_consul",
     ),

@@ -97,7 +97,7 @@ GUARDS = {
         test="test_a_drain_that_begins_between_the_plan_and_the_step_goes_on",
     ),
     "roll: somebody else's size": Guard(
-        "rolled.changed(desired=group.desired, added=0)",
+        "rolled.changed(desired=group.desired, added=0, least_size=min(least, group.desired))",
         "rolled.changed(desired=group.desired)",
         "test_nothing_is_shed_once_somebody_else_has_set_the_size",
     ),
@@ -213,9 +213,30 @@ GUARDS = {
         "self._missing_cluster(known)", '""', "test_a_roll_does_not_go_on_under_a_config_that_lacks_one_of_its_clusters"
     ),
     "roll: only in the Consul where it began": Guard(
-        "origins.objection_to_cluster(origin, self.others, seen)",
+        "_objection_to_cluster(other, state.origins, view, instances)",
         '""',
-        "test_a_roll_of_consul_alone_takes_no_step_in_another_cluster",
+        "test_a_cancel_terminates_no_voter_while_the_config_leads_to_another_consul",
+    ),
+    "roll: a last look at which Consul it is": Guard(
+        "_objection_to_cluster(other, noted, view, [step.target])", '""', "test_the_last_look_notices_another_consul"
+    ),
+    "roll: no start in another cluster": Guard(
+        "elsewhere.objection_of_the_sweeps(store, self.participants, seen)",
+        '""',
+        "test_a_roll_does_not_begin_in_a_cluster_that_knows_none_of_the_servers_on_record",
+    ),
+    "roll: one roll of a group": Guard(
+        "elsewhere.objection_of_other_rolls(store, self.key, self.names)",
+        '""',
+        "test_a_roll_that_began_without_nomad_holds_its_group_until_it_is_cancelled",
+    ),
+    "roll: no start below min_voters": Guard(
+        "objection_of_min_voters(state, seen)", '""', "test_a_roll_that_min_voters_would_stop_does_not_start"
+    ),
+    "roll: the floor falls only below the least size": Guard(
+        "least - group.desired",
+        "rolled.own_size - group.desired",
+        "test_a_size_that_goes_up_and_comes_down_again_leaves_the_floor",
     ),
     "roll: a last look at the quorums": Guard(
         "way.objection or way.step", "way.step", CONSULS_LAST_LOOK("another voter dies"), within="objection_to"
@@ -258,8 +279,13 @@ GUARDS = {
     "roll: a resume at every ending": Guard(
         "resume(state, seen)", "None", "test_it_is_resumed_at_every_ending", within="end"
     ),
+    "roll: a cancel sheds by zone": Guard(
+        "rolled.owes_resume if state.stopped else rolled.is_evening_out",
+        "rolled.is_evening_out and not state.stopped",
+        "test_a_cancel_sheds_a_leader_rather_than_leave_it_to_azrebalance",
+    ),
     "roll: evening out ends": Guard(
-        "moves < rolled.evening_out", "True", "test_a_zone_without_capacity_costs_one_more_host_and_a_warning"
+        "moves < rolled.misplaced", "True", "test_a_zone_without_capacity_costs_one_more_host_and_a_warning"
     ),
     "roll: services pass on the new hosts": Guard(
         "len(passing) < needed", "False", "test_a_service_that_does_not_pass_on_the_new_hosts_backs_the_roll_out"

@@ -9,7 +9,7 @@ import pytest
 from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
-from fleetmend.core.state import Lease
+from fleetmend.core.state import Cell, Lease
 from fleetmend.fixes.lifecycle.roll import fix
 from fleetmend.systems.nomad import Nomad
 from tests.unit.builders.roll import OLD, FakeGroup, World
@@ -227,9 +227,36 @@ def test_in_another_nomad_a_server_only_counts_as_dead(world, monkeypatch):
 @pytest.mark.parametrize("system", ["consul", "nomad"])
 def test_min_voters_holds_an_old_host_and_no_surplus(world, system):
     made = world(servers=3)
+    made.take("resize-group")
     made.configure(system, min_voters=4)
     assert "its min_voters is 4" in made.apply(pace=300).message
     assert made.terminated == ["s4"]
+
+
+@pytest.mark.parametrize("mode", ["plan", "apply"])
+@pytest.mark.parametrize("system", ["consul", "nomad"])
+def test_a_roll_that_min_voters_would_stop_does_not_start(world, system, mode):
+    made = world(servers=3)
+    made.configure(system, min_voters=4)
+    assert "3 healthy voters at most, and its min_voters is 4" in made.one_pass(mode=mode).message
+    assert made.result.status == "refused"
+
+
+def test_a_roll_starts_with_just_its_min_voters(world):
+    made = world(servers=3, nomad=False)
+    made.configure("consul", min_voters=3)
+    made.consul.kill("s3")
+    assert made.apply().message == "replaced 3 instances"
+
+
+def test_a_size_that_goes_up_and_comes_down_again_leaves_the_floor(world):
+    made = world(servers=3, nomad=False)
+    made.take("resize-group")
+    made.groups["servers"].launches = False
+    for size in (7, 4):
+        made.resize("servers", size)
+        made.one_pass()
+    assert Cell(made.store, "work", "nomad-roll/all/").read()["state"]["voters"] == {"consul/default": 3}
 
 
 def test_nothing_of_a_host_is_changed_while_one_quorum_cannot_spare_it(world):
@@ -286,14 +313,6 @@ def test_a_roll_does_not_go_on_under_a_config_that_lacks_one_of_its_clusters(wor
     made.config = Config(nomad=[{"address": "nomad"}])
     assert "consul/default, which is not in this config" in made.apply(pace=300).message
     assert made.terminated == []
-
-
-def test_a_roll_of_consul_alone_takes_no_step_in_another_cluster(world):
-    made = world(servers=3, nomad=False)
-    made.reach("draining")
-    made.consul.nodes = {}
-    made.consul.join("stranger", is_server=True)
-    assert "have none of those servers" in made.one_pass().message
 
 
 @pytest.mark.parametrize(

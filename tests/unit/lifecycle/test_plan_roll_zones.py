@@ -128,6 +128,20 @@ def test_a_zone_without_capacity_costs_one_more_host_and_a_warning(world, monkey
     assert len(made.terminated) == 4
 
 
+def test_a_cancel_sheds_a_leader_rather_than_leave_it_to_azrebalance(world):
+    made = world(servers=3)
+    made.apply(until=lambda: "s5" in made.hosts)
+    made.leader = made["s4"]
+    assert made.cancel().warnings == []
+    assert made.groups["servers"].spread == EVEN
+
+
+def test_a_cancel_with_nothing_to_shed_says_what_guards_the_uneven_zones(world):
+    made = world(servers=3)
+    made.take("terminate-instance")
+    assert "only the terminate hook guards" in made.cancel().warnings[0]
+
+
 def test_a_host_that_was_to_even_out_the_zones_and_never_joins_is_shed(world):
     made = world(servers=3)
     made.leader = made["s3"]

@@ -96,6 +96,8 @@ class Origin(Record):
     servers: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
     """Both are ids that it has listed lately."""
+    server_addresses: tuple[str, ...] = ()
+    """For the passes that read no server's id."""
 
 
 class Work(Record, Generic[S]):

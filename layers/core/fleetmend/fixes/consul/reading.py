@@ -59,7 +59,9 @@ class DatacenterReader:
             raft = self.raft(members, probed=not may_be_servers.isdisjoint(leaving))
             departing = self.departures.read()
         by_id = {instance.id: instance for instance in instances}
-        return ConsulView(raft, by_id, consul.config.min_voters, presences=presences, departing=departing)
+        view = ConsulView(raft, by_id, consul.config.min_voters, presences=presences, departing=departing)
+        view.server_addresses = servers
+        return view
 
     def raft(self, members: Mapping[str, Member], *, probed: bool) -> Raft:
         peers = self.consul.peers()

@@ -41,6 +41,10 @@ def objection_to_cluster(origin: Origin, nomad: Nomad, seen: Cluster | None) -> 
     return f"{began}, which has none of that cluster's servers or clients"
 
 
+def is_at_its_address(origin: Origin, nomad: Nomad) -> bool:
+    return _address_of(nomad) in origin.addresses
+
+
 def _address_of(nomad: Nomad) -> str:
     config = nomad.config
     return f"{config.address} (region {config.region})" if config.region else config.address

@@ -96,6 +96,8 @@ class View(ABC):
 
     raft: Raft
     min_voters: int | None = None
+    server_addresses: Collection[str] = ()
+    """Given by a system that leaves `raft` empty when it looks at clients alone."""
 
     @abstractmethod
     def membership(self, instance: str) -> Membership | None:

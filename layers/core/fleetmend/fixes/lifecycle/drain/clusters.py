@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import NO_ANSWER, RemoteError, explain
-from fleetmend.fixes.lifecycle.drain import origins
+from fleetmend.fixes.lifecycle import origins
 from fleetmend.fixes.lifecycle.drain.floor import has_a_floor
 from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer, describe
 from fleetmend.fixes.lifecycle.drain.records import is_a_listed_server, role_on_record
@@ -81,13 +81,13 @@ class Clusters:
             view = participant.look(
                 [host.instance for host in hosts], leaving=[seen.instance], shared=_shared_by(hosts)
             )
-            if origin and (objection := origins.objection_to_cluster(origin, address, view, seen.instance)):
+            if origin and (objection := origins.objection_to_cluster(origin, address, view, [seen.instance])):
                 raise RemoteError(objection)
         except NO_ANSWER as error:
             seen.silent = {**seen.silent, key: explain(error)}
             return
         seen.views = [*seen.views, view]
-        if noted := origins.origin_after(origin, address, view, seen.instance):
+        if noted := origins.origin_after(origin, address, view, [seen.instance]):
             seen.origins = {**seen.origins, key: noted}
 
     def _with_its_group(self, seen: DrainSeen, state: DrainState | None, found: Ec2Answer) -> DrainSeen:

@@ -72,7 +72,23 @@ def wait_to_join(state: RollState, seen: RollSeen, who: str, cluster: str) -> Ro
     """The deadline is not that of one instance, because a group replaces a host that fails its health check."""
     why = f"waiting for {who} to join {cluster}"
     failure = f"{who} never joined {cluster}"
+    if waiting(state, seen, "the replacements", seen.settings.join_timeout).overdue(seen.now):
+        state = state.noting(*_how_to_drop_a_cluster(state, seen, who))
     return wait_for(state, seen, "the replacements", limit=seen.settings.join_timeout, why=why, failure=failure)
+
+
+def _how_to_drop_a_cluster(state: RollState, seen: RollSeen, instance: str) -> list[str]:
+    """For a host that has joined some of its group's clusters, and that others do not list at all."""
+    host = seen.all_hosts.get(instance)
+    group = seen.group_of(instance)
+    if not (host and host.memberships and group):
+        return []
+    return [
+        f"if the new image of {group.name} is meant to do without {seen.view(role.cluster).raft}, roll with a config "
+        "that does not have that cluster; nothing then guards its quorum or its services"
+        for role in state.group(group.name).roles or ()
+        if role.cluster not in host.memberships and role.cluster != seen.nomad.key
+    ]
 
 
 def await_death(state: RollState, seen: RollSeen, awaited: Sequence[TerminatedHost]) -> RollDecision:

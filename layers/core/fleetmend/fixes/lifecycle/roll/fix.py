@@ -1,6 +1,7 @@
 """host-roll as the engine runs it: it looks, asks `plan`, and takes the steps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fleetmend.core.config import RollSettings
 from fleetmend.core.context import Context
@@ -10,15 +11,14 @@ from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle import participants
-from fleetmend.fixes.lifecycle.roll import nomad_steps, outcomes
-from fleetmend.fixes.lifecycle.roll import origin as origins
+from fleetmend.fixes.lifecycle.roll import elsewhere, nomad_steps, outcomes
 from fleetmend.fixes.lifecycle.roll.look import RollReader
 from fleetmend.fixes.lifecycle.roll.nomad_look import NomadReader
 from fleetmend.fixes.lifecycle.roll.plan import plan
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup, ResumeRebalancing, SuspendRebalancing, TerminateInstance
-from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
+from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER, SYSTEMS
 from fleetmend.fixes.nomad import origin as nomad_origins
 from fleetmend.fixes.nomad.region import Cluster
 from fleetmend.fixes.shared.participant import ClusterStep
@@ -45,7 +45,8 @@ class HostRoll(Machine[RollState, RollSeen]):
         super().__init__(system, cluster, store=context.store, clock=context.clock, run=context.run_id, request=request)
         self.nomad = nomad
         self.context = context
-        self.others = [other for other in participants.participants(context) if other.key != f"{system}/{cluster}"]
+        self.participants = participants.participants(context)
+        self.others = [other for other in self.participants if other.key != f"{system}/{cluster}"]
         self.step_types = (*GROUP_STEPS, *nomad_steps.STEPS, *participants.step_types_of(self.others))
         self.scaling = AutoScaling(context.aws)
         self.reader = RollReader(NomadReader(nomad, context) if nomad else None, self.others, self.scaling, context)
@@ -73,20 +74,28 @@ class HostRoll(Machine[RollState, RollSeen]):
         )
         if turn.state and not self.carries_on(turn.state):
             return seen
-        return self.reader.look(turn.state, seen)
+        store = self.context.store
+        if turn.state is None and (objection := elsewhere.objection_of_other_rolls(store, self.key, self.names)):
+            return replace(seen, objection_on_record=objection)
+        seen = self.reader.look(turn.state, seen)
+        if turn.state and (turn.state.has_noted_its_clusters or (turn.cancelled and turn.state.phase == "starting")):
+            return seen
+        return replace(seen, objection_on_record=elsewhere.objection_of_the_sweeps(store, self.participants, seen))
 
     def decide(self, turn: Turn[RollState], seen: RollSeen) -> Decision[RollState]:
         return plan(turn.state, seen)
 
     def origin_after(self, origin: Origin | None, seen: RollSeen) -> Origin | None:
-        if self.nomad:
-            return nomad_origins.origin_after(origin, self.nomad, _nomad_in(seen))
-        return origins.origin_after(origin, self.others, seen)
+        """The other clusters' are in `RollState.origins`."""
+        return nomad_origins.origin_after(origin, self.nomad, _nomad_in(seen)) if self.nomad else None
 
     def objection_to_cluster(self, origin: Origin, seen: RollSeen) -> str:
-        if self.nomad:
-            return nomad_origins.objection_to_cluster(origin, self.nomad, _nomad_in(seen))
-        return origins.objection_to_cluster(origin, self.others, seen)
+        if self.nomad is None:
+            return ""
+        knows_a_host = any(host.server or host.node for host in seen.nomad.cluster.hosts.values())
+        if knows_a_host and nomad_origins.is_at_its_address(origin, self.nomad):
+            return ""  # Something else, such as an instance refresh, may have replaced every server since.
+        return nomad_origins.objection_to_cluster(origin, self.nomad, _nomad_in(seen))
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:
         return [self._try(step) for step in steps]
@@ -118,7 +127,8 @@ class HostRoll(Machine[RollState, RollSeen]):
                 return nomad_steps.take_in_nomad(self.reader.nomad, step)
 
     def _terminate(self, step: TerminateInstance) -> Outcome:
-        if objection := self.reader.objection_to(step):
+        work = self.stored()
+        if objection := self.reader.objection_to(step, work.state.origins if work else {}):
             return Outcome("kept", objection)
         self.scaling.terminate(step.target, shrink=step.shrink)
         return DONE
@@ -161,5 +171,15 @@ def build(context: Context, request: Request) -> list[HostRoll]:
         raise UsageError("host-roll has no sweep: name the Auto Scaling groups with --group, or `group` in an event")
     if len(context.config.nomad) > 1 and not request.cluster:
         raise UsageError("several Nomad clusters are configured: name the one to roll")
+    names = [cluster.name for cluster in context.config.nomad]
+    if request.cancel and request.cluster == EVERY_CLUSTER and EVERY_CLUSTER not in names:
+        return [HostRoll(None, context, request)]  # It may have begun before the config had a Nomad.
+    configured = [cluster.name for system in SYSTEMS for cluster in getattr(context.config, system)]
+    if not request.cancel and request.cluster in configured and request.cluster not in (names or [EVERY_CLUSTER]):
+        advice = f"name {' or '.join(names)}" if len(names) > 1 else "leave it out"
+        raise UsageError(
+            f"for a roll, --cluster names the Nomad cluster whose work it moves, and {request.cluster!r} is not one. "
+            f"Every other configured cluster takes part anyway, so {advice}"
+        )
     regions = [Nomad(cluster, context.references, manage=True) for cluster in context.config.nomad]
     return [HostRoll(nomad, context, request) for nomad in regions] or [HostRoll(None, context, request)]

@@ -6,6 +6,7 @@ from typing import Self
 
 from fleetmend.core.hosts import Instance
 from fleetmend.fixes.shared.participant import Membership, View
+from fleetmend.fixes.shared.raft import Seat
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,3 +45,7 @@ class RolledHost:
     def leads(self) -> list[str]:
         """The keys of the clusters that it leads."""
         return [key for key, membership in self.memberships.items() if membership.seat and membership.seat.leader]
+
+    def seat_in(self, cluster: str) -> Seat | None:
+        membership = self.memberships.get(cluster)
+        return membership.seat if membership else None

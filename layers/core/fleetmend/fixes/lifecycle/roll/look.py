@@ -1,10 +1,13 @@
 """Reads what a roll's plan needs. Once a roll is under way, an error here is an outage, and the plan waits it out."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from fleetmend.core.context import Context
-from fleetmend.core.errors import NO_ANSWER, explain
+from fleetmend.core.errors import NO_ANSWER, RemoteError, explain
+from fleetmend.core.work import Origin
+from fleetmend.fixes.lifecycle import origins
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.nomad_look import NomadReader, objection_of_nomad
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
@@ -39,7 +42,9 @@ class RollReader:
     def look(self, state: RollState | None, seen: RollSeen) -> RollSeen:
         """Fills in `seen`. Before a roll has begun, an error is raised."""
         known = state or RollState(phase="starting")
-        seen = replace(seen, untouched=self.untouched, cluster_outage=self._missing_cluster(known))
+        seen = replace(
+            seen, untouched=self.untouched, origins=known.origins, cluster_outage=self._missing_cluster(known)
+        )
         shared: Collection[str] = ()
         try:
             seen, shared = self._aws(known, seen, groups_must_exist=state is None)
@@ -50,15 +55,17 @@ class RollReader:
         try:
             seen = self._nomad(known, seen, shared)
             for other in self.others:
-                seen = self._other(other, known, seen, shared)
-            seen = self._services(known, seen)
+                with _way_out_of_silence(other) if state is None else nullcontext():
+                    seen = self._other(other, known, seen, shared)
+            if not seen.wrong_cluster:
+                seen = self._services(known, seen)
         except NO_ANSWER as error:
             if state is None:
                 raise
             return replace(seen, cluster_outage=explain(error))
         return seen
 
-    def objection_to(self, step: TerminateInstance) -> str:
+    def objection_to(self, step: TerminateInstance, noted: Mapping[str, Origin]) -> str:
         """The last look. A plan reads a whole fleet, so its word on one host can be seconds old."""
         instances = self.context.provider.own([step.target])
         shared = addresses_shared_by(instances, self.context)
@@ -67,6 +74,9 @@ class RollReader:
         group = self.scaling.find(step.group)
         if not instances or not group or step.target not in group.instances or group.desired != step.desired:
             return "its group has changed since the plan"
+        for other, view in zip(self.others, views, strict=True):
+            if objection := _objection_to_cluster(other, noted, view, [step.target]):
+                return objection
         if region:
             if objection := objection_of_nomad(region, step):
                 return objection
@@ -92,7 +102,7 @@ class RollReader:
         """A roll that went on without it would not see that cluster's quorum."""
         configured = {other.key for other in self.others} | ({self.nomad.key} if self.nomad else set())
         needed = {role.cluster for rolled in state.groups for role in rolled.roles or ()}
-        missing = sorted(needed - configured)
+        missing = sorted(needed.union(state.origins) - configured)
         return f"the roll's hosts are in {missing[0]}, which is not in this config" if missing else ""
 
     def _aws(self, state: RollState, seen: RollSeen, *, groups_must_exist: bool) -> tuple[RollSeen, set[str]]:
@@ -117,6 +127,28 @@ class RollReader:
     def _other(self, other: Participant, state: RollState, seen: RollSeen, shared: Collection[str]) -> RollSeen:
         leaving = {*state.batch, *(withdrawal.instance for withdrawal in state.withdrawn)}
         view = other.look(seen.instances, leaving=leaving, shared=shared)
+        instances = [instance.id for instance in seen.instances]
+        if objection := _objection_to_cluster(other, state.origins, view, instances):
+            return replace(seen, wrong_cluster=objection)
+        if origin := origins.origin_after(state.origins.get(other.key), other.config.address, view, instances):
+            seen = replace(seen, origins={**seen.origins, other.key: origin})
         traces = [trace for gone in state.all_gone for trace in gone.traces if trace.cluster == other.key]
         leftovers: Sequence[Leftover] = other.leftovers(traces) if traces else ()
         return replace(seen, views=[*seen.views, view], leftovers=[*seen.leftovers, *leftovers])
+
+
+@contextmanager
+def _way_out_of_silence(participant: Participant) -> Iterator[None]:
+    """Adds it to an error. Only a roll that has not begun can do without a cluster."""
+    try:
+        yield
+    except NO_ANSWER as error:
+        advice = f"If no host of these groups is in {participant}, roll with a config that does not have it"
+        raise RemoteError(f"{explain(error)}. A roll asks every configured cluster. {advice}") from error
+
+
+def _objection_to_cluster(
+    participant: Participant, noted: Mapping[str, Origin], view: View, instances: Collection[str]
+) -> str:
+    origin = noted.get(participant.key)
+    return origins.objection_to_cluster(origin, participant.config.address, view, instances) if origin else ""

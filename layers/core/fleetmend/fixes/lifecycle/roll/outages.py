@@ -10,6 +10,17 @@ from fleetmend.fixes.lifecycle.roll.surplus import restore_maximum, withdraw_unl
 OUTAGE = "AWS and the clusters to answer"
 EARLIER_NAME = "AWS and Nomad to answer"
 """Of the same wait, in a state that an earlier release stored."""
+RETRY_IN_WRONG_CLUSTER = 30
+
+
+def in_wrong_cluster(seen: RollSeen) -> RollDecision:
+    """The roll stays as it is, and goes on once the config leads to its own cluster again."""
+    cancel = " The cancel is on record, and takes effect then." if seen.cancelled else ""
+    return RollDecision().refuse(
+        f"no step is taken: {seen.wrong_cluster}.{cancel} If that cluster is gone for good, cancel the roll with a "
+        "config in which that cluster has another name.",
+        retry_after=RETRY_IN_WRONG_CLUSTER,
+    )
 
 
 def during_outage(state: RollState, seen: RollSeen) -> RollDecision:

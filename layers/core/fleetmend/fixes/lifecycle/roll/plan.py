@@ -32,10 +32,13 @@ def plan(state: RollState | None, seen: RollSeen) -> RollDecision:
     if state and state.names != list(seen.names):
         unfinished = f"a roll of {', '.join(state.names)} is unfinished; apply that one first"
         return RollDecision().refuse(f"{unfinished}, or run: fleetmend cancel {seen.run}")
+    if seen.objection_on_record:
+        return RollDecision().refuse(seen.objection_on_record)
     if state is None and seen.cluster_outage:
         return RollDecision().refuse(seen.cluster_outage)
     if state is None:
         return _starting(None, seen)
+    state = state.changed(origins=dict(seen.origins))
     if state.wait is None:  # The engine clears it after a pause, and then every deadline starts again.
         state = state.progressed()
     if seen.cancelled and state.phase == "starting":
@@ -44,6 +47,8 @@ def plan(state: RollState | None, seen: RollSeen) -> RollDecision:
         state = decisions.stop(state, CANCELLED)
     if seen.aws_outage:
         return outages.during_outage(state, seen)
+    if seen.wrong_cluster:
+        return outages.in_wrong_cluster(seen)
     if not state.stopped and (deleted := [name for name in state.names if name not in seen.groups]):
         return RollDecision().refuse(
             f"{deleted[0]} no longer exists; to end its roll, run: fleetmend cancel {seen.run}"

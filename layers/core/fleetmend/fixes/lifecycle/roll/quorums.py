@@ -4,7 +4,7 @@ from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.order import unable, unfit_to_lead
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
-from fleetmend.fixes.lifecycle.voters import WayOut, below_min_voters, healthy_voters, way_out
+from fleetmend.fixes.lifecycle.voters import WayOut, below_min_voters, healthy_voters, voters_left, way_out
 from fleetmend.fixes.shared.raft import Raft
 
 
@@ -31,6 +31,24 @@ def objection_to_leaving(state: RollState, seen: RollSeen, host: RolledHost) -> 
         or _missing_voter(state, seen, host)
         or (below_min_voters(host.id, seen.views) if is_replaced(state, seen, host) else "")
     )
+
+
+def objection_of_min_voters(state: RollState, seen: RollSeen) -> str:
+    """For the start. With each replacement in place, a cluster keeps the servers that it has or is about to get."""
+    for view in seen.views:
+        key = view.raft.lease
+        if view.min_voters is None or all(voters_left(host.id, view) is None for host in seen.all_old(state)):
+            continue
+        most = len(view.raft.seats)
+        for group in seen.groups.values():
+            if seated := [host for host in seen.hosts(group.instances) if host.seat_in(key)]:
+                most += max(group.desired - len(seated), 0)
+        if most < view.min_voters:
+            return (
+                f"{view.raft} would be left with {healthy_voters(most)} at most, and its min_voters is "
+                f"{view.min_voters}, so no old server could go; add servers, or lower min_voters"
+            )
+    return ""
 
 
 def objection_to_touching(seen: RollSeen, host: RolledHost) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import AliasChoices, Field
+
 from fleetmend.core.work import Record
 from fleetmend.fixes.shared.leftovers import Trace
 from fleetmend.systems.autoscaling import Template
@@ -39,6 +41,8 @@ class RolledGroup(Record):
     """How much of `desired` is the roll's surplus. The first release did not record it."""
     own_maximum: int
     """The maximum to put back."""
+    least_size: int | None = None
+    """The smallest that it has been without the surplus. None until somebody else changes its size."""
     replaced: int = 0
     """How many of its old hosts the roll has terminated."""
     system_jobs: tuple[str, ...] = ()
@@ -52,10 +56,15 @@ class RolledGroup(Record):
     rebalancing: Literal["untouched", "suspending", "suspended", "denied"] = "untouched"
     """What the roll has done to AZRebalance. While it is `suspending`, the call may have been made."""
     failed_resumes: int = 0
-    evening_out: int = 0
-    """How many hosts were in the wrong zone, when the roll last grew the group to mend that."""
+    misplaced: int = Field(0, validation_alias=AliasChoices("misplaced", "evening_out"))
+    """How many hosts were in the wrong zone, when the roll last grew the group to mend that. 0 if it has not."""
     leaves_zones: bool = False
     """A host that was to even them out never joined, so it launches no other."""
+
+    @property
+    def is_evening_out(self) -> bool:
+        """The roll has grown the group to even out its zones."""
+        return self.misplaced > 0
 
     @property
     def owes_resume(self) -> bool:
@@ -120,7 +129,7 @@ class GroupChange(Record):
     replaces: bool = False
     """The host is an old one, and not surplus."""
     evens_out: int = 0
-    """What `RolledGroup.evening_out` becomes."""
+    """What `RolledGroup.misplaced` becomes."""
     at: float
     accepted: bool = False
     """AWS has answered the call. After a crash it may have been made all the same."""

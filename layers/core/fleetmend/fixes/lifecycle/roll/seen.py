@@ -7,6 +7,7 @@ from functools import cached_property
 from fleetmend.core.config import RollSettings
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Json
+from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.state import RollState
@@ -58,6 +59,8 @@ class RollSeen:
     cancelled: bool = False
     only_nomad_hosts: bool = False
     """It was asked for as nomad-roll, which refuses a group that is not in Nomad."""
+    objection_on_record: str = ""
+    """Why the store says that this roll may not begin."""
 
     aws_outage: str = ""
     groups: Mapping[str, Group] = field(default_factory=dict)
@@ -70,6 +73,10 @@ class RollSeen:
     cluster_outage: str = ""
     views: Sequence[View] = ()
     """In the order in which a host leaves the clusters."""
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    """What `RollState.origins` becomes."""
+    wrong_cluster: str = ""
+    """Why a cluster may be another than the one that had the roll's hosts. It is then not among the `views`."""
     untouched: Collection[str] = ()
     """The keys of the clusters that are only asked."""
     leftovers: Sequence[Leftover] = ()
@@ -122,9 +129,10 @@ class RollSeen:
     def has_left_raft(self, state: RollState, host: RolledHost) -> bool:
         """The roll has taken one of its seats away, or its server is stopping for that. Nothing can give it back."""
 
-        def has_left(key: str) -> bool:
-            membership = host.memberships.get(key)
-            seat = membership.seat if membership else None
-            return seat is None or (seat.released and bool(seat.doubt or seat.vacated))
-
-        return host.id == state.retiring and any(map(has_left, state.retiring_from or [self.nomad.key]))
+        if host.id != state.retiring:
+            return False
+        # It had a seat in each of these rafts when the roll set out to retire it. So one that is missing was given up.
+        seats = [host.seat_in(key) for key in state.retiring_from or [self.nomad.key]]
+        has_lost_a_seat = any(seat is None for seat in seats)
+        is_stopping = any(seat.released and (seat.doubt or seat.vacated) for seat in seats if seat)
+        return has_lost_a_seat or is_stopping

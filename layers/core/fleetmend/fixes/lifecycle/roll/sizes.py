@@ -52,7 +52,7 @@ def _booked(state: RollState, change: GroupChange) -> RollState:
         desired=change.desired,
         maximum=change.maximum,
         replaced=rolled.replaced + replaced,
-        evening_out=change.evens_out or rolled.evening_out,
+        misplaced=change.evens_out or rolled.misplaced,
     )
     state = state.with_group(rolled).progressed().changed(attempt=None)
     if not (gone := change.terminates):
@@ -73,8 +73,10 @@ def _with_changes_of_others(state: RollState, group: Group) -> RollState:
     if group.desired != rolled.desired:
         if rolled.surplus:
             state = state.noting(f"somebody else changed the size of {group.name} during the roll, and theirs stands")
-        state = _with_fewer_voters(state, rolled, by=max(rolled.own_size - group.desired, 0))
-        rolled = rolled.changed(desired=group.desired, added=0)
+        # Hosts that came and went during the roll were never among the voters that it began with.
+        least = rolled.own_size if rolled.least_size is None else rolled.least_size
+        state = _with_fewer_voters(state, rolled, by=max(least - group.desired, 0))
+        rolled = rolled.changed(desired=group.desired, added=0, least_size=min(least, group.desired))
     if group.maximum != rolled.maximum:
         rolled = rolled.changed(maximum=group.maximum, own_maximum=group.maximum)
     if newer := sorted(set(group.templates) - set(rolled.targets)):

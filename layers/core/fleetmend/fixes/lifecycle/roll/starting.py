@@ -2,7 +2,7 @@
 
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.joining import roles_of
-from fleetmend.fixes.lifecycle.roll.quorums import objection_to_touching, with_voters_noted
+from fleetmend.fixes.lifecycle.roll.quorums import objection_of_min_voters, objection_to_touching, with_voters_noted
 from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
@@ -12,7 +12,7 @@ from fleetmend.systems.autoscaling import Group
 def begin(seen: RollSeen) -> RollState:
     """This pins each group's target: a host that is on it now is never old, wherever `$Latest` moves."""
     groups = tuple(_noted(group, seen) for group in seen.groups.values())
-    return with_voters_noted(RollState(phase="starting", groups=groups), seen)
+    return with_voters_noted(RollState(phase="starting", groups=groups, origins=dict(seen.origins)), seen)
 
 
 def _noted(group: Group, seen: RollSeen) -> RolledGroup:
@@ -39,7 +39,7 @@ def objection_to_start(state: RollState, seen: RollSeen) -> str:
                 return f"{host.name} is no live server or client of any configured cluster; is the group right?"
             if objection := _only_voter(seen, host):
                 return objection
-    return ""
+    return objection_of_min_voters(state, seen)
 
 
 def _only_voter(seen: RollSeen, host: RolledHost) -> str:

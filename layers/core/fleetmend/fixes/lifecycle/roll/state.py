@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import AliasChoices, Field
 
 from fleetmend.core.model import Json
-from fleetmend.core.work import State, Wait
+from fleetmend.core.work import Origin, State, Wait
 from fleetmend.fixes.lifecycle.roll.records import (
     Attempt,
     ClosedClient,
@@ -35,6 +35,8 @@ class RollState(State):
     """The one that is not booked yet."""
     voters: dict[str, int] = Field({}, validation_alias=AliasChoices("voters", "consul_voters"))
     """How many healthy voters each cluster had when the roll began, by its key."""
+    origins: dict[str, Origin] = Field({})
+    """Each cluster that has known one of its hosts, by its key. `Work.origin` has the Nomad whose work it moves."""
 
     batch: tuple[str, ...] = ()
     """The instances that are leaving."""
@@ -72,6 +74,11 @@ class RollState(State):
     @property
     def names(self) -> list[str]:
         return sorted(group.name for group in self.groups)
+
+    @property
+    def has_noted_its_clusters(self) -> bool:
+        """Not while it is starting, nor on the first pass after an earlier release."""
+        return self.phase != "starting" and all(group.roles is not None for group in self.groups)
 
     @property
     def found(self) -> set[str]:

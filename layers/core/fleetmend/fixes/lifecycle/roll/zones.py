@@ -42,7 +42,7 @@ def even_out(state: RollState, seen: RollSeen) -> RollDecision | None:
     for rolled in state.groups:
         group = seen.groups[rolled.name]
         if rolled.surplus:
-            if rolled.evening_out and (missing := yet_to_join(state, seen, rolled)):
+            if rolled.is_evening_out and (missing := yet_to_join(state, seen, rolled)):
                 return _wait_to_join(state, seen, rolled, missing[0])
         elif extra := _extra_hosts(state, seen, rolled):
             desired = group.desired + extra
@@ -54,7 +54,8 @@ def even_out(state: RollState, seen: RollSeen) -> RollDecision | None:
 
 def with_unevenness_noted(state: RollState, seen: RollSeen) -> RollState:
     uneven = [rolled.name for rolled in state.groups if rolled.owes_resume and misplaced(seen.groups.get(rolled.name))]
-    return state.noting(*(f"the zones of {name} are uneven, so Auto Scaling may replace a host" for name in uneven))
+    risk = "so Auto Scaling may replace a host; only the terminate hook guards its work and its vote then"
+    return state.noting(*(f"the zones of {name} are uneven, {risk}" for name in uneven))
 
 
 def misplaced(group: Group | None) -> int:
@@ -71,7 +72,7 @@ def misplaced(group: Group | None) -> int:
 def _extra_hosts(state: RollState, seen: RollSeen, rolled: RolledGroup) -> int:
     group = seen.groups[rolled.name]
     moves = misplaced(group)
-    has_helped = not rolled.evening_out or moves < rolled.evening_out
+    has_helped = not rolled.is_evening_out or moves < rolled.misplaced
     if rolled.leaves_zones or not (moves and rolled.replaced and has_helped) or len(group.instances) != group.desired:
         return 0
     counts = Counter(group.zone_of.values())
@@ -90,5 +91,5 @@ def _wait_to_join(state: RollState, seen: RollSeen, rolled: RolledGroup, who: st
     if not state.overdue(seen.now):
         return RollDecision(state).wait(2, f"waiting for {who} to join, to even out the zones of {rolled.name}")
     note = f"{who} was to even out the zones of {rolled.name}, and never joined"
-    given_up = rolled.changed(evening_out=0, leaves_zones=True)
+    given_up = rolled.changed(misplaced=0, leaves_zones=True)
     return RollDecision(state.with_group(given_up).noting(note).progressed()).wait(1, note)
