@@ -143,6 +143,24 @@ GUARDS = {
         "None",
         "test_a_host_is_not_drained_again_while_auto_scaling_cannot_say_that_its_hook_holds",
     ),
+    "drain: a stranger's word": Guard(
+        "fellows.isdisjoint(participant.raft_ids(view))",
+        "False",
+        "test_a_server_on_record_is_not_released_on_the_word_of_another_cluster[0]",
+    ),
+    "drain: a swept stranger's word": Guard(
+        "server.lineage in lineages",
+        "True",
+        "test_a_server_on_record_is_not_released_on_the_word_of_another_cluster[2]",
+    ),
+    "drain: a voter that goes unreleased": Guard(
+        "count_lost_seats_as_dead(turn.state, seen, self.context)",
+        "None",
+        "test_a_voter_that_goes_unreleased_counts_as_dead[somebody completes its hook]",
+    ),
+    "drain: a crash is no try": Guard(
+        "was_cut_short and not last.tried_late", "False", _order("a crash is no try, even past the deadline")
+    ),
     "drain: an old start": Guard(
         "seen.request.noticed >= last.since", "True", _put_back("the start is older than the drain")
     ),

@@ -5,13 +5,14 @@ import pytest
 from fleetmend.app.unfinished import all_work
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.state import Cell
+from fleetmend.fixes.shared.server_list import KnownServer
 from fleetmend.systems.nomad import Nomad
 from lab.simulation.fleet.calls import DRAIN, ROLL
 from lab.simulation.fleet.run import Simulation
 from lab.simulation.fleet.scheduler import Allocation, Job
 from lab.simulation.fleet.setup import Setup
 from lab.simulation.fleet.world import CLIENTS, SERVERS
-from tests.simulation.fleets import advance_until, first, node_of, start_roll
+from tests.simulation.fleets import advance_until, first, fleet_with, node_of, start_roll
 
 PROD, OTHER = "http://nomad:4646", "http://other:4646"
 
@@ -206,3 +207,17 @@ def test_a_hooks_server_is_held_until_its_own_cluster_answers(fleet):
     assert go_on(fleet, 600) == []
     fleet.wire.lead_to(PROD)
     assert "release-host" in go_on(fleet, 120)
+
+
+def test_a_swept_nomad_server_is_not_released_on_the_word_of_another_cluster(monkeypatch):
+    with fleet_with() as fleet:
+        rewired = Rewired()
+        rewired.install(monkeypatch)
+        host = first(fleet, SERVERS)
+        seat = fleet.world.nomad.servers[host]
+        row = KnownServer(host.address, host.id, seated=True, id=seat.id, lineage=seat.id)
+        Cell(fleet.edges.store, "servers", "nomad/default").write([list(row)])
+        rewired.lead_to(PROD, staging)
+        fleet.world.scaling.take_away(host)
+        advance_until(fleet, lambda: any("may be another cluster" in line for line in fleet.story.lines))
+        assert host.let_go is None

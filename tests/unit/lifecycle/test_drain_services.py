@@ -1,71 +1,19 @@
 """A drain's withdrawal of services over many passes: through the engine, on a Consul in memory and with no Nomad."""
 
-from dataclasses import replace
-from types import SimpleNamespace
-
 import pytest
 
-from fleetmend.app.runner import run_pass
 from fleetmend.core.errors import RemoteError
-from fleetmend.core.model import Request, new_run
 from fleetmend.core.state import Pause
 from fleetmend.fixes.consul.presence import CRITICAL_CHECK, REASON
 from fleetmend.fixes.lifecycle.drain.fix import DEADLINE_WITHOUT_WORK
 from fleetmend.fixes.lifecycle.drain.putting_back import BOOT_PATIENCE
 from fleetmend.fixes.lifecycle.drain.release import KEPT_OUT_FOR
 from fleetmend.systems.capacity import GROUP_TAG
-from tests.unit.builders.consul_api import HOST, Datacenter, client, other_servers, server
+from tests.unit.builders.consul_api import client, server
 from tests.unit.builders.drain import HOOK
+from tests.unit.builders.drain_passes import Drains
 
 DENIED = RemoteError("Permission denied", status=403)
-
-
-class Drains:
-    """Plays EC2, Auto Scaling and the function that asks for each pass."""
-
-    def __init__(self, monkeypatch, node):
-        self.node = node
-        self.consul = Datacenter(monkeypatch, node, *other_servers())
-        self.released = False
-        self.group_error = None
-        context = self.consul.context
-        context.provider = SimpleNamespace(own=self._instances, by_id=self._instances, by_address=lambda _: [])
-        context.aws = SimpleNamespace(call=self._auto_scaling, region="us-east-1")
-
-    def _instances(self, _):
-        return [self.consul.instance]
-
-    def _auto_scaling(self, _, operation, **__):
-        if operation == "describe_auto_scaling_groups" and self.group_error:
-            raise self.group_error
-        if self.released:
-            raise RemoteError("No active Lifecycle Action found", code="ValidationError")
-        self.released = operation == "complete_lifecycle_action"
-        return {"AutoScalingGroups": [], "LifecycleHooks": []}
-
-    def ask(self, **request):
-        self.run = new_run(self.consul.now)
-        self.request = Request(**{"mode": "apply", "instance_ids": [HOST]} | request)
-        return self.go_on(after=0)
-
-    def notify(self, notice, **more):
-        return self.ask(notice=notice, noticed=self.consul.now, trigger="event", **more)
-
-    def go_on(self, after=2):
-        self.consul.now += after
-        if self.released and self.request.hook:
-            self.request = self.request.model_copy(update={"notice": "lapsed"})
-        (result,) = run_pass(self.consul.context, ["host-drain"], self.request, self.run, self.consul.now + 300).results
-        return result
-
-    def go_on_for(self, passes):
-        """Stops early if the run has ended."""
-        while (result := self.go_on()).retry_after and (passes := passes - 1):
-            pass
-        return result
-
-    def ec2_says(self, **changes):
-        self.consul.instance = replace(self.consul.instance, **changes)
 
 
 @pytest.fixture
@@ -195,6 +143,7 @@ def test_a_plan_for_a_server_that_can_be_spared_lists_its_steps_and_changes_noth
 
     assert result.status == "done"
     assert [action.action for action in result.actions] == ["start-maintenance", "leave-raft"]
+    assert result.message == "these steps would take s1 out"
     assert drains.consul.writes == []
 
 
@@ -225,6 +174,25 @@ def test_a_host_that_never_joins_again_is_given_up_with_advice(in_a_warm_pool):
     result = drains.go_on(after=BOOT_PATIENCE)
     assert result.work["phase"] == "done"
     assert result.warnings[0].endswith("consul maint -disable")
+
+
+@pytest.mark.parametrize("joins_after", [0, 30])
+def test_a_host_that_joins_after_it_was_given_up_is_restored_when_it_enters_service(in_a_warm_pool, joins_after):
+    drains = in_a_warm_pool
+    del drains.consul.nodes["web"]
+    drains.notify("back")
+    drains.go_on(after=BOOT_PATIENCE)
+    drains.consul.now += 60
+
+    if joins_after:
+        drains.notify("back")
+        drains.consul.now += joins_after
+    drains.consul.nodes["web"] = drains.node
+    if not joins_after:
+        drains.notify("back")
+
+    assert drains.go_on_for(3).work["phase"] == "done"
+    assert drains.node.maintenance is None
 
 
 def test_an_operators_maintenance_is_not_ended(in_a_warm_pool):

@@ -47,6 +47,11 @@ def tried(outcome, request=SCALE_IN):
     return state_after(drain(EMPTY, request=request, state=begun(request), consul=as_a_client()), outcome)
 
 
+def cut_short(state, after=0):
+    """The state of a pass that has crashed before its withdrawal."""
+    return drain(EMPTY, state=state, consul=as_a_client(), after=after).state
+
+
 def held_with_its_work():
     return drain(BUSY, consul=as_a_server("c1", down=["s3"])).state
 
@@ -55,6 +60,14 @@ ORDER = {
     "work comes first": (lambda: drain(BUSY, consul=as_a_client()), DRAINS),
     "no service is withdrawn while work moves": (lambda: drain(DRAINING, state=begun(), consul=as_a_client()), WAITS),
     "then the services": (lambda: drain(EMPTY, state=begun(), consul=as_a_client()), WITHDRAWS),
+    "a crash is no try, even past the deadline": (
+        lambda: drain(EMPTY, state=cut_short(begun()), consul=as_a_client(), after=900),
+        WITHDRAWS,
+    ),
+    "a second crash does not hold a client": (
+        lambda: drain(EMPTY, state=cut_short(cut_short(begun()), after=900), consul=as_a_client(), after=990),
+        RELEASED,
+    ),
     "then a client goes": (lambda: drain(EMPTY, state=begun(), consul=as_a_client(withdrawn="maintenance")), RELEASED),
     "a server's services come before its rafts": (lambda: drain(S2, LEADER, S3, consul=as_a_server("s2")), WITHDRAWS),
     "then Nomad's raft": (lambda: drain(S2, LEADER, S3, consul=as_a_server("s2", withdrawn="maintenance")), RETIRES),
@@ -266,3 +279,8 @@ TWO_NOMADS = {
 @scenarios(TWO_NOMADS)
 def test_two_nomad_clusters(decide, expected):
     assert summary(decide()) == expected
+
+
+def test_a_drain_by_hand_says_how_to_make_its_client_eligible_again():
+    decision = drain(EMPTY, request=BY_HAND, state=begun(BY_HAND), consul=as_a_client(withdrawn="maintenance"))
+    assert decision.warnings[0].endswith("nomad node eligibility -enable c1")

@@ -16,7 +16,7 @@ OTHER = {ELSEWHERE: "i-other"}
 
 def sweep(servers, seats):
     """`seats` gives the instance at each peer's address, as far as the ledger knows it."""
-    nodes = [Node(at, at, at, alive=True, status="alive", data={"peer": {"address": at}}) for at in seats]
+    nodes = [Node(at, at, at, alive=True, status="alive", data={"peer": {"address": at, "id": at}}) for at in seats]
     servers.update(nodes, {address: Binding(address, instance) for address, instance in seats.items()})
 
 
@@ -24,7 +24,10 @@ def test_a_server_that_has_left_raft_stays_listed_because_it_may_have_joined_aga
     servers = ServerList(MemoryStore(), "nomad/default")
     sweep(servers, {FIRST: "i-1", SECOND: ""})
     sweep(servers, {SECOND: "i-2"})
-    assert servers.read() == [KnownServer(SECOND, "i-2", seated=True), KnownServer(FIRST, "i-1", seated=False)]
+    assert servers.read() == [
+        KnownServer(SECOND, "i-2", seated=True, id=SECOND, lineage=FIRST),
+        KnownServer(FIRST, "i-1", seated=False, id=FIRST, lineage=FIRST),
+    ]
 
 
 def role(*nomad_sweeps, consul=None, in_gossip=None, from_ec2=()):

@@ -15,9 +15,10 @@ def cancel_command(run: str) -> str:
     return f"fleetmend cancel {run}"
 
 
-def how_to_cancel(work: WorkProgress) -> str:
-    """The words before the command that cancels the work."""
-    return "To cancel it:" if work["can_be_cancelled"] else "AWS is taking the host, so this is refused:"
+def how_to_cancel(work: WorkProgress, command: str) -> str:
+    if not work["can_be_cancelled"]:
+        return "AWS is taking the host, so this cannot be cancelled."
+    return f"To cancel it: {command}"
 
 
 def approve_command(run: str) -> str:

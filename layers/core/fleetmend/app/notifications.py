@@ -146,7 +146,7 @@ def _body(fix: str, report: PublicReport) -> str:
     lines = [line for result in report["results"] for line in _lines(fix, result)]
     text = "\n".join(" ".join(line.split())[:1000] for line in lines)[:30_000]
     works = {result["work"]["run"]: result["work"] for result in report["results"] if is_unfinished(result)}
-    cancels = [f"{how_to_cancel(work)} {cancel_command(run)}" for run, work in works.items()]
+    cancels = [how_to_cancel(work, cancel_command(run)) for run, work in works.items()]
     return "\n".join([text, *cancels])
 
 

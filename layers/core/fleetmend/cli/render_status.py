@@ -82,7 +82,10 @@ def _running(answer: UnderWay, out: Console) -> None:
         for name, value in facts.items():
             if value:
                 _say(out, f"{name}: {value}", indent=4)
-        _command(out, "To go on cancelling it:" if work["cancelled_by"] else how_to_cancel(work), work["cancel"])
+        if work["cancelled_by"]:
+            _command(out, "To go on cancelling it:", work["cancel"])
+        else:
+            _say(out, how_to_cancel(work, work["cancel"]), indent=4)
 
 
 def _fixes(answer: StatusAnswer, out: Console) -> None:

@@ -49,6 +49,9 @@ class ConsulParticipant(Participant):
         by_node = {found.name: other for other in others if (found := view.membership(other))}
         return serving.read(self.consul, membership.name, by_node, allocations_move=bool(self._context.config.nomad))
 
+    def raft_ids(self, view: View) -> set[str]:
+        return super().raft_ids(view) or {peer.id for peer in self.consul.peers(health=False)}
+
     def take(self, step: Step) -> Outcome:
         match step:
             case steps.StartMaintenance():

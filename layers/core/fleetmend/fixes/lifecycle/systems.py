@@ -14,6 +14,8 @@ SERVER_SWEEPS = {"nomad": "nomad-servers"}
 """The fix whose ledger has nothing but servers, with or without a seat."""
 RESTORE_BY_HAND = {"consul": "consul maint -disable"}
 """What ends a lasting withdrawal of a host's services, when it is run on that host."""
+LEAVE_BY_HAND = {"consul": "consul leave"}
+"""What makes a server give up its seat and exit, when it is run on its host."""
 
 
 def checks_of_systems(*needs: str) -> tuple[Check, ...]:

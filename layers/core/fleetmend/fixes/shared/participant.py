@@ -156,6 +156,10 @@ class Participant(ABC):
         """What the host serves, and how that stands on the `others`. `view` is its own, of all these hosts."""
         return Serving()
 
+    def raft_ids(self, view: View) -> set[str]:
+        """Of all its servers. `view` is its own. A system whose views may leave out the seats must ask for them."""
+        return {seat.id for seat in view.raft.seats}
+
     def for_reading(self) -> "Participant":
         """The same cluster for a caller that only looks, and whose role may not read a token that changes raft."""
         return self

@@ -14,6 +14,10 @@ class DeadSeat(Record):
     cluster: str
     server: str
 
+    @property
+    def lease(self) -> str:
+        return f"{self.system}/{self.cluster}"
+
 
 class CountAsDead(ClusterStep, SeatStep):
     """For a voter that goes with its seat."""

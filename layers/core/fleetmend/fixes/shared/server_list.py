@@ -19,6 +19,10 @@ class KnownServer(NamedTuple):
     """Empty if the ledger could not bind it, as when it listens on a second interface."""
     seated: bool
     """It was in raft at the last sweep."""
+    id: str = ""
+    """Its raft id."""
+    lineage: str = ""
+    """The same for servers that were seen in one raft, and for their successors. Another cluster's have another."""
 
     def may_run_on(self, instance: str, addresses: Collection[str]) -> bool:
         """A former server's address means nothing on another instance than the one that it ran on."""
@@ -44,13 +48,21 @@ class ServerList:
 
         def with_former(rows: list[list[Any]] | None) -> list[list[Any]]:
             former = [KnownServer(*row)._replace(seated=False) for row in rows or ()]
-            servers = seated + [server for server in former if not is_seated_now(server)]
+            lineage = _lineage_of(seated, former)
+            servers = [server._replace(lineage=lineage) for server in seated]
+            servers += [server for server in former if not is_seated_now(server)]
             return [list(server) for server in servers[:KEPT]]
 
         self._cell.change(with_former)
 
 
+def _lineage_of(seated: Sequence[KnownServer], listed: Sequence[KnownServer]) -> str:
+    """A raft that has none of the listed servers begins a new one, which is named after one of its own."""
+    ids = {server.id for server in seated}
+    return next((server.lineage for server in listed if server.id in ids), min(ids, default=""))
+
+
 def _seated(node: Node, binding: Binding | None) -> KnownServer:
     address = node.data["peer"]["address"]
     bound = binding.instance if binding and binding.address == address else ""
-    return KnownServer(address, node.instance or bound, seated=True)
+    return KnownServer(address, node.instance or bound, seated=True, id=node.data["peer"]["id"])

@@ -1,8 +1,9 @@
 """What a drain tells people beside its steps: what it could not do, what will not last, and how to undo the rest."""
 
 from fleetmend.fixes.lifecycle.drain.state import DrainState
-from fleetmend.fixes.lifecycle.systems import RESTORE_BY_HAND
+from fleetmend.fixes.lifecycle.systems import LEAVE_BY_HAND, RESTORE_BY_HAND
 from fleetmend.fixes.nomad.leaving import NO_TRANSFER
+from fleetmend.fixes.shared.raft import Raft
 
 PRUNE_DENIED = "Nomad's token needs agent:write to prune a server, so this one goes with its seat"
 
@@ -26,6 +27,9 @@ def closing_warnings(state: DrainState) -> list[str]:
     if not state.is_taken_by_aws:
         warnings += [will_lapse(cluster, withdrawal.lapses) for cluster, withdrawal in state.lapsing.items()]
         warnings += how_to_get_it_back(state)
+        if state.whole_host and state.drained and state.drained.was_eligible:
+            undo = f"nomad node eligibility -enable {state.drained.id}"
+            warnings.append(f"its client stays ineligible; to give it work again, run: {undo}")
     return warnings
 
 
@@ -50,3 +54,10 @@ def how_to_restore(cluster: str) -> str:
 
 def how_to_rejoin(cluster_title: str) -> str:
     return f"its server may have left {cluster_title}'s raft; to bring it back, restart its agent and see that it joins"
+
+
+def how_to_leave_a_pair(raft: Raft) -> str:
+    return (
+        f"to go on with one voter in {raft}, see that nothing restarts this host's agent, and run "
+        f"`{LEAVE_BY_HAND[raft.system]}` on the host; it may then go, but ending it before that costs the quorum"
+    )

@@ -12,6 +12,7 @@ from fleetmend.fixes.lifecycle.drain.records import is_a_listed_server, role_on_
 from fleetmend.fixes.lifecycle.drain.region import look_at_the_work
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
+from fleetmend.fixes.lifecycle.drain.wrong_cluster import refuse_a_strangers_word
 from fleetmend.fixes.lifecycle.voters import seats_of_host
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import Participant
@@ -69,7 +70,25 @@ class Clusters:
             self._ask(participant, seen, state, hosts)
         if self._own:
             look_at_the_work(self._own, seen, state, [host.instance for host in hosts], _shared_by(hosts))
+        self._drop_strangers(seen, state, hosts[0])
         return seen
+
+    def _drop_strangers(self, seen: DrainSeen, state: DrainState | None, found: Ec2Answer) -> None:
+        """A cluster that may not be the host's own counts as silent, and nothing that it has said is kept."""
+        for participant in filter(None, (self._own, *self._others)):
+            view = seen.view_of(participant.key)
+            if view is None:
+                continue
+            try:
+                refuse_a_strangers_word(participant, view, found.instance, state, self._context)
+            except NO_ANSWER as error:
+                seen.views = [other for other in seen.views if other is not view]
+                seen.origins = {key: origin for key, origin in seen.origins.items() if key != participant.key}
+                if participant is self._own:
+                    seen.problem = seen.problem or explain(error)
+                    seen.nomad = seen.host = None
+                else:
+                    seen.silent = {**seen.silent, participant.key: explain(error)}
 
     def _ask(
         self, participant: Participant, seen: DrainSeen, state: DrainState | None, hosts: Sequence[Ec2Answer]

@@ -21,6 +21,7 @@ def with_findings(state: DrainState, seen: DrainSeen) -> DrainState:
     state = state.changed(
         role=role,
         jobs=jobs,
+        seats=list(dict.fromkeys((*state.seats, *_seats(seen)))),
         hook_ends=seen.hook_ends or state.hook_ends,
         origins=state.origins | dict(seen.origins),
         work_has_moved=False,
@@ -37,6 +38,13 @@ def _shows_as_a_client(seen: DrainSeen) -> bool:
     """One system's servers are often another's clients. So while a cluster is silent, only having work shows it."""
     knowing = [view.raft.system for view in seen.views if view.membership(seen.instance)]
     return RUNS_WORK in knowing if unanswered(seen) else bool(knowing)
+
+
+def _seats(seen: DrainSeen) -> list[DeadSeat]:
+    return [
+        DeadSeat(system=raft.system, cluster=raft.cluster, server=seat.id)
+        for raft, seat in seats_of_host(seen.instance, seen.views)
+    ]
 
 
 def _seats_counted_as_dead(seen: DrainSeen) -> list[DeadSeat]:

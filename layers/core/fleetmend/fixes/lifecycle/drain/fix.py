@@ -17,6 +17,7 @@ from fleetmend.fixes.lifecycle.drain.plan import plan
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
+from fleetmend.fixes.lifecycle.drain.unreleased import count_lost_seats_as_dead
 from fleetmend.fixes.lifecycle.participants import participants, step_types_of, take
 from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
@@ -87,7 +88,10 @@ class HostDrain(Machine[DrainState, DrainSeen]):
             previous=turn.previous.state if turn.previous else None,
             paused=turn.paused is not None,
         )
-        return DrainReader(self._own, self._others, self.context, self.key).look(turn, seen)
+        seen = DrainReader(self._own, self._others, self.context, self.key).look(turn, seen)
+        if turn.state and self.request.mode == "apply":
+            count_lost_seats_as_dead(turn.state, seen, self.context)
+        return seen
 
     def _confirmed_request(self, state: DrainState | None) -> Request:
         """A late hook starts no deadline, and joins no drain, on its event's word. Raises if Auto Scaling is silent."""

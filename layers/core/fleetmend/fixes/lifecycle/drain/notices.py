@@ -5,6 +5,7 @@ from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision
 from fleetmend.fixes.lifecycle.drain.release import let_go
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import SPOT_MARGIN, SPOT_NOTICE, DrainState, Withdrawal
+from fleetmend.fixes.lifecycle.drain.unreleased import is_its_hook
 
 LAPSED = "the hook no longer holds this instance"
 
@@ -71,9 +72,7 @@ def _is_asked_for_anew(state: DrainState, seen: DrainSeen) -> bool:
 
 def after_lapse(state: DrainState | None, seen: DrainSeen) -> DrainDecision:
     """The end of a hook ends its own drain, and no other."""
-    # The first release stored no hook, but its `since` is the time of the hook's event.
-    is_its_drain = state and (state.hook == seen.request.hook or state.since == seen.request.noticed)
-    if state is None or not is_its_drain or state.phase == "returning":
+    if state is None or not is_its_hook(state, seen) or state.phase == "returning":
         return DrainDecision(message=LAPSED)
     if state.phase == "releasing":
         decision = let_go(state, seen, f"{seen.instance} may go")

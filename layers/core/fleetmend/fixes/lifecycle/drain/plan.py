@@ -24,6 +24,7 @@ from fleetmend.fixes.lifecycle.drain.services import (
 from fleetmend.fixes.lifecycle.drain.siblings import client_deadline, given_up, may_go_as_a_client, still_moving_work
 from fleetmend.fixes.lifecycle.drain.starting import nothing_to_do, refusal_to_start
 from fleetmend.fixes.lifecycle.drain.state import DrainState
+from fleetmend.fixes.lifecycle.drain.unreleased import lost_seats
 
 
 def plan(state: DrainState | None, seen: DrainSeen) -> DrainDecision:
@@ -31,6 +32,8 @@ def plan(state: DrainState | None, seen: DrainSeen) -> DrainDecision:
         return putting_back.returning(state or seen.previous, seen)
     if state and state.is_released_from(seen.request.hook) and not seen.cancelling:
         return released(state, seen)
+    if state:
+        state = state.with_dead_seats(*lost_seats(state, seen))
     if seen.request.notice == "lapsed":
         return after_lapse(state, seen)
     if state and seen.cancelling:
@@ -50,7 +53,12 @@ def plan(state: DrainState | None, seen: DrainSeen) -> DrainDecision:
 
 
 def _leaving(state: DrainState, seen: DrainSeen) -> DrainDecision:
-    """Ask every cluster; move the work; withdraw the services; leave each raft; release."""
+    """Ask every cluster; move the work; withdraw the services; leave each raft; release.
+
+    Each pass starts from the top, and stops at the first stage that has something to do. A cluster can change its
+    mind, so a hold is looked for before each stage that changes one: the work, the services and the rafts.
+    `work_has_moved` and `services_are_out` tell the host's other drains how far this pass came, so each starts False.
+    """
     if clusters := given_up(seen):
         return give_up(state, f"the drain of {seen.name} in Nomad {clusters[0]} has ended unfinished")
     if not state.has_begun and (hold := _held_before_a_change(state, seen)):

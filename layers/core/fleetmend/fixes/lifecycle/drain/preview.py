@@ -25,6 +25,8 @@ def with_preview(decision: DrainDecision, state: DrainState, seen: DrainSeen) ->
     decision.remaining = [*steps, *way.steps] or decision.steps
     decision.quorum = way.quorum
     if seen.request.mode == "plan":
+        if decision.steps and decision.status == "waiting":
+            decision.message = f"these steps would take {seen.name} out"
         decision.warnings += thin_raft_warnings(seen.own_views, seen)
         decision.warnings += [will_lapse(cluster, offer.lapses) for cluster, offer in offers.items() if offer.lapses]
     return decision

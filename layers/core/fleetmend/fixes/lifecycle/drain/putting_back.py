@@ -4,9 +4,9 @@ from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.drain.advice import how_to_rejoin, title
 from fleetmend.fixes.lifecycle.drain.client import is_as_we_left_it
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision
-from fleetmend.fixes.lifecycle.drain.restoring import restoring
+from fleetmend.fixes.lifecycle.drain.restoring import restoring_after_a_cancel, restoring_after_a_start
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
-from fleetmend.fixes.lifecycle.drain.state import DrainState
+from fleetmend.fixes.lifecycle.drain.state import DrainState, Withdrawal
 from fleetmend.fixes.nomad.leaving import MakeEligible, StopDrain
 from fleetmend.fixes.shared.seats import CountAgain
 
@@ -28,21 +28,31 @@ def has_returned(last: DrainState | None, seen: DrainSeen) -> bool:
 def returning(last: DrainState | None, seen: DrainSeen) -> DrainDecision:
     if last is None or not has_returned(last, seen):
         return DrainDecision()
-    state = last.changed(phase="returning", step=1, steps=1)
+    state = (_afresh(last) if last.ended else last).changed(phase="returning", step=1, steps=1)
     if last.phase != "cancelling":  # A return and a cancel may take turns. They must not keep renewing the deadline.
         state = state.waiting("it to be back", seen.now, BOOT_PATIENCE)
     overdue = state.overdue(seen.now)
     why = "its host is back, and fleetmend had drained it"
-    services = restoring(state, seen, has_restarted=True, overdue=overdue)
+    services = restoring_after_a_start(state, seen, overdue=overdue)
     node_steps = _node_steps(state, seen, why)
     steps = [*_seat_steps(state, seen, why), *node_steps, *services.steps]
-    waits_for_nomad = bool(state.drained and seen.problem and not overdue)
+    nomad_is_silent = bool(state.drained and seen.problem)
+    waits_for_nomad = nomad_is_silent and not overdue
     warnings = [] if waits_for_nomad else _not_put_back(state, seen)
-    state = services.state if node_steps or waits_for_nomad else services.state.changed(drained=None)
-    decision = DrainDecision(done_if_all_is_back(state), steps, warnings=[*warnings, *services.warnings])
+    state = services.state if node_steps or nomad_is_silent else services.state.changed(drained=None)
+    decision = DrainDecision(state, steps, warnings=[*warnings, *services.warnings])
     if waits_for_nomad or services.waits_for:
         return decision.wait(1 if steps else 5, seen.problem if waits_for_nomad else services.waits_for)
+    if not steps:
+        decision.state = state.changed(phase="done")  # What was given up stays on record, for a later event.
+    elif nomad_is_silent or state.withdrawals:
+        return decision.wait(1, f"putting {seen.instance} back")
     return decision.end("done", f"{seen.instance} is back")
+
+
+def _afresh(ended: DrainState) -> DrainState:
+    """Each return has its own time and its own tries, even if an earlier one has given up."""
+    return ended.changed(wait=None, withdrawals=dict.fromkeys(ended.withdrawals, Withdrawal()))
 
 
 def done_if_all_is_back(state: DrainState) -> DrainState:
@@ -58,7 +68,7 @@ def cancelling(state: DrainState, seen: DrainSeen) -> DrainDecision:
     state = state.changed(phase="cancelling", step=1, steps=1).waiting("it to be put back", seen.now, PATIENCE)
     overdue = state.overdue(seen.now)
     why = "its drain is cancelled"
-    services = restoring(state, seen, has_restarted=False, overdue=overdue)
+    services = restoring_after_a_cancel(state, seen, overdue=overdue)
     if steps := [*_seat_steps(state, seen, why), *_node_steps(state, seen, why), *services.steps]:
         return DrainDecision(services.state, steps).wait(1, f"putting {seen.instance} back")
     if (problem := seen.problem or services.waits_for) and not overdue:

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 from fleetmend.core.steps import Step
+from fleetmend.fixes.lifecycle.drain.advice import how_to_leave_a_pair
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, give_up, held, held_until, in_phase
 from fleetmend.fixes.lifecycle.drain.floor import below_group_size
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.siblings import undecided
 from fleetmend.fixes.lifecycle.drain.state import DrainState, Phase
-from fleetmend.fixes.lifecycle.systems import RUNS_WORK
-from fleetmend.fixes.lifecycle.voters import WayOut, below_min_voters, few_voters_warnings, way_out
+from fleetmend.fixes.lifecycle.systems import LEAVE_BY_HAND, RUNS_WORK
+from fleetmend.fixes.lifecycle.voters import WayOut, below_min_voters, few_voters_warnings, seats_of_host, way_out
 from fleetmend.fixes.nomad.leaving import RetireServer, TransferLeadership
 from fleetmend.fixes.shared.participant import View, inability
+from fleetmend.fixes.shared.raft import Raft
 from fleetmend.fixes.shared.seats import CountAsDead, DeadSeat
 
 
@@ -31,10 +33,20 @@ def way_through(views: Sequence[View], state: DrainState, seen: DrainSeen) -> Wa
 def objection_to_leaving(state: DrainState, seen: DrainSeen) -> str:
     """Every cluster is asked. No floor can keep a Spot host, and it does less harm outside a raft than dead in it."""
     objection = way_through(seen.views, state, seen).objection
-    if objection or not state.can_be_held:
+    if not state.can_be_held:
         return objection
     capacity = None if seen.nomad_only else seen.capacity
-    return below_min_voters(seen.instance, seen.views) or below_group_size(seen.instance, seen.views, capacity)
+    floor = below_min_voters(seen.instance, seen.views) or below_group_size(seen.instance, seen.views, capacity)
+    pairs = [raft for raft, _ in seats_of_host(seen.instance, seen.views) if _is_a_healthy_pair(raft)]
+    if objection and pairs:
+        return "; ".join([objection, floor] if floor else [objection, *map(how_to_leave_a_pair, pairs)])
+    return objection or floor
+
+
+def _is_a_healthy_pair(raft: Raft) -> bool:
+    """No wait ends such a hold, where the system's leave is undone by a restart."""
+    voters = [seat for seat in raft.seats if seat.voter]
+    return raft.system in LEAVE_BY_HAND and len(voters) == 2 and all(seat.is_healthy_voter for seat in voters)
 
 
 def thin_raft_warnings(views: Sequence[View], seen: DrainSeen) -> list[str]:
@@ -70,7 +82,7 @@ def retiring(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
 
 def leases_of(state: DrainState, seen: DrainSeen) -> list[str]:
     """Those of the rafts that it has left too, because a restart of its agent undoes a leave."""
-    left = {f"{seat.system}/{seat.cluster}" for seat in state.dead_seats}
+    left = {seat.lease for seat in state.dead_seats}
     return sorted({*way_through(seen.views, state, seen).leases, *left})
 
 
@@ -100,7 +112,7 @@ def _drain_that_goes_first(way: WayOut, state: DrainState, seen: DrainSeen) -> s
 
 def _with_lost_seat(state: DrainState, seen: DrainSeen, step: Step, seat: DeadSeat) -> DrainState:
     """The state remembers the seat, in order to put it back."""
-    cluster = f"{seat.system}/{seat.cluster}"
+    cluster = seat.lease
     if warnings := thin_raft_warnings([view for view in seen.views if view.raft.lease == cluster], seen):
         state = state.changed(thin_rafts=state.thin_rafts | {cluster: "; ".join(warnings)})
     if isinstance(step, RetireServer):

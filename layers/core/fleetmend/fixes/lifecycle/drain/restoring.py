@@ -13,38 +13,70 @@ SETTLED_AFTER = 10
 
 @dataclass
 class Restoring:
-    """`state` has only the withdrawals that are still open. `waits_for` is empty once there is no point in waiting."""
+    """`state` keeps each withdrawal that was not put back. `waits_for` is empty once there is no point in waiting."""
 
     state: DrainState
     steps: list[Step] = field(default_factory=list)
     waits_for: str = ""
     warnings: list[str] = field(default_factory=list)
 
+    def attempt(self, cluster: str, step: Step, unready: str) -> None:
+        problem = self.state.withdrawals[cluster].problem
+        self.steps.append(step)
+        self.wait(cluster, Withdrawal(step=step.name, restoring=True, problem=problem), unready)
 
-def restoring(state: DrainState, seen: DrainSeen, *, has_restarted: bool, overdue: bool) -> Restoring:
-    """After a start the agent is not up yet, and it keeps its maintenance. So only a ready member can show none."""
+    def wait(self, cluster: str, withdrawal: Withdrawal, unready: str) -> None:
+        self.state = self.state.with_withdrawal(cluster, withdrawal)
+        why = unready or withdrawal.problem
+        self.waits_for = f"waiting for its services to be back in {title(cluster)}" + (f": {why}" if why else "")
+
+    def close(self, cluster: str) -> None:
+        self.state = self.state.with_withdrawal(cluster, None)
+
+    def give_up(self, cluster: str, unready: str) -> None:
+        """It stays on record, for the next event that says that the host is back."""
+        why = self.state.withdrawals[cluster].problem or unready
+        cause = f" ({why})" if why else ""
+        self.warnings.append(
+            f"its services may still be out of {title(cluster)}'s answers{cause}; {how_to_restore(cluster)}"
+        )
+
+
+def restoring_after_a_start(state: DrainState, seen: DrainSeen, *, overdue: bool) -> Restoring:
+    """The agent is not up at first, and it keeps its maintenance. So only a ready member can show that it has none."""
     result = Restoring(state)
     for cluster, withdrawal in state.withdrawals.items():
         step, unready = _offer(cluster, seen)
-        its_agent_has_exited = not has_restarted and cluster in state.rafts_left and cluster not in seen.silent
-        may_be_down = bool(unready) and (has_restarted or its_agent_has_exited)
-        is_worth_a_try = not withdrawal.restoring if overdue else not may_be_down
-
-        still_open: Withdrawal | None = withdrawal.changed(nothing_left_since=None)
+        is_worth_a_try = not withdrawal.restoring if overdue else not unready
         if step and is_worth_a_try:
-            still_open = Withdrawal(step=step.name, restoring=True, problem=withdrawal.problem)
-            result.steps.append(step)
+            result.attempt(cluster, step, unready)
         elif not step and not unready:
-            still_open = _settling(withdrawal, seen.now) if has_restarted else None
-        elif overdue or (unready and its_agent_has_exited):
-            result.warnings.append(_not_restored(cluster, withdrawal.problem or unready))
-            if has_restarted:  # After a cancel it stays on record, for the host's next start.
-                result.state = result.state.with_withdrawal(cluster, None)
-            continue
-        result.state = result.state.with_withdrawal(cluster, still_open)
-        if still_open:
-            why = unready or withdrawal.problem
-            result.waits_for = f"waiting for its services to be back in {title(cluster)}" + (f": {why}" if why else "")
+            if unsettled := _settling(withdrawal, seen.now):
+                result.wait(cluster, unsettled, unready)
+            else:
+                result.close(cluster)
+        elif overdue:
+            result.give_up(cluster, unready)
+        else:
+            result.wait(cluster, withdrawal.changed(nothing_left_since=None), unready)
+    return result
+
+
+def restoring_after_a_cancel(state: DrainState, seen: DrainSeen, *, overdue: bool) -> Restoring:
+    """An agent that was told to leave raft has exited, so it is not waited for."""
+    result = Restoring(state)
+    for cluster, withdrawal in state.withdrawals.items():
+        step, unready = _offer(cluster, seen)
+        has_exited = bool(unready) and cluster in state.rafts_left and cluster not in seen.silent
+        is_worth_a_try = not withdrawal.restoring if overdue else not has_exited
+        if step and is_worth_a_try:
+            result.attempt(cluster, step, unready)
+        elif not step and not unready:
+            result.close(cluster)
+        elif overdue or has_exited:
+            result.give_up(cluster, unready)
+        else:
+            result.wait(cluster, withdrawal, unready)
     return result
 
 
@@ -66,8 +98,3 @@ def _settling(withdrawal: Withdrawal, now: float) -> Withdrawal | None:
     if (withdrawal.restoring and withdrawal.taken) or now >= since + SETTLED_AFTER:
         return None
     return withdrawal.changed(nothing_left_since=since)
-
-
-def _not_restored(cluster: str, why: str) -> str:
-    cause = f" ({why})" if why else ""
-    return f"its services may still be out of {title(cluster)}'s answers{cause}; {how_to_restore(cluster)}"

@@ -1,6 +1,6 @@
 """The phases `withdrawing` and `released`: the host's services leave each cluster's answers, and stay out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fleetmend.core.steps import Step
 from fleetmend.fixes.lifecycle.drain.advice import closing_warnings
@@ -45,7 +45,12 @@ def withdrawing(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
 
     def is_due(cluster: str, services: Services) -> bool:
         last = _last_try(state, cluster, services)
-        return last is None or (has_time and not (last.taken and last.lapses))
+        if last is None:
+            return True
+        if has_time:
+            return not (last.taken and last.lapses)
+        was_cut_short = not last.taken and not last.problem  # A crash is no try.
+        return was_cut_short and not last.tried_late
 
     due = {cluster: services for cluster, services in to_withdraw(state, seen).items() if is_due(cluster, services)}
     if not due:
@@ -53,9 +58,17 @@ def withdrawing(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
     problems = [last.problem for cluster in due if (last := state.withdrawals.get(cluster)) and last.problem]
     state = in_phase(state, "withdrawing", waits_for="its services to be withdrawn", now=seen.now, until=deadline)
     decision = _with_steps(DrainDecision(state), due)
+    if not has_time:
+        decision.state = _with_late_tries(decision.state, due)
     if problems:
         return decision.wait(5, f"the services of {seen.name} could not be withdrawn yet: {problems[0]}")
     return decision.wait(1, f"the services of {seen.name} are being withdrawn")
+
+
+def _with_late_tries(state: DrainState | None, clusters: Iterable[str]) -> DrainState:
+    assert state
+    late = {cluster: state.withdrawals[cluster].changed(tried_late=True) for cluster in clusters}
+    return state.changed(withdrawals=state.withdrawals | late)
 
 
 def keeping_them_out(decision: DrainDecision, seen: DrainSeen) -> DrainDecision:

@@ -54,6 +54,8 @@ class Withdrawal(Record):
     """That step has succeeded."""
     problem: str = ""
     """Why its last try did not."""
+    tried_late: bool = False
+    """That step was planned when no time was left, so it gets no further try."""
     restoring: bool = False
     """That step puts the services back."""
     nothing_left_since: float | None = None
@@ -85,6 +87,8 @@ class DrainState(State):
     """The deadline that Nomad was last given."""
     jobs: dict[str, int] = Field({})
     """How many allocations each of its service jobs ran, when we first saw it there."""
+    seats: tuple[DeadSeat, ...] = ()
+    """All that it was seen to have. They become `dead_seats` if it goes without a release."""
     dead_seats: tuple[DeadSeat, ...] = ()
     may_have_left_raft: bool = False
     """Set before the step, because a crash can hide its outcome."""

@@ -1,0 +1,29 @@
+"""A server that goes without its release. Its agent may answer for a while yet, but nobody may count on it."""
+
+from fleetmend.core.context import Context
+from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
+from fleetmend.fixes.lifecycle.drain.state import DrainState
+from fleetmend.fixes.shared.raft import Departures
+from fleetmend.fixes.shared.seats import DeadSeat
+
+
+def is_its_hook(state: DrainState, seen: DrainSeen) -> bool:
+    """The first release stored no hook, but its `since` is the time of the hook's event."""
+    return state.hook == seen.request.hook or state.since == seen.request.noticed
+
+
+def lost_seats(state: DrainState, seen: DrainSeen) -> tuple[DeadSeat, ...]:
+    """All of the host's seats once its hook has ended, it is stopping, or it can be held no longer. Else none."""
+    if state.phase in ("returning", "released"):
+        return ()
+    is_stopping = seen.stopped and not seen.has_restarted
+    hook_is_over = seen.request.notice == "lapsed" or seen.now >= state.limit
+    is_going = is_stopping or (seen.request.hook is not None and is_its_hook(state, seen) and hook_is_over)
+    return state.seats if is_going else ()
+
+
+def count_lost_seats_as_dead(state: DrainState, seen: DrainSeen, context: Context) -> None:
+    """This is no step, since a drain that has ended would not take it again after a crash."""
+    for seat in lost_seats(state, seen):
+        departures = Departures(context.store, context.clock, seat.system, seat.cluster)
+        departures.count_as_dead(seat.server, may_stay=state.hook is None)
