@@ -28,6 +28,8 @@ class Quorums(Referee):
         self.ownership = ownership
         self.drained_by_hand = set()
         self.back_unannounced = set()
+        self.written_off = set()
+        """The raft ids that count as dead while a roll is left unfinished."""
         self._let_go_at = {}
         self._last_release = {}
         """For each raft, the invocation that last let one of its servers go."""
@@ -117,6 +119,7 @@ class Quorums(Referee):
         staying = [seat for seat in seats if seat is not server and seat.up and not self._was_let_go(seat)]
         staying = [seat for seat in staying if seat.host not in self.drained_by_hand]
         staying = [seat for seat in staying if seat.host.id not in self.back_unannounced]
+        staying = [seat for seat in staying if seat.id not in self.written_off]
         size = sum(group.desired for group in self.world.server_groups(raft.system))
         has_majority = len(staying) > len({*seats, server}) // 2
         fills_the_groups = len([seat for seat in staying if not seat.host.leaving]) >= size

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+from fleetmend.fixes.shared.raft import Departures, released_in
 from lab.simulation.fleet.calls import ROLL, broken
 from lab.simulation.fleet.edges import Edges
 from lab.simulation.fleet.events import WEIGHTS, Events
@@ -132,9 +133,19 @@ class Simulation:
             if self.story.now > repaired + REPAIRED_AFTER:
                 repaired = self.story.now
                 self.events.repair()
+            self.judge.quorums.written_off = self._written_off_during_a_roll()
             self.judge.watch_holds()
             if self.story.now > give_up:
                 raise broken("ends", f"still going after {ENDS_WITHIN} s: {list(self.stack.running.values())}")
+
+    def _written_off_during_a_roll(self):
+        """A roll whose command is interrupted may have a voter count as dead, until somebody takes that roll up."""
+        rolls = [work for work in self.stack.running.values() if work.fix == ROLL]
+        if not any((ROLL, roll.subject) in self.stack.given_up for roll in rolls):
+            return set()
+        clusters = (("consul", "dc1"), ("nomad", "default"))
+        records = (Departures(self.edges.store, lambda: self.story.now, *cluster) for cluster in clusters)
+        return {server for record in records for server in released_in(record.read())}
 
     def _disown_orphaned_roll(self):
         """A roll takes a Nomad whose servers have all been replaced for another. Its refusal gives this way out."""
