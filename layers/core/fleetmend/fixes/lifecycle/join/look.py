@@ -8,8 +8,7 @@ from fleetmend.core.errors import NO_ANSWER, RemoteError, UsageError, explain
 from fleetmend.fixes.lifecycle.join.seen import JoinSeen, Survey
 from fleetmend.fixes.lifecycle.join.survey import Surveyor
 from fleetmend.fixes.shared.participant import Participant
-
-GROUP_TAG = "aws:autoscaling:groupName"
+from fleetmend.systems.capacity import GROUP_TAG
 
 
 class JoinReader:

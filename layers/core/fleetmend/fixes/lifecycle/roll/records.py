@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from pydantic import AliasChoices, Field
-
 from fleetmend.core.work import Record
 from fleetmend.fixes.shared.leftovers import Trace
 from fleetmend.systems.autoscaling import Template
@@ -56,7 +54,7 @@ class RolledGroup(Record):
     rebalancing: Literal["untouched", "suspending", "suspended", "denied"] = "untouched"
     """What the roll has done to AZRebalance. While it is `suspending`, the call may have been made."""
     failed_resumes: int = 0
-    misplaced: int = Field(0, validation_alias=AliasChoices("misplaced", "evening_out"))
+    misplaced: int = 0
     """How many hosts were in the wrong zone, when the roll last grew the group to mend that. 0 if it has not."""
     leaves_zones: bool = False
     """A host that was to even them out never joined, so it launches no other."""
