@@ -70,10 +70,11 @@ def test_the_output_of_sam_build_runs_with_only_its_layer(lab, consul, dead, bui
     assert len(stack.functions) == len(list(ROOT.glob("functions/*/app.py")))
     for fix in stack.functions:
         modules = set(built.invoke(stack, fix)["modules"])
-        assert modules & {"consul", "nomad"} <= {fix.partition("-")[0]} or fix == "ledger"
+        own_system = "nomad" if fix in ("host-drain", "host-roll") else fix.partition("-")[0]  # They move its work.
+        assert modules & {"consul", "nomad"} <= {own_system} or fix == "ledger"
         assert "aws_lambda_powertools.utilities.data_classes" not in modules
         assert "fleetmend.deprecated" not in modules
-        assert len({spec.module for spec in BUILT_IN} & modules) == 1 or fix == "ledger"
+        assert len({spec.stored_name for spec in BUILT_IN if spec.module in modules}) == 1 or fix == "ledger"
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

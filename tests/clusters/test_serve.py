@@ -128,6 +128,9 @@ def test_with_only_consuls_address_each_command_does_what_needs_no_aws(consul, c
     assert doctor.code == 0
     assert [check["subject"] for check in doctor.report["checks"] if check["check"] == "left out"] == [
         "consul-hosts",
+        "host-drain",
+        "host-roll",
+        "host-join",
         "ledger",
     ]
     plan = cli.text("plan")
