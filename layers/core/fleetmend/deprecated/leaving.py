@@ -6,11 +6,12 @@ from dataclasses import replace
 from fleetmend.core.context import Context
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Action, Json, Outcome
+from fleetmend.fixes.lifecycle.addresses import shared_addresses
 from fleetmend.fixes.lifecycle.voters import way_out
 from fleetmend.fixes.nomad import leaving, region
 from fleetmend.fixes.nomad.jobs import service_counts
 from fleetmend.fixes.nomad.participant import NomadView, inabilities
-from fleetmend.fixes.nomad.region import Host, RegionReader, shared_addresses
+from fleetmend.fixes.nomad.region import Host, RegionReader
 from fleetmend.fixes.shared.raft import NOTED_FOR, released_in
 from fleetmend.systems.nomad import Nomad
 

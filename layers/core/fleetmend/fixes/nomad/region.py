@@ -1,6 +1,5 @@
 """What Nomad says about live hosts that are about to go."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -187,16 +186,3 @@ def _find_server(host: Host, cluster: Cluster, shared: Collection[str]) -> None:
     certain = [member for member in possible if member.address not in shared or is_named_after_it(member)]
     host.server = max(certain, key=lambda member: member.alive, default=None)
     host.ambiguous = bool(possible) and not certain
-
-
-def addresses_shared_by(instances: Sequence[Instance], context: Context) -> set[str]:
-    """Asks EC2 which of their addresses another instance has too."""
-    addresses = {address for instance in instances for address in instance.addresses}
-    return shared_addresses(instances, context.provider.by_address(addresses))
-
-
-def shared_addresses(instances: Sequence[Instance], holders: Sequence[Instance]) -> set[str]:
-    """Where networks overlap, an address that another instance also has identifies nothing."""
-    by_id = {instance.id: instance for instance in (*holders, *instances)}
-    counts = Counter(address for instance in by_id.values() for address in instance.addresses)
-    return {address for address, count in counts.items() if count > 1}

@@ -7,12 +7,12 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import NO_ANSWER, RemoteError, explain
 from fleetmend.fixes.lifecycle import origins
 from fleetmend.fixes.lifecycle.drain.floor import has_a_floor
-from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer, describe
 from fleetmend.fixes.lifecycle.drain.records import is_a_listed_server, role_on_record
 from fleetmend.fixes.lifecycle.drain.region import look_at_the_work
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.wrong_cluster import refuse_a_strangers_word
+from fleetmend.fixes.lifecycle.instances import Ec2Answer, describe
 from fleetmend.fixes.lifecycle.voters import seats_of_host
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import Participant

@@ -11,7 +11,6 @@ from fleetmend.core.machine import Turn
 from fleetmend.core.work import Key
 from fleetmend.fixes.lifecycle.drain.clusters import Clusters
 from fleetmend.fixes.lifecycle.drain.hook import is_being_taken
-from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer, NoTurnYet, describe, describe_in_turn
 from fleetmend.fixes.lifecycle.drain.plan import plan
 from fleetmend.fixes.lifecycle.drain.putting_back import has_returned
 from fleetmend.fixes.lifecycle.drain.region import look_at_the_drained_node
@@ -20,6 +19,7 @@ from fleetmend.fixes.lifecycle.drain.services import is_a_repeat
 from fleetmend.fixes.lifecycle.drain.siblings import read_sibling
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
+from fleetmend.fixes.lifecycle.instances import Ec2Answer, NoTurnYet, describe, describe_in_turn
 from fleetmend.fixes.lifecycle.voters import is_server
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import Participant

@@ -7,7 +7,7 @@ from typing import Literal
 from fleetmend.core.config import JoinSettings
 from fleetmend.core.model import Request
 from fleetmend.core.work import Record
-from fleetmend.fixes.lifecycle.drain.instances import Ec2Answer
+from fleetmend.fixes.lifecycle.instances import Ec2Answer
 from fleetmend.fixes.lifecycle.join.state import JoinState
 from fleetmend.fixes.shared.participant import View
 

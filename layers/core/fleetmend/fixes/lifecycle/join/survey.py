@@ -10,7 +10,7 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import NO_ANSWER, RemoteError, explain
 from fleetmend.core.model import Hook
 from fleetmend.core.state import Cell, take_turn
-from fleetmend.fixes.lifecycle.drain.instances import MOST_INSTANCES, TURNS, Ec2Answer, describe
+from fleetmend.fixes.lifecycle.instances import MOST_INSTANCES, TURNS, Ec2Answer, describe
 from fleetmend.fixes.lifecycle.join.seen import SHORTEST_HEARTBEAT, Place, Survey
 from fleetmend.fixes.lifecycle.join.verdict import role_of
 from fleetmend.fixes.lifecycle.records import on_record

@@ -8,6 +8,7 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import NO_ANSWER, RemoteError, explain
 from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle import origins
+from fleetmend.fixes.lifecycle.addresses import addresses_shared_by
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.nomad_look import NomadReader, objection_of_nomad
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
@@ -17,7 +18,6 @@ from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
 from fleetmend.fixes.lifecycle.roll.successors import next_to_go
 from fleetmend.fixes.lifecycle.voters import way_out
 from fleetmend.fixes.nomad.participant import NomadView
-from fleetmend.fixes.nomad.region import addresses_shared_by
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.fixes.shared.leftovers import Leftover
 from fleetmend.fixes.shared.participant import Participant, View

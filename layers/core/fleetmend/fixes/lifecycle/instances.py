@@ -1,4 +1,4 @@
-"""Asks EC2 about the hosts of many drains at once. Each is an invocation of its own, so they meet in the store."""
+"""Asks EC2 about the hosts of many drains and joins at once. Each is an invocation of its own, so they meet in the store."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -9,7 +9,7 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, exempt
 from fleetmend.core.model import Json
 from fleetmend.core.state import Cell, Store, take_turn, unpack
-from fleetmend.fixes.nomad.region import addresses_shared_by
+from fleetmend.fixes.lifecycle.addresses import addresses_shared_by
 
 TURNS = 2
 """Lookups in one second. Each makes two calls, and EC2 allows the whole account 20 a second."""
