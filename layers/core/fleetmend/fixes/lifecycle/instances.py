@@ -1,4 +1,4 @@
-"""Asks EC2 about the hosts of many drains and joins at once. Each is an invocation of its own, so they meet in the store."""
+"""Asks EC2 about the hosts of many drains and joins at once. Each is its own invocation, so they meet in the store."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
