@@ -98,7 +98,7 @@ GUARDS = {
         code="leases_of(state, seen)",
         without="()",
         test="test_a_voter_is_released_under_the_lease_of_each_raft_that_it_is_in",
-        within="_leaving",
+        within="_leaving_rafts",
     ),
     "drain: only our own change is put back": Guard(
         code="not drained_by_another(node, label=drained.label, before=drained.drain_before)",

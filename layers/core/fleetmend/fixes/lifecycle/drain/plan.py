@@ -56,28 +56,43 @@ def _leaving(state: DrainState, seen: DrainSeen) -> DrainDecision:
     """Ask every cluster; move the work; withdraw the services; leave each raft; release.
 
     Each pass starts from the top, and stops at the first stage that has something to do. A cluster can change its
-    mind, so a hold is looked for before each stage that changes one: the work, the services and the rafts.
-    `work_has_moved` and `services_are_out` tell the host's other drains how far this pass came, so each starts False.
+    mind, so a hold is looked for again before the services and before the rafts.
     """
     if clusters := given_up(seen):
         return give_up(state, f"the drain of {seen.name} in Nomad {clusters[0]} has ended unfinished")
     if not state.has_begun and (hold := _held_before_a_change(state, seen)):
         return hold
     state = state.changed(was_cleared=state.was_cleared or not seen.problem)
+    if decision := _moving_work(state, seen):
+        return decision
+
+    # These two flags tell the host's other drains how far this pass came. Each pass starts with both False.
+    state = state.changed(work_has_moved=True)
+    if decision := _withdrawing_services(state, seen):
+        return decision
+
+    state = state.changed(services_are_out=True)
+    return _leaving_rafts(state, seen)
+
+
+def _moving_work(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
+    """None once the work has moved, or the host goes whether it has or not."""
     if moving := draining(state, seen):
         return moving
     if seen.problem and seen.now < client_deadline(state, seen) and (doubt := in_doubt(state, seen)):
         return doubt  # Nothing shows that the work has moved.
-    if failure := _work_that_stays(state, seen):
-        return failure
+    return _work_that_stays(state, seen)
 
-    state = state.changed(work_has_moved=True)
+
+def _withdrawing_services(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
+    """None once the services are out of Consul's answers. They stay in while any Nomad cluster is moving work."""
     if not seen.finisher and (clusters := still_moving_work(seen)):
         return waiting_for_sibling(clusters[0], state, seen)
-    if decision := _held_before_a_change(state, seen) or withdrawing(state, seen):
-        return decision
+    return _held_before_a_change(state, seen) or withdrawing(state, seen)
 
-    state = state.changed(services_are_out=True)
+
+def _leaving_rafts(state: DrainState, seen: DrainSeen) -> DrainDecision:
+    """The next step out of a raft, or the release. Either is taken under the leases of all the host's rafts."""
     if hold := in_doubt(state, seen) or held_by_a_cluster(state, seen):
         return hold
     decision = retiring(state, seen) or _out_of_every_raft(state, seen)
