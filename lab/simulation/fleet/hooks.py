@@ -21,6 +21,8 @@ class Hooks(Referee):
         """For each launch and system, the group's other hosts that were in service and had joined when it began."""
         self._began_again = {}
         """For each group, when a host was last admitted while it had no other in service or leaving."""
+        self._admitted = {}
+        """For each host, when it was last admitted."""
         self._abandoned = []
         self._on_record = {system: set() for system in world.setup.systems}
 
@@ -72,6 +74,7 @@ class Hooks(Referee):
     def admit(self, hold):
         host = hold.host
         self.story.tell(f"fleetmend admits {host}")
+        self._admitted[host] = self.story.now
         if self.world.setup.mode == "plan":
             return
         if hold.destination == POOL:
@@ -127,8 +130,11 @@ class Hooks(Referee):
         )
 
     def _systems_of_its_kin(self, hold):
-        examples = self._examples[hold]
-        return {system for system in examples if examples[system] & self._joined_kin(hold.host, system)}
+        """One that was admitted a moment ago is still pending in the look that they share."""
+        host, examples = hold.host, self._examples[hold]
+        look_is_since = max(host.launched, self.story.now - LOOK_IS_SHARED_FOR)
+        just_admitted = {other for other, at in self._admitted.items() if at >= look_is_since}
+        return {system for system in examples if examples[system] & self._joined_kin(host, system) - just_admitted}
 
     def _joined_kin(self, host, system):
         return {other for other in self.world.groups[host.group].hosts if self._has_settled(other, system)} - {host}

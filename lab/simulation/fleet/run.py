@@ -177,6 +177,7 @@ class Simulation:
             self.settle()
             self._disown_orphaned_roll()
             self.world.elapse(self.world.setup.heartbeat_timeout + 60 if self.world.scaling.holds else 0)
+        self.settle()
         if self.stack.running:
             raise broken("ends", f"not even a cancel ends {list(self.stack.running.values())}")
         self.judge.services.all_is_back()
