@@ -219,6 +219,17 @@ def test_a_cancel_gives_the_services_back(drains):
     assert drains.node.maintenance is None
 
 
+def test_a_cancel_of_a_return_gives_the_services_back(in_a_warm_pool):
+    drains = in_a_warm_pool
+    del drains.consul.nodes["web"]
+    drains.notify("back")
+    drains.ask(cancel=drains.run, instance_ids=[])
+    drains.consul.nodes["web"] = drains.node
+
+    assert drains.go_on_for(3).work["phase"] == "cancelled"
+    assert drains.node.maintenance is None
+
+
 def test_a_cancel_says_how_to_bring_back_a_server_that_has_left(monkeypatch):
     drains = Drains(monkeypatch, server())
     drains.ask()

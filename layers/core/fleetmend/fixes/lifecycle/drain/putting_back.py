@@ -62,6 +62,8 @@ def done_if_all_is_back(state: DrainState) -> DrainState:
 
 
 def cancelling(state: DrainState, seen: DrainSeen) -> DrainDecision:
+    if state.phase == "returning":
+        state = state.changed(hook=None, spot_warning=None)  # They took the host away before, and it is back.
     if state.hook:
         message = "AWS has taken the host, so nothing was put back."
         return DrainDecision(state.changed(phase="cancelled"), message=message)
