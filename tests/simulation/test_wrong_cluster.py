@@ -5,7 +5,7 @@ import pytest
 from fleetmend.app.unfinished import all_work
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.state import Cell
-from fleetmend.fixes.shared.server_list import KnownServer
+from fleetmend.fixes.shared.server_list import KnownServer, ServerList
 from fleetmend.systems.nomad import Nomad
 from lab.simulation.fleet.calls import DRAIN, ROLL
 from lab.simulation.fleet.run import Simulation
@@ -221,3 +221,17 @@ def test_a_swept_nomad_server_is_not_released_on_the_word_of_another_cluster(mon
         fleet.world.scaling.take_away(host)
         advance_until(fleet, lambda: any("may be another cluster" in line for line in fleet.story.lines))
         assert host.let_go is None
+
+
+def test_a_roll_that_replaces_every_server_between_two_sweeps_is_not_held_at_the_last():
+    with fleet_with() as fleet:
+        old = list(fleet.world.groups[SERVERS].hosts)
+        fleet.stack.command("ledger", cluster="default")
+        fleet.settle()
+        assert len(ServerList(fleet.edges.store, "nomad/default").read()) == 3
+
+        start_roll(fleet, SERVERS)
+        fleet.settle()
+
+        assert [host.state for host in old] == ["terminated"] * 3
+        assert not any("may be another cluster" in line for line in fleet.story.lines)

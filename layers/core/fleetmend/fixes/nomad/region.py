@@ -10,6 +10,7 @@ from fleetmend.core.ledger import Ledger
 from fleetmend.core.model import Json, Quorum
 from fleetmend.fixes.shared.raft import Departure, Departures, Raft, Seat, released_in, seats_of
 from fleetmend.fixes.shared.reach import PROBE_TIMEOUT, Prober
+from fleetmend.fixes.shared.server_list import ServerList
 from fleetmend.systems.calls import each
 from fleetmend.systems.gossip import Member, Peer
 from fleetmend.systems.nomad import INSTANCE_ID, PRUNES_SINCE, Nomad, oldest_build
@@ -117,6 +118,7 @@ class RegionReader:
         self.nomad = nomad
         self._context = context
         self.departures = Departures(context.store, context.clock, "nomad", nomad.config.name)
+        self.server_list = ServerList(context.store, f"nomad/{nomad.config.name}")
 
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> Cluster:
         """`shared` are the addresses that another instance has too. Without a leader, there are no peers or clients."""

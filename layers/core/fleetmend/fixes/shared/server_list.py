@@ -20,7 +20,7 @@ class KnownServer(NamedTuple):
     seated: bool
     """It was in raft at the last sweep."""
     id: str = ""
-    """Its raft id."""
+    """Its raft id. Empty once fleetmend has retired it."""
     lineage: str = ""
     """The same for servers that were seen in one raft, and for their successors. Another cluster's have another."""
 
@@ -54,6 +54,15 @@ class ServerList:
             return [list(server) for server in servers[:KEPT]]
 
         self._cell.change(with_former)
+
+    def note_retired(self, server_id: str) -> None:
+        """It stays listed, but no longer says which raft is its own: a roll may replace all its fellows unswept."""
+
+        def without_its_id(rows: list[list[Any]] | None) -> list[list[Any]] | None:
+            servers = [KnownServer(*row) for row in rows or ()]
+            return [list(server._replace(id="") if server.id == server_id else server) for server in servers] or None
+
+        self._cell.change(without_its_id)
 
 
 def _lineage_of(seated: Sequence[KnownServer], listed: Sequence[KnownServer]) -> str:
