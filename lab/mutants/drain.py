@@ -16,7 +16,7 @@ def _doubt(scenario):
 
 
 def _probe(scenario):
-    return f"test_a_silent_voter_is_doubted_until_gossip_would_have_noticed_its_death[{scenario}]"
+    return f"test_a_silent_voter_is_doubted_unless_it_answers_the_leader[{scenario}]"
 
 
 def _put_back(scenario):
@@ -247,11 +247,11 @@ GUARDS = {
     ),
     "voters: the probe": Guard("peer.id in silent", "False", _server("another fails its probe")),
     "voters: gossip": Guard("peer.id not in alive", "False", _server("another is dead in gossip"), within="doubt"),
-    "voters: a silence must last": Guard(
-        'now - silence["since"] >= OUT_OF_REACH_AFTER', "True", _probe("gossip may still be late")
+    "voters: new figures": Guard(
+        'report.get("LastContact") != before[voter.id]', "True", _probe("none is within reach, and one has just died")
     ),
-    "voters: a silence has no gap": Guard(
-        'abs(now - before["last"]) <= LONGEST_GAP', "True", _probe("nobody asked in between")
+    "voters: figures of a failure": Guard(
+        'not report["Healthy"]', "False", _probe("its figures change because it has failed")
     ),
     "floor: a doubt does not lift it": Guard(
         "self.dead", "self.doubt", _floor("the leaver is out of our reach"), within="still_votes"

@@ -7,8 +7,11 @@ from lab.aws.stack import Stack
 from lab.clusters.balancer import balancer
 from lab.clusters.consul import ConsulCluster
 from lab.clusters.fleet import Fleet
+from lab.clusters.nomad import NomadCluster
 from lab.process import until
 from lab.world import Host
+
+CLOSED_PORT = 14646
 
 
 def tried_again(fleet, *hosts):
@@ -74,6 +77,26 @@ def test_a_server_of_both_is_held_until_each_quorum_can_spare_it(own_lab):
     assert fleet.scaling.completed == [(going, "CONTINUE")]
     assert len(nomad.healthy_voters()) == 2
     assert consul.api("GET", "status/leader")
+
+
+def test_with_no_server_in_reach_a_drain_still_tells_a_dead_voter_from_a_live_one(own_lab):
+    nomad = NomadCluster(own_lab, servers=3)
+    nomad.settle()
+    leader = nomad.leader()
+    going, other = (host for host in nomad.servers if host is not leader)
+    config = {"nomad": [nomad.settings(address=f"https://{leader.address}:4646", server_port=CLOSED_PORT)]}
+    stack = Stack(own_lab, config)
+
+    def plan():
+        return stack.invoke("nomad-drain", {"mode": "plan", "instance_id": going.id})["results"][0]
+
+    assert [action["action"] for action in plan()["actions"]] == ["retire-server"]
+
+    other.processes["nomad"].stop()
+    held = plan()
+    assert len(nomad.healthy_voters()) == 3, "autopilot has noticed, so this shows nothing"
+    assert held["actions"] == []
+    assert f"{other.address} does not answer" in held["message"]
 
 
 def test_a_client_with_a_server_on_a_second_interface_is_held_while_ec2_fails(own_lab):

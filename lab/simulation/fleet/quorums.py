@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from lab.simulation.fleet.calls import DRAIN, JOIN, ROLL, Referee, broken
-from lab.simulation.fleet.raft import AUTOPILOT_LAG
 
 
 @dataclass
@@ -91,7 +90,7 @@ class Quorums(Referee):
             if not (server and server.up and self._was_let_go(server) and raft.has_majority):
                 continue
             others = [other for other in raft.servers.values() if not self._was_let_go(other)]
-            if any(other.down_moment >= call.began or self._went_unnoticed(other, call) for other in others):
+            if any(other.down_moment >= call.began for other in others):
                 continue
             left = [voter.host for voter in raft.voters if voter.up and voter is not server]
             if len(left) <= len(raft.voters) // 2:
@@ -177,10 +176,5 @@ class Quorums(Referee):
         return min(group.desired, self.ownership.least_size(group))
 
     def _counts(self, voter):
-        unnoticed = self._went_unnoticed(voter, self.call)
         is_gone = self._was_let_go(voter) or voter.has_left
-        return not is_gone and (voter.up or not self.call.knows(voter.down_moment) or unnoticed)
-
-    def _went_unnoticed(self, voter, call):
-        """Where no server can be probed, a voter counts for as long as autopilot calls it healthy."""
-        return not self.world.setup.servers_in_reach and call.time < voter.down_at + AUTOPILOT_LAG
+        return not is_gone and (voter.up or not self.call.knows(voter.down_moment))

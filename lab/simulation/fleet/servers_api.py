@@ -4,6 +4,8 @@ from urllib.parse import urlsplit
 
 from fleetmend.core.errors import RemoteError
 
+AUTOPILOT_ROUND = 2
+
 
 def rejected(status, text):
     return RemoteError(f"HTTP {status} {text}", status=status)
@@ -52,7 +54,13 @@ class ServersApi:
                     "Voter": server.seat == "voter",
                     "Leader": server is leader,
                     "Healthy": self.raft.healthy(server),
+                    "LastContact": self._last_contact(server),
                 }
                 for server in self.raft.seated
             ]
         }
+
+    def _last_contact(self, server):
+        """Another figure at each of the leader's rounds, for as long as the server answers."""
+        heard_at = self.world.story.now if server.up else server.down_at
+        return "0s" if server is self.raft.leader else f"{heard_at // AUTOPILOT_ROUND}ms"

@@ -9,6 +9,7 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.fixes.consul import leaving, withdrawal
 from fleetmend.fixes.consul.participant import build
+from fleetmend.fixes.shared import reach
 from fleetmend.fixes.shared.participant import inability
 from fleetmend.systems.consul import Consul
 from lab.simulation.context import context_over
@@ -88,6 +89,7 @@ class Datacenter:
         monkeypatch.setattr(Consul, "call", lambda consul, *given, **query: self._call(consul, *given, **query))
         for module in (leaving, withdrawal):
             monkeypatch.setattr(module, "settle", lambda read, _: read())
+        monkeypatch.setattr(reach, "settle", lambda read, *_: read())
         self.context = context_over(
             Config(consul=[{"name": "dc1", "address": "http://consul:8500"} | settings]),
             MemoryStore(),

@@ -1,53 +1,85 @@
 """Which voters a probe doubts. `a` leads."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 from fleetmend.core.errors import RemoteError
-from fleetmend.fixes.shared.reach import Prober
+from fleetmend.fixes.shared.reach import doubted_voters
+from fleetmend.systems import calls
 from fleetmend.systems.gossip import Peer
-from lab.simulation.hosts.run import MemoryStore
-from tests.unit.builders import NOW
 
 PEERS = [Peer(name, name, True, name == "a", True) for name in "abc"]
 
 
-def doubted_after(*probes):
-    """Each probe is its time and the voters that give no answer. Returns what the last one doubts."""
-    store = MemoryStore()
-    for after, silent in probes:
+class Servers:
+    """Every two seconds the leader notes new figures for each follower that lives."""
 
-        def ask_for_leader(address, silent=silent):
-            if address in silent:
-                raise RemoteError("connection refused")
-            return "a:8300"
+    def __init__(self, *, in_reach="abc", dead="", later=None):
+        self.in_reach = set(in_reach) - set(dead)
+        self.dead = dead
+        self.later = later or {}
+        """Where a server's report differs after the first read. None takes it off the list."""
+        self.now = 0
+        self.reads = 0
 
-        doubted = Prober(store, lambda after=after: NOW + after, "consul/dc1").doubted(PEERS, ask_for_leader)
-    return doubted
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def ask_for_leader(self, address):
+        if address not in self.in_reach:
+            raise RemoteError("connection refused")
+        return "a:8300"
+
+    def read_autopilot(self):
+        changes = self.later if self.reads else {}
+        self.reads += 1
+        listed = [name for name in "abc" if changes.get(name, {}) is not None]
+        return [self._report(name) | changes.get(name, {}) for name in listed]
+
+    def _report(self, name):
+        rounds = 0 if name == "a" or name in self.dead else self.now // 2
+        return {"ID": name, "Healthy": True, "Leader": name == "a", "LastContact": f"{rounds}ms"}
 
 
-def every_ten_seconds(silent, *, until, since=0):
-    return [(after, silent) for after in range(since, until + 1, 10)]
+@pytest.fixture
+def doubted(monkeypatch):
+    def probe(servers, peers=PEERS):
+        monkeypatch.setattr(calls, "time", SimpleNamespace(monotonic=lambda: servers.now, sleep=servers.sleep))
+        return doubted_voters(peers, ask_for_leader=servers.ask_for_leader, read_autopilot=servers.read_autopilot)
+
+    return probe
 
 
-PROBES = {
-    "all answer": ([(0, "")], set()),
-    "one may just have died": ([(0, "c")], {"c"}),
-    "none is within reach": ([(0, "abc")], set()),
-    "gossip may still be late": (every_ten_seconds("c", until=80), {"c"}),
-    "it is out of reach": (every_ten_seconds("c", until=90), set()),
-    "only a newcomer is within reach": ([*every_ten_seconds("abc", until=80), (90, "ab")], set()),
-    "another falls silent later": ([*every_ten_seconds("c", until=80), (90, "bc")], {"b"}),
-    "it answered in between": ([*every_ten_seconds("c", until=70), (80, ""), (90, "c")], {"c"}),
-    "nobody asked in between": ([(0, "c"), (3600, "c")], {"c"}),
-    "another caller's clock is ahead": ([(300, "c"), (0, "c"), (300, "c")], {"c"}),
+WORLDS = {
+    "all answer": ({}, set()),
+    "one has just died": ({"dead": "c"}, {"c"}),
+    "one is out of reach": ({"in_reach": "ab"}, set()),
+    "none is within reach": ({"in_reach": ""}, set()),
+    "none is within reach, and one has just died": ({"in_reach": "", "dead": "c"}, {"c"}),
+    "the only one within reach has just died": ({"in_reach": "c", "dead": "c"}, {"c"}),
+    "its figures change because it has failed": (
+        {"dead": "c", "later": {"c": {"Healthy": False, "LastContact": "-1ns"}}},
+        {"c"},
+    ),
+    "autopilot drops it": ({"in_reach": "ab", "later": {"c": None}}, {"c"}),
+    "the leader is out of reach, and loses its office": ({"in_reach": "bc", "later": {"a": {"Leader": False}}}, {"a"}),
 }
 
 
-@pytest.mark.parametrize(("probes", "expected"), PROBES.values(), ids=PROBES)
-def test_a_silent_voter_is_doubted_until_gossip_would_have_noticed_its_death(probes, expected):
-    assert doubted_after(*probes) == expected
+@pytest.mark.parametrize(("world", "expected"), WORLDS.values(), ids=WORLDS)
+def test_a_silent_voter_is_doubted_unless_it_answers_the_leader(doubted, world, expected):
+    assert doubted(Servers(**world)) == expected
 
 
-def test_a_voter_that_names_another_leader_is_doubted():
-    prober = Prober(MemoryStore(), lambda: NOW, "consul/dc1")
-    assert prober.doubted(PEERS, lambda address: "c:8300" if address == "c" else "a:8300") == {"c"}
+def test_a_voter_that_names_another_leader_is_doubted_whatever_the_leader_hears(doubted):
+    servers = Servers()
+    servers.ask_for_leader = lambda address: "c:8300" if address == "c" else "a:8300"
+    assert doubted(servers) == {"c"}
+
+
+def test_a_voter_that_is_known_to_be_unhealthy_is_not_waited_for(doubted):
+    servers = Servers(dead="c")
+    assert doubted(servers, [*PEERS[:2], replace(PEERS[2], healthy=False)]) == {"c"}
+    assert servers.reads == 0

@@ -12,7 +12,7 @@ from fleetmend.fixes.consul.presence import Agent, presence_of, runs_a_server
 from fleetmend.fixes.consul.view import ConsulView
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.fixes.shared.raft import Departures, Raft, released_in, seats_of
-from fleetmend.fixes.shared.reach import Prober
+from fleetmend.fixes.shared.reach import doubted_voters
 from fleetmend.systems.calls import THREADS, each
 from fleetmend.systems.consul import Consul, addressable
 from fleetmend.systems.consul.agents import Agents
@@ -27,7 +27,6 @@ class DatacenterReader:
     def __init__(self, consul: Consul, context: Context) -> None:
         self.consul = consul
         self.departures = Departures(context.store, context.clock, "consul", consul.config.name)
-        self._prober = Prober(context.store, context.clock, f"consul/{consul.config.name}")
 
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> ConsulView:
         """Many drains poll this at once. So for clients alone, neither raft nor the store is read."""
@@ -70,7 +69,11 @@ class DatacenterReader:
         silent: Collection[str] = ()
         if probed:
             agents = Agents(self.consul)
-            silent = self._prober.doubted(peers, lambda address: agents.at(address, server=True).leader())
+            silent = doubted_voters(
+                peers,
+                ask_for_leader=lambda address: agents.at(address, server=True).leader(),
+                read_autopilot=self.consul.autopilot,
+            )
         seats = seats_of(members, peers, released=released_in(self.departures.read()), silent=silent)
         return Raft("consul", self.consul.config.name, seats)
 

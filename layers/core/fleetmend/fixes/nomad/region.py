@@ -9,7 +9,7 @@ from fleetmend.core.hosts import Instance, exempt, instance_in
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.model import Json, Quorum
 from fleetmend.fixes.shared.raft import Departure, Departures, Raft, Seat, released_in, seats_of
-from fleetmend.fixes.shared.reach import PROBE_TIMEOUT, Prober
+from fleetmend.fixes.shared.reach import PROBE_TIMEOUT, doubted_voters
 from fleetmend.fixes.shared.server_list import ServerList
 from fleetmend.systems.calls import each
 from fleetmend.systems.gossip import Member, Peer
@@ -140,9 +140,10 @@ class RegionReader:
         going = [host for host in cluster.hosts.values() if host.instance.id in leaving]
         each(self._read_allocations, going)
         if any(host.server or cluster.seat_of(host) for host in going):
-            prober = Prober(self._context.store, self._context.clock, f"nomad/{cluster.name}")
-            cluster.silent = prober.doubted(
-                cluster.peers, lambda address: nomad.leader_known_to(address, PROBE_TIMEOUT)
+            cluster.silent = doubted_voters(
+                cluster.peers,
+                ask_for_leader=lambda address: nomad.leader_known_to(address, PROBE_TIMEOUT),
+                read_autopilot=nomad.autopilot,
             )
         return cluster
 

@@ -201,9 +201,14 @@ class Consul:
         """The addresses of the raft peers."""
         return {host_of(peer) for peer in self.get("status/peers") or ()}
 
+    def autopilot(self) -> list[Json]:
+        """The leader's report on each server."""
+        report = self.call("get", "operator/autopilot/health", allow=(429,))
+        return list((report or {}).get("Servers") or ())
+
     def peers(self, *, health: bool = True) -> list[Peer]:
-        report = self.call("get", "operator/autopilot/health", allow=(429,)) if health else None
-        return peers_from(self.get("operator/raft/configuration")["Servers"], (report or {}).get("Servers") or ())
+        reports = self.autopilot() if health else []
+        return peers_from(self.get("operator/raft/configuration")["Servers"], reports)
 
     def remove_peer(self, peer: str) -> None:
         if self.call("delete", "operator/raft/peer", id=peer):
