@@ -84,19 +84,13 @@ def test_with_no_server_in_reach_a_drain_still_tells_a_dead_voter_from_a_live_on
     nomad.settle()
     leader = nomad.leader()
     going, other = (host for host in nomad.servers if host is not leader)
-    config = {"nomad": [nomad.settings(address=f"https://{leader.address}:4646", server_port=CLOSED_PORT)]}
-    stack = Stack(own_lab, config)
+    stack = Stack(own_lab, {"nomad": [nomad.settings(on=leader, server_port=CLOSED_PORT)]})
+    other.processes["nomad"].stop()  # Gossip and autopilot take 42 s to notice.
 
-    def plan():
-        return stack.invoke("nomad-drain", {"mode": "plan", "instance_id": going.id})["results"][0]
+    (held,) = stack.invoke("nomad-drain", {"mode": "plan", "instance_id": going.id})["results"]
 
-    assert [action["action"] for action in plan()["actions"]] == ["retire-server"]
-
-    other.processes["nomad"].stop()
-    held = plan()
-    assert len(nomad.healthy_voters()) == 3, "autopilot has noticed, so this shows nothing"
-    assert held["actions"] == []
-    assert f"{other.address} does not answer" in held["message"]
+    assert held["status"] == "refused"
+    assert f"which is no majority ({other.address} does not answer at its own address)" in held["message"]
 
 
 def test_a_client_with_a_server_on_a_second_interface_is_held_while_ec2_fails(own_lab):

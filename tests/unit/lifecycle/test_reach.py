@@ -79,6 +79,13 @@ def test_a_voter_that_names_another_leader_is_doubted_whatever_the_leader_hears(
     assert doubted(servers) == {"c"}
 
 
+def test_a_voter_that_dies_while_another_is_waited_for_is_doubted(doubted):
+    servers = Servers(in_reach="ab")
+    ask = servers.ask_for_leader
+    servers.ask_for_leader = lambda address: ask("nobody" if address == "b" and servers.now else address)
+    assert doubted(servers) == {"b"}
+
+
 def test_a_voter_that_is_known_to_be_unhealthy_is_not_waited_for(doubted):
     servers = Servers(dead="c")
     assert doubted(servers, [*PEERS[:2], replace(PEERS[2], healthy=False)]) == {"c"}

@@ -29,12 +29,15 @@ def doubted_voters(
         except RemoteError:
             return None
 
-    answers = dict(zip(voters, each(answer, voters), strict=True))
-    doubted = {voter.id for voter, named in answers.items() if named != leader}
-    maybe_out_of_reach = [voter for voter, named in answers.items() if named is None and voter.healthy]
-    if not maybe_out_of_reach:
-        return doubted
-    return doubted - _heard_by_the_leader(maybe_out_of_reach, read_autopilot)
+    def ask(asked: Sequence[Peer]) -> dict[Peer, str | None]:
+        return dict(zip(asked, each(answer, asked), strict=True))
+
+    answers = ask(voters)
+    heard: set[str] = set()
+    if maybe_out_of_reach := [voter for voter in voters if answers[voter] is None and voter.healthy]:
+        heard = _heard_by_the_leader(maybe_out_of_reach, read_autopilot)
+        answers |= ask([voter for voter in voters if answers[voter] == leader])  # Their answers are seconds old by now.
+    return {voter.id for voter in voters if answers[voter] != leader} - heard
 
 
 def _heard_by_the_leader(voters: Collection[Peer], read_autopilot: Callable[[], Sequence[Json]]) -> set[str]:
