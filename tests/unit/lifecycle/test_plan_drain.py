@@ -422,6 +422,7 @@ def test_a_cancel_names_a_server_whose_retirement_was_cut_short():
     intended = drain(S2, LEADER, S3, request=BY_HAND).state
     (warning,) = cancelled(S2, state_after(cancelled(S2, intended))).warnings
     assert "may have left Nomad's raft" in warning
+    assert "keep its Nomad agent stopped for at least a minute" in warning
 
 
 def test_a_new_drain_takes_over_what_the_last_one_has_not_put_back():

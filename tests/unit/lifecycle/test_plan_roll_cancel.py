@@ -173,7 +173,9 @@ def test_a_server_that_has_left_raft_and_is_exempted_is_named(world):
     made.take("retire-server")
     made["s2"].exempt = True
     assert "terminate-instance" not in [action.action for action in made.one_pass(cancel=made.run).actions]
-    assert "has left raft and still runs" in made.cancel().warnings[0]
+    warning = made.cancel().warnings[0]
+    assert "has left raft and still runs" in warning
+    assert "keep its Nomad agent stopped for at least a minute" in warning
     assert "s2" not in made.terminated
 
 

@@ -16,6 +16,11 @@ RESTORE_BY_HAND = {"consul": "consul maint -disable"}
 """What ends a lasting withdrawal of a host's services, when it is run on that host."""
 LEAVE_BY_HAND = {"consul": "consul leave"}
 """What makes a server give up its seat and exit, when it is run on its host."""
+REJOIN_BY_HAND = {
+    "nomad": "keep its Nomad agent stopped for at least a minute and then start it (a quick restart does not rejoin)",
+    "consul": "restart its agent",
+}
+"""What brings a server back that has left raft."""
 
 
 def checks_of_systems(*needs: str) -> tuple[Check, ...]:

@@ -156,7 +156,7 @@ def _prune(reader: RegionReader, step: RetireServer) -> Outcome:
     if settle(lambda: _is_alive(nomad, step), lambda alive: not alive):
         return Outcome("waiting", f"still in the member list{problem}")
     reader.server_list.note_retired(step.server)
-    reader.departures.forget(step.server)  # Only a restart of its agent brings it back, and then it counts.
+    reader.departures.forget(step.server)  # Only a new start of its agent can bring it back. Then it counts.
     return DONE
 
 

@@ -1,7 +1,7 @@
 """What a drain tells people beside its steps: what it could not do, what will not last, and how to undo the rest."""
 
 from fleetmend.fixes.lifecycle.drain.state import DrainState
-from fleetmend.fixes.lifecycle.systems import LEAVE_BY_HAND, RESTORE_BY_HAND
+from fleetmend.fixes.lifecycle.systems import LEAVE_BY_HAND, REJOIN_BY_HAND, RESTORE_BY_HAND, RUNS_WORK
 from fleetmend.fixes.nomad.leaving import NO_TRANSFER
 from fleetmend.fixes.shared.raft import Raft
 
@@ -11,7 +11,7 @@ PRUNE_DENIED = "Nomad's token needs agent:write to prune a server, so this one g
 def title(cluster: str) -> str:
     """What people call the cluster that has this participant key."""
     system, _, name = cluster.partition("/")
-    return f"{system.title()} {name}"
+    return f"{system.title()} {name}".strip()
 
 
 def closing_warnings(state: DrainState) -> list[str]:
@@ -43,8 +43,8 @@ def how_to_get_it_back(state: DrainState) -> list[str]:
     ]
     advice = [f"its services stay out of {title(cluster)}'s answers; {how_to_restore(cluster)}" for cluster in lasting]
     if state.may_have_left_raft and state.whole_host:
-        advice.append(how_to_rejoin("Nomad"))
-    return advice + [how_to_rejoin(title(cluster)) for cluster in state.rafts_left]
+        advice.append(how_to_rejoin(RUNS_WORK))
+    return advice + [how_to_rejoin(cluster) for cluster in state.rafts_left]
 
 
 def how_to_restore(cluster: str) -> str:
@@ -52,8 +52,10 @@ def how_to_restore(cluster: str) -> str:
     return f"to get them back, run this on the host while its agent runs: {command}"
 
 
-def how_to_rejoin(cluster_title: str) -> str:
-    return f"its server may have left {cluster_title}'s raft; to bring it back, restart its agent and see that it joins"
+def how_to_rejoin(cluster: str) -> str:
+    """`cluster` is a participant key, or only its system."""
+    remedy = REJOIN_BY_HAND[cluster.partition("/")[0]]
+    return f"its server may have left {title(cluster)}'s raft; to bring it back, {remedy} and see that it joins"
 
 
 def how_to_leave_a_pair(raft: Raft) -> str:

@@ -1,12 +1,13 @@
 """Puts back what a drain changed: when it is cancelled, and when its host returns from a warm pool or a Spot stop."""
 
 from fleetmend.core.steps import Step
-from fleetmend.fixes.lifecycle.drain.advice import how_to_rejoin, title
+from fleetmend.fixes.lifecycle.drain.advice import how_to_rejoin
 from fleetmend.fixes.lifecycle.drain.client import is_as_we_left_it
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision
 from fleetmend.fixes.lifecycle.drain.restoring import restoring_after_a_cancel, restoring_after_a_start
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState, Withdrawal
+from fleetmend.fixes.lifecycle.systems import RUNS_WORK
 from fleetmend.fixes.nomad.leaving import MakeEligible, StopDrain
 from fleetmend.fixes.shared.seats import CountAgain
 
@@ -77,8 +78,8 @@ def cancelling(state: DrainState, seen: DrainSeen) -> DrainDecision:
         return DrainDecision(state).wait(5, problem)
     warnings = [*_not_put_back(state, seen), *services.warnings]
     if state.may_have_left_raft:
-        warnings.append(how_to_rejoin("Nomad"))
-    warnings += [how_to_rejoin(title(cluster)) for cluster in state.rafts_left]
+        warnings.append(how_to_rejoin(RUNS_WORK))
+    warnings += [how_to_rejoin(cluster) for cluster in state.rafts_left]
     message = "Allocations that have moved stay where they are." if state.deadline_in_nomad else ""
     return DrainDecision(services.state.changed(phase="cancelled"), message=message, warnings=warnings)
 

@@ -9,6 +9,7 @@ from fleetmend.fixes.lifecycle.roll.resuming import not_resumed, resume
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup
+from fleetmend.fixes.lifecycle.systems import REJOIN_BY_HAND, RUNS_WORK
 from fleetmend.fixes.nomad.leaving import NO_PRUNE, NO_TRANSFER
 from fleetmend.systems.autoscaling import Group
 
@@ -130,8 +131,15 @@ def drop_from_batch(state: RollState, seen: RollSeen, instances: Sequence[str]) 
     state = state.changed(retired={name: server for name, server in state.retired.items() if server not in staying})
     for host in seen.hosts(instances):
         if seen.has_left_raft(state, host) and not seen.is_leaving(host.id):
-            state = state.noting(f"{host.id} has left raft and still runs; restart its agent, or terminate it")
+            state = state.noting(f"{host.id} has left raft and still runs; {_how_to_mend_its_server(state)}")
     return state.changed(batch=[instance for instance in state.batch if instance not in instances])
+
+
+def _how_to_mend_its_server(state: RollState) -> str:
+    """For the host that the roll was retiring, and that stays."""
+    systems = dict.fromkeys(cluster.partition("/")[0] for cluster in state.retiring_from or [RUNS_WORK])
+    remedies = [f"to bring it back into {system.title()}, {REJOIN_BY_HAND[system]}" for system in systems]
+    return "; ".join([*remedies, "or else terminate it"])
 
 
 def end(state: RollState, seen: RollSeen) -> RollDecision:
@@ -180,5 +188,5 @@ def _left_in_clusters(state: RollState) -> list[str]:
     left += [f"{gone.instance} is terminated, and the sweeps remove what it left" for gone in state.gone]
     left += map(still_withdrawn, state.withdrawn)
     if state.retiring in state.batch:
-        left.append(f"{state.retiring} may have left raft; if so, restart its agent, or terminate it")
+        left.append(f"{state.retiring} may have left raft; if so, {_how_to_mend_its_server(state)}")
     return left
