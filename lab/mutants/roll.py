@@ -280,7 +280,7 @@ GUARDS = {
         "resume(state, seen)", "None", "test_it_is_resumed_at_every_ending", within="end"
     ),
     "roll: a cancel sheds by zone": Guard(
-        "rolled.owes_resume if state.stopped else rolled.is_evening_out",
+        "rolled.will_rebalance if state.stopped else rolled.is_evening_out",
         "rolled.is_evening_out and not state.stopped",
         "test_a_cancel_sheds_a_leader_rather_than_leave_it_to_azrebalance",
     ),

@@ -74,6 +74,64 @@ def test_it_is_not_suspended_again_once_somebody_has_resumed_it(world):
     assert made.targets("suspend-rebalancing") == ["clients"]
 
 
+RESUMED = "somebody else resumed AZRebalance for clients during the roll, and that stands; AWS may terminate hosts"
+
+
+def resumed_in_mid_roll(made):
+    """The result of the first pass that can tell it from a suspension that AWS shows late."""
+    made.take("resize-group")
+    made.groups["clients"].rebalances = True
+    made.tick(30)
+    return made.one_pass()
+
+
+def test_somebody_elses_resume_is_warned_of_at_once(world):
+    (warning,) = resumed_in_mid_roll(world(clients=3)).warnings
+    assert warning.startswith(RESUMED)
+
+
+def test_the_last_report_has_that_warning_too(world):
+    made = world(clients=3)
+    resumed_in_mid_roll(made)
+    (warning,) = made.apply().warnings
+    assert warning.startswith(RESUMED)
+
+
+@pytest.mark.parametrize("ending", ["apply", "cancel"])
+def test_a_suspension_that_follows_somebody_elses_resume_stays(world, ending):
+    made = world(clients=3)
+    resumed_in_mid_roll(made)
+    made.groups["clients"].rebalances = False
+    getattr(made, ending)()
+    assert not made.groups["clients"].rebalances
+
+
+def test_a_resume_stands_though_a_crash_hid_the_rolls_suspension(world):
+    made = world(clients=3)
+    made.crash("after", SUSPEND)
+    resumed_in_mid_roll(made)
+    assert made.apply().warnings[0].startswith(RESUMED)
+    assert made.targets("suspend-rebalancing") == []
+
+
+def test_a_suspension_that_aws_shows_late_is_still_the_rolls_own(world):
+    made = world(clients=3)
+    made.take("suspend-rebalancing")
+    for shows_it in (False, True, False):
+        made.groups["clients"].rebalances = not shows_it
+        made.tick(9)
+        made.one_pass()
+    made.groups["clients"].rebalances = False
+    assert made.apply().warnings == []
+    assert made.groups["clients"].rebalances
+
+
+def test_the_rolls_own_resume_is_not_taken_for_somebody_elses_after_a_crash(world):
+    made = world(clients=3)
+    made.crash("after", RESUME)
+    assert made.apply().warnings == []
+
+
 def test_a_caller_without_the_right_goes_on_with_a_warning(world):
     made = world(clients=1)
     made.before_call = refusing(SUSPEND, "AccessDenied")

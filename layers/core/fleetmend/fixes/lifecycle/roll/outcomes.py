@@ -25,7 +25,7 @@ def after(state: RollState, step: Step, outcome: Outcome, now: float) -> RollSta
         case ResizeGroup() | TerminateInstance(), "kept":
             return state.changed(change=None)
         case SuspendRebalancing(), "done":
-            return state.with_group(state.group(step.target).changed(rebalancing="suspended"))
+            return state.with_group(state.group(step.target).changed(rebalancing="suspended", suspended_at=now))
         case SuspendRebalancing(), "kept":
             return state.with_group(state.group(step.target).changed(rebalancing="denied")).noting(outcome.detail)
         case ResumeRebalancing(), _:

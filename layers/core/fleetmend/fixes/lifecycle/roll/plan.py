@@ -53,6 +53,14 @@ def plan(state: RollState | None, seen: RollSeen) -> RollDecision:
         return RollDecision().refuse(
             f"{deleted[0]} no longer exists; to end its roll, run: fleetmend cancel {seen.run}"
         )
+    state, warnings = zones.with_suspensions_checked(state, seen)
+    decision = _going_on(state, seen)
+    # They are told at once, and not only in the last report.
+    return replace(decision, warnings=[*decision.warnings, *(new for new in warnings if new not in decision.warnings)])
+
+
+def _going_on(state: RollState, seen: RollSeen) -> RollDecision:
+    """AWS has answered, and no cluster is the wrong one."""
     if sizes.is_lagging(state, seen):
         return RollDecision(state).wait(2, "waiting for AWS to show the roll's last change")
     state = sizes.accounted(state, seen)

@@ -51,8 +51,12 @@ class RolledGroup(Record):
     """The new hosts that lack the service for which the roll is waiting. A back-out sheds them first."""
     stuck: str = ""
     """Why its surplus cannot be shed."""
-    rebalancing: Literal["untouched", "suspending", "suspended", "denied"] = "untouched"
-    """What the roll has done to AZRebalance. While it is `suspending`, the call may have been made."""
+    rebalancing: Literal["untouched", "suspending", "suspended", "denied", "overruled"] = "untouched"
+    """What the roll has done to AZRebalance. While it is `suspending`, the call may have been made.
+
+    It is `overruled` once somebody else has resumed it. From then on the roll neither suspends nor resumes it.
+    """
+    suspended_at: float = 0
     failed_resumes: int = 0
     misplaced: int = 0
     """How many hosts were in the wrong zone, when the roll last grew the group to mend that. 0 if it has not."""
@@ -67,6 +71,11 @@ class RolledGroup(Record):
     @property
     def owes_resume(self) -> bool:
         return self.rebalancing in ("suspending", "suspended")
+
+    @property
+    def will_rebalance(self) -> bool:
+        """The roll has suspended AZRebalance, and that ends with the roll or has ended already."""
+        return self.owes_resume or self.rebalancing == "overruled"
 
     @property
     def own_size(self) -> int:

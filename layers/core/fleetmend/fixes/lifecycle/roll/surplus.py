@@ -25,7 +25,7 @@ def sheddable(state: RollState, seen: RollSeen, rolled: RolledGroup) -> list[Rol
     added = [host for host in seen.hosts(group.instances) if host.id not in rolled.found and not host.exempt]
 
     # A roll that has stopped adds no host to even the zones out, and AZRebalance would go for a leader with less care.
-    zones_come_first = rolled.owes_resume if state.stopped else rolled.is_evening_out
+    zones_come_first = rolled.will_rebalance if state.stopped else rolled.is_evening_out
 
     def rank(host: RolledHost) -> Rank:
         may_run_work = any(in_nomad.node for in_nomad in seen.nomad.hosts([host.id]))

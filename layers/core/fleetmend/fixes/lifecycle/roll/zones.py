@@ -6,6 +6,7 @@ from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, resize, 
 from fleetmend.fixes.lifecycle.roll.joining import yet_to_join
 from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
+from fleetmend.fixes.lifecycle.roll.sizes import LAG
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import SuspendRebalancing
 from fleetmend.fixes.lifecycle.roll.surplus import sheddable
@@ -33,6 +34,25 @@ def suspend_rebalancing(state: RollState, seen: RollSeen) -> RollDecision | None
     return act(state, seen, steps) if steps else None
 
 
+def with_suspensions_checked(state: RollState, seen: RollSeen) -> tuple[RollState, list[str]]:
+    """Gives up each suspension that somebody else has ended, and returns a warning for each."""
+    if state.is_ending:  # The roll may have resumed it, and crashed before it could note that.
+        return state, []
+    warnings = []
+    for name, group in seen.groups.items():
+        rolled = state.group(name)
+        shows_suspended = REBALANCING in group.suspended
+        if rolled.rebalancing == "suspending" and shows_suspended:  # The call was made, and its answer was lost.
+            state = state.with_group(rolled.changed(rebalancing="suspended", suspended_at=seen.now))
+        elif rolled.rebalancing == "suspended" and not shows_suspended and seen.now - rolled.suspended_at >= LAG:
+            state = state.with_group(rolled.changed(rebalancing="overruled"))
+            warnings.append(
+                f"somebody else resumed {REBALANCING} for {name} during the roll, and that stands; AWS may terminate "
+                "hosts to even out the zones, and only the terminate hook guards their work and their votes then"
+            )
+    return state.noting(*warnings), warnings
+
+
 def even_out(state: RollState, seen: RollSeen) -> RollDecision | None:
     """For when no old host is left. None once any surplus may be shed.
 
@@ -53,7 +73,8 @@ def even_out(state: RollState, seen: RollSeen) -> RollDecision | None:
 
 
 def with_unevenness_noted(state: RollState, seen: RollSeen) -> RollState:
-    uneven = [rolled.name for rolled in state.groups if rolled.owes_resume and misplaced(seen.groups.get(rolled.name))]
+    rebalancing = [rolled.name for rolled in state.groups if rolled.will_rebalance]
+    uneven = [name for name in rebalancing if misplaced(seen.groups.get(name))]
     risk = "so Auto Scaling may replace a host; only the terminate hook guards its work and its vote then"
     return state.noting(*(f"the zones of {name} are uneven, {risk}" for name in uneven))
 
