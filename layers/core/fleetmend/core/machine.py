@@ -231,6 +231,9 @@ class Machine(Workflow[Observed[S, Seen]]):
         assert self._planned
         if not self.underway:
             self._join(self._planned.run)
+        if self._work and self._work.state.phase != self._planned.state.phase:
+            # `status` would show it beside the new phase until this pass ends, and for good if it crashes.
+            self._last_message.change(lambda _: None)
         self._store(self._planned)
 
     def store_outcomes(self, actions: Sequence[Action], result: Result) -> None:
