@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleetmend.app.unfinished import running
 from lab.simulation.fleet.calls import DRAIN, HOST_DRAIN, HOST_ROLL
 from lab.simulation.fleet.setup import LAYOUTS
 from lab.simulation.fleet.world import CLIENTS, SERVERS, STRANGERS, WORKERS
@@ -18,6 +19,10 @@ def versions(fleet, groups):
 def go_on(fleet, seconds):
     until = fleet.story.now + seconds
     advance_until(fleet, lambda: fleet.story.now >= until, steps=5000)
+
+
+def last_message(fleet):
+    return fleet.stack.reports[-1].results[0].message if fleet.stack.reports else ""
 
 
 @pytest.mark.parametrize("group_for_each_zone", [False, True])
@@ -235,3 +240,28 @@ def test_a_roll_of_consul_alone_can_be_cancelled_after_a_refresh_has_replaced_ev
         fleet.events.cancel()
         go_on(fleet, 600)
         assert fleet.tally["nomad-roll: cancelled"] == 1
+
+
+def test_a_hold_names_the_nomad_that_has_no_leader():
+    with fleet_with(layout="shared servers") as fleet:
+        for host in fleet.world.groups[SERVERS].hosts[1:]:
+            fleet.world.nomad.servers[host].hangs = True
+        fleet.world.elapse(30)
+        scale_in(fleet, SERVERS)
+        advance_until(fleet, lambda: "no leader" in last_message(fleet))
+        assert "is held: nomad default: the cluster has no leader" in last_message(fleet)
+
+
+def test_the_status_after_a_crash_shows_no_wait_of_an_earlier_phase():
+    def crash_at_the_maintenance(what):
+        if "maintenance" in what:
+            raise Crash
+
+    with fleet_with(layout="shared servers") as fleet:
+        host = first(fleet, CLIENTS)
+        fleet.edges.before = crash_at_the_maintenance
+        fleet.stack.command(HOST_DRAIN, host.id, instance_ids=[host.id])
+        advance_until(fleet, lambda: not fleet.stack.callers)
+        (work,) = running(fleet.edges.store)
+        assert work["phase"] == "withdrawing"
+        assert work["waiting_for"] == "its services to be withdrawn"

@@ -202,6 +202,16 @@ def test_a_drain_by_hand_says_how_to_bring_its_server_back():
     assert "left Consul dc1's raft; to bring it back, restart its agent" in decision.warnings[-1]
 
 
+def test_one_of_two_consul_voters_is_told_to_leave_by_hand_if_nomad_can_spare_it():
+    assert "`consul leave`" in drain(S2, LEADER, S3, consul=datacenter("s2", "s1")).message
+
+
+def test_nomads_only_voter_is_not_told_that_a_leave_from_consul_lets_it_go():
+    message = drain(LEADER, consul=datacenter("s1", "s2")).message
+    assert "in Nomad default, that would leave 0 healthy of 1 voters" in message
+    assert "`consul leave`" not in message
+
+
 def test_a_persons_nomad_drain_is_only_warned_of_the_groups_size():
     decision = drain(S2, LEADER, S3, request={"mode": "plan"}, nomad_only=True, capacity=group(3, "s1", "s2", "s3"))
     assert summary(decision) == RETIRES

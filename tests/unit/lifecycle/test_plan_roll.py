@@ -113,7 +113,7 @@ def share_an_address(made):
         {
             "a busy group": (of_group("clients", refresh="InProgress"), "waiting", "instance refresh"),
             "another cluster's group": (of_box("c1", listed=False), "refused", "is the group right"),
-            "no leader": (setting(leader=None), "refused", "no leader"),
+            "no leader": (setting(leader=None), "refused", "nomad default: the cluster has no leader"),
             "a token that hides work": (setting(sees_every_namespace=False), "refused", "read-job"),
             "a shared address": (share_an_address, "refused", "another instance has the address"),
             "an unreachable Nomad": (setting(nomad_answers=False), "failed", "connection refused"),

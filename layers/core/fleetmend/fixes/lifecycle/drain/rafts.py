@@ -38,9 +38,14 @@ def objection_to_leaving(state: DrainState, seen: DrainSeen) -> str:
     capacity = None if seen.nomad_only else seen.capacity
     floor = below_min_voters(seen.instance, seen.views) or below_group_size(seen.instance, seen.views, capacity)
     pairs = [raft for raft, _ in seats_of_host(seen.instance, seen.views) if _is_a_healthy_pair(raft)]
-    if objection and pairs:
-        return "; ".join([objection, floor] if floor else [objection, *map(how_to_leave_a_pair, pairs)])
-    return objection or floor
+    if not (objection and pairs):
+        return objection or floor
+    if floor:
+        return f"{objection}; {floor}"
+    other_clusters = [view for view in seen.views if view.raft not in pairs]
+    if way_through(other_clusters, state, seen).objection:
+        return objection  # A leave by hand would cost a voter, and the host would still be held.
+    return "; ".join([objection, *map(how_to_leave_a_pair, pairs)])
 
 
 def _is_a_healthy_pair(raft: Raft) -> bool:

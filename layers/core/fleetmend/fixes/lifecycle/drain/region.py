@@ -24,7 +24,7 @@ def look_at_the_work(
         seen.host = seen.nomad.hosts[seen.instance]
         seen.views = [NomadView(seen.nomad, own.config.min_voters), *seen.views]
         if not seen.nomad.peers:
-            raise RemoteError(NO_LEADER)
+            raise RemoteError(f"nomad {own.config.name}: {NO_LEADER}")
         noted_jobs = state.jobs if state else {}
         seen.running = service_counts(own.nomad, sorted({*noted_jobs, *jobs_on([seen.host])}))
     except NO_ANSWER as error:

@@ -121,7 +121,7 @@ class RollReader:
             return seen
         found = self.nomad.look(state, seen.instances, shared)
         if not found.was_read:
-            return replace(seen, cluster_outage=NO_LEADER)
+            return replace(seen, cluster_outage=f"nomad {self.nomad.nomad.config.name}: {NO_LEADER}")
         return replace(seen, nomad=found, views=[NomadView(found.cluster, self.nomad.nomad.config.min_voters)])
 
     def _other(self, other: Participant, state: RollState, seen: RollSeen, shared: Collection[str]) -> RollSeen:

@@ -25,7 +25,7 @@ NEWEST_NODES = 200
 def objection_of_nomad(cluster: Cluster, step: TerminateInstance) -> str:
     """Nomad's part in the last look before a termination."""
     if not cluster.peers:
-        return NO_LEADER
+        return f"nomad {cluster.name}: {NO_LEADER}"
     host = cluster.hosts[step.target]
     if host.eligible or host.node_id != step.node:
         return "its client has changed since the plan"
