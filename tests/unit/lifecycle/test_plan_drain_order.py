@@ -2,6 +2,7 @@
 
 from fleetmend.core.model import Outcome
 from fleetmend.fixes.nomad.participant import NomadView
+from fleetmend.fixes.shared.seats import DeadSeat
 from tests.unit.builders import NOW
 from tests.unit.builders.drain import (
     BY_HAND,
@@ -216,6 +217,35 @@ def test_a_persons_nomad_drain_is_only_warned_of_the_groups_size():
     decision = drain(S2, LEADER, S3, request={"mode": "plan"}, nomad_only=True, capacity=group(3, "s1", "s2", "s3"))
     assert summary(decision) == RETIRES
     assert "which is meant to have 3" in decision.warnings[-1]
+
+
+def consul_seat(name):
+    return DeadSeat(system="consul", cluster="dc1", server=name)
+
+
+def beside_half_out(*names, **seen):
+    """The drain of s2, while these servers are on record as having left Nomad's raft and not yet Consul's."""
+    half_out = {server(name).host.instance.id: [consul_seat(name)] for name in names}
+    consul = datacenter("s2", "s3", "s4", "s5", "s1", withdrawn="maintenance", down=seen.pop("down", ()))
+    return drain(S2, LEADER, S3, consul=consul, half_out=half_out, **seen)
+
+
+ONE_AT_A_TIME = {
+    "it waits for one that is half out": (lambda: beside_half_out("s4"), "retiring: waiting"),
+    "not once that is out": (lambda: beside_half_out("s9"), RETIRES),
+    "two that have both begun do not wait for each other": (lambda: beside_half_out("s2", "s4"), RETIRES),
+    "having begun passes no quorum check": (lambda: beside_half_out("s2", down=["s4", "s5"]), HELD),
+}
+
+
+@scenarios(ONE_AT_A_TIME)
+def test_servers_go_one_at_a_time(decide, expected):
+    assert summary(decide()) == expected
+
+
+def test_a_repeated_step_does_not_prolong_the_wait_of_others():
+    assert beside_half_out().state.later_seats == (consul_seat("s2"),)
+    assert beside_half_out(released=["s2"]).state.later_seats == ()
 
 
 def in_east(*hosts, west=None, west_hosts=(EMPTY,), **seen):

@@ -6,6 +6,7 @@ from importlib import import_module
 from fleetmend.core.context import Context
 from fleetmend.core.model import Outcome
 from fleetmend.core.steps import Step
+from fleetmend.fixes.lifecycle.half_out import HalfOut
 from fleetmend.fixes.lifecycle.systems import SYSTEMS
 from fleetmend.fixes.shared.participant import Participant
 from fleetmend.fixes.shared.seats import CountAgain, CountAsDead
@@ -23,6 +24,8 @@ def step_types_of(found: Iterable[Participant]) -> tuple[type[Step], ...]:
 
 
 def take(step: Step, found: Iterable[Participant], context: Context) -> Outcome:
+    if isinstance(step, CountAgain):  # Its host stays, so nobody need wait for it to leave.
+        HalfOut(context.store, context.clock).forget(step.host)
     if isinstance(step, CountAsDead | CountAgain):
         return step.take(context)
     return next(participant for participant in found if participant.owns(step)).take(step)

@@ -12,6 +12,7 @@ from fleetmend.fixes.lifecycle.drain.region import look_at_the_work
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.wrong_cluster import refuse_a_strangers_word
+from fleetmend.fixes.lifecycle.half_out import HalfOut
 from fleetmend.fixes.lifecycle.instances import Ec2Answer, describe
 from fleetmend.fixes.lifecycle.voters import seats_of_host
 from fleetmend.fixes.nomad.participant import NomadParticipant
@@ -46,6 +47,8 @@ class Clusters:
             seen.problem = seen.problem or found.doubt
         silent = [*seen.silent, *([self._own.key] if self._own and seen.problem else ())]
         self._consult_the_records(seen, state, silent, found.instance.addresses)
+        if seats_of_host(seen.instance, seen.views):
+            seen.half_out = HalfOut(self._context.store, self._context.clock).read()
         if seen.request.mode == "apply":
             self._warn_the_other_drains(seen)
         return seen

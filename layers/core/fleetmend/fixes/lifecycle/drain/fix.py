@@ -18,10 +18,12 @@ from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
 from fleetmend.fixes.lifecycle.drain.unreleased import count_lost_seats_as_dead
+from fleetmend.fixes.lifecycle.half_out import HalfOut
 from fleetmend.fixes.lifecycle.participants import participants, step_types_of, take
 from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
 from fleetmend.fixes.nomad.participant import NomadParticipant
+from fleetmend.fixes.shared.participant import SeatStep
 from fleetmend.fixes.shared.raft import Departures
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
@@ -127,6 +129,8 @@ class HostDrain(Machine[DrainState, DrainSeen]):
             return [not_taken]
         if outcomes.withdrawal_by(step, state):
             return [self._try(step)]
+        if isinstance(step, SeatStep):
+            HalfOut(self.context.store, self.context.clock).note(self.instance, state.later_seats)
         return [take(step, self._participants, self.context)]
 
     def _try(self, step: Step) -> Outcome:

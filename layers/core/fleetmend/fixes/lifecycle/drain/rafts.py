@@ -9,6 +9,7 @@ from fleetmend.fixes.lifecycle.drain.floor import below_group_size
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.siblings import undecided
 from fleetmend.fixes.lifecycle.drain.state import DrainState, Phase
+from fleetmend.fixes.lifecycle.half_out import seats_after, who_goes_first
 from fleetmend.fixes.lifecycle.systems import LEAVE_BY_HAND, RUNS_WORK
 from fleetmend.fixes.lifecycle.voters import WayOut, below_min_voters, few_voters_warnings, seats_of_host, way_out
 from fleetmend.fixes.nomad.leaving import RetireServer, TransferLeadership
@@ -77,6 +78,9 @@ def retiring(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
         return None
     if seen.now >= state.limit:
         return give_up(state, f"{seen.name} is still a voter, and its time is up")
+    if state.can_be_held and (why := who_goes_first(seen.instance, seen.views, seen.half_out)):
+        state = in_phase(state, "retiring", waits_for="another server to leave", now=seen.now, until=held_until(state))
+        return DrainDecision(state).wait(2, f"{seen.name} waits: {why}")
     step = way.step
     if way.lost_seat:
         state = _with_lost_seat(state, seen, step, way.lost_seat)
@@ -124,4 +128,4 @@ def _with_lost_seat(state: DrainState, seen: DrainSeen, step: Step, seat: DeadSe
         state = state.changed(may_have_left_raft=True)
     elif not isinstance(step, CountAsDead):
         state = state.changed(rafts_left=sorted({*state.rafts_left, cluster}))
-    return state.with_dead_seats(seat)
+    return state.with_dead_seats(seat).changed(later_seats=seats_after(seat, seen.instance, seen.views))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fleetmend.core.model import Json, Request
 from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle.drain.state import OVERTIME, SPOT_NOTICE, DrainState
+from fleetmend.fixes.lifecycle.half_out import LaterSeats
 from fleetmend.fixes.lifecycle.systems import RUNS_WORK
 from fleetmend.fixes.nomad.jobs import JobCounts
 from fleetmend.fixes.nomad.region import Cluster, Host
@@ -56,6 +57,8 @@ class DrainSeen:
     capacity: Capacity | None = None
     """The host's Auto Scaling group. It is read only for a server."""
     capacity_problem: str = ""
+    half_out: LaterSeats = field(default_factory=dict)
+    """The servers that have begun to leave their rafts. It too is read only for a server."""
 
     region: str = ""
     """The name of the drain's own Nomad cluster, where it moves the work. Empty without Nomad."""

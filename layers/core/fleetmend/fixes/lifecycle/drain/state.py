@@ -90,6 +90,8 @@ class DrainState(State):
     seats: tuple[DeadSeat, ...] = ()
     """All that it was seen to have. They become `dead_seats` if it goes without a release."""
     dead_seats: tuple[DeadSeat, ...] = ()
+    later_seats: tuple[DeadSeat, ...] = ()
+    """Those that it has yet to give up after its latest step out of a raft. Other servers wait for them."""
     may_have_left_raft: bool = False
     """Set before the step, because a crash can hide its outcome."""
     transfer_unsupported: bool = False

@@ -11,6 +11,7 @@ from fleetmend.core.model import DONE, Outcome, Request
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle import participants
+from fleetmend.fixes.lifecycle.half_out import HalfOut
 from fleetmend.fixes.lifecycle.roll import elsewhere, nomad_steps, outcomes
 from fleetmend.fixes.lifecycle.roll.look import RollReader
 from fleetmend.fixes.lifecycle.roll.nomad_look import NomadReader
@@ -21,7 +22,7 @@ from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup, ResumeRebalancing,
 from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER, SYSTEMS
 from fleetmend.fixes.nomad import origin as nomad_origins
 from fleetmend.fixes.nomad.region import Cluster
-from fleetmend.fixes.shared.participant import ClusterStep
+from fleetmend.fixes.shared.participant import ClusterStep, SeatStep
 from fleetmend.systems.autoscaling import REBALANCING, AutoScaling
 from fleetmend.systems.nomad import Nomad
 
@@ -78,6 +79,8 @@ class HostRoll(Machine[RollState, RollSeen]):
         if turn.state is None and (objection := elsewhere.objection_of_other_rolls(store, self.key, self.names)):
             return replace(seen, objection_on_record=objection)
         seen = self.reader.look(turn.state, seen)
+        if turn.state and turn.state.batch:
+            seen = replace(seen, half_out=HalfOut(store, self.context.clock).read())
         if turn.state and (turn.state.has_noted_its_clusters or (turn.cancelled and turn.state.phase == "starting")):
             return seen
         return replace(seen, objection_on_record=elsewhere.objection_of_the_sweeps(store, self.participants, seen))
@@ -113,6 +116,9 @@ class HostRoll(Machine[RollState, RollSeen]):
             return Outcome("waiting", str(error))
 
     def _take(self, step: Step) -> Outcome:
+        if isinstance(step, SeatStep):
+            assert self._work
+            HalfOut(self.context.store, self.context.clock).note(step.host, self._work.state.later_seats)
         match step:
             case ResizeGroup():
                 return self._resize(step)

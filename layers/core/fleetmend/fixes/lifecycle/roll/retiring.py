@@ -6,6 +6,7 @@ Old hosts and the roll's own surplus go the same way. Every check is made again 
 from dataclasses import replace
 
 from fleetmend.core.steps import Step
+from fleetmend.fixes.lifecycle.half_out import WAITED_FOR, seats_after, who_goes_first
 from fleetmend.fixes.lifecycle.roll import services, successors
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, patience, wait_for, wait_for_quiet
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
@@ -42,13 +43,26 @@ def retire(state: RollState, seen: RollSeen) -> RollDecision:
     if _waits_for_quiet(host, group) and (busy := seen.busy(state, group.name)):
         return wait_for_quiet(state, seen, busy)
     way = way_out_of(state, seen, host)
+    if way.step and (decision := _wait_for_another_server(state, seen, host)):
+        return decision
     if decision := services.withdraw(state, seen, host.id):
         return decision
+    if way.lost_seat:
+        state = state.changed(later_seats=seats_after(way.lost_seat, host.id, seen.views))
     if way.step:
         decision = act(_with_dead_seat(state, way.step, way.lost_seat), seen, [way.step])
     else:
         decision = _terminate(state, seen, host, group)
     return replace(decision, quorum=way.quorum, leases=way.leases)
+
+
+def _wait_for_another_server(state: RollState, seen: RollSeen, host: RolledHost) -> RollDecision | None:
+    """The limit is longer than an abandoned drain is waited for, so that such a drain does not stop the roll."""
+    first = who_goes_first(host.id, seen.views, seen.half_out)
+    if not first:
+        return None
+    why = f"{host.name} waits: {first}"
+    return wait_for(state, seen, "another server to leave", limit=WAITED_FOR + patience(seen), why=why, failure=why)
 
 
 def _waits_for_quiet(host: RolledHost, group: Group) -> bool:

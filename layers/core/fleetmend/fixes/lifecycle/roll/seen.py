@@ -8,6 +8,7 @@ from fleetmend.core.config import RollSettings
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Json
 from fleetmend.core.work import Origin
+from fleetmend.fixes.lifecycle.half_out import LaterSeats
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.records import RolledGroup
 from fleetmend.fixes.lifecycle.roll.state import RollState
@@ -79,6 +80,8 @@ class RollSeen:
     """Why a cluster may be another than the one that had the roll's hosts. It is then not among the `views`."""
     untouched: Collection[str] = ()
     """The keys of the clusters that are only asked."""
+    half_out: LaterSeats = field(default_factory=dict)
+    """The servers that have begun to leave their rafts. It is read only while the roll has a batch."""
     leftovers: Sequence[Leftover] = ()
     serving: Mapping[str, Mapping[str, Serving]] = field(default_factory=dict)
     """By instance, and then by the cluster's key. It is read only for the host that goes next."""

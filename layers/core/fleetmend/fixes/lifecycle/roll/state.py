@@ -15,6 +15,7 @@ from fleetmend.fixes.lifecycle.roll.records import (
     TerminatedHost,
     Withdrawal,
 )
+from fleetmend.fixes.shared.seats import DeadSeat
 
 Phase = Literal[
     "starting", "growing", "draining", "retiring", "cleaning", "restoring", "shrinking", "done", "failed", "cancelled"
@@ -48,6 +49,8 @@ class RollState(State):
     """The instance whose server the roll has set out to take out of raft."""
     retiring_from: tuple[str, ...] = ()
     """The keys of those rafts. An earlier release, which noted none, changed only Nomad's."""
+    later_seats: tuple[DeadSeat, ...] = ()
+    """Those that a host has yet to give up after the latest step out of a raft. Other servers wait for them."""
     unable: tuple[str, ...] = ()
     """The `inability` of each step that could not be taken for this batch. The next host's agent may answer."""
 
