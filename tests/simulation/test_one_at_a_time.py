@@ -20,6 +20,14 @@ def drain_by_hand(fleet, host):
     fleet.stack.command(HOST_DRAIN, host.id, instance_ids=[host.id])
 
 
+def scale_in_two_with_a_slow_first(fleet):
+    """The second's passes come between the first's two leaves."""
+    scale_in(fleet, SERVERS, by=2)
+    advance_until(fleet, lambda: half_out(fleet))
+    (slow,) = half_out(fleet)
+    next(caller for caller in fleet.stack.callers if caller.subject == slow.id).due += 60
+
+
 def go_on_until(fleet, moment):
     advance_until(fleet, lambda: fleet.story.now >= moment, steps=1000)
 
@@ -47,7 +55,7 @@ def test_of_two_scale_ins_the_one_that_consul_holds_keeps_its_seat_in_nomad():
         stays = world.groups[SERVERS].hosts[-1]
         for raft in (world.nomad, world.consul):
             raft.hand_over(raft.servers[stays])
-        scale_in(fleet, SERVERS, by=2)
+        scale_in_two_with_a_slow_first(fleet)
         go_on_until(fleet, fleet.story.now + 300)
         assert len(hosts_of(world.consul)) == 2
         assert hosts_of(world.nomad) == hosts_of(world.consul)
@@ -56,7 +64,7 @@ def test_of_two_scale_ins_the_one_that_consul_holds_keeps_its_seat_in_nomad():
 def test_two_that_can_both_be_spared_both_go_in_turn():
     with fleet_with(layout="shared servers", servers=5) as fleet:
         began = fleet.story.now
-        scale_in(fleet, SERVERS, by=2)
+        scale_in_two_with_a_slow_first(fleet)
         while fleet.stack.callers:
             fleet.advance()
             assert len(half_out(fleet)) <= 1
