@@ -1,7 +1,7 @@
 """Calls the product as Lambda, the state machine and the command do, each with its own retries."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import SimpleNamespace
 
@@ -225,6 +225,8 @@ class Stack:
             ended = stored["ended"]
             if self.running.get(key) == work or (ended and self._stored.get((key, "ended")) == ended):
                 continue
+            if work.phase == "cancelled" and key in self.running and self.running[key].phase == "released":
+                work = replace(work, phase="done")  # It was let go, so putting it back is the job of its return.
             self.running[key] = work
             self.tally[f"{fix}: {work.phase}"] += 1
             if ended:

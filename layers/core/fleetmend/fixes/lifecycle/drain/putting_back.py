@@ -66,7 +66,7 @@ def cancelling(state: DrainState, seen: DrainSeen) -> DrainDecision:
     if state.phase == "returning":
         state = state.changed(hook=None, spot_warning=None)  # They took the host away before, and it is back.
     if state.hook:
-        message = "AWS has taken the host, so nothing was put back."
+        message = "AWS has taken the host, so nothing was put back. If it starts again, it gets back what was taken."
         return DrainDecision(state.changed(phase="cancelled"), message=message)
     state = state.changed(phase="cancelling", step=1, steps=1).waiting("it to be put back", seen.now, PATIENCE)
     overdue = state.overdue(seen.now)
