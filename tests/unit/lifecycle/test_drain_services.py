@@ -230,6 +230,16 @@ def test_a_cancel_of_a_return_gives_the_services_back(in_a_warm_pool):
     assert drains.node.maintenance is None
 
 
+def test_a_return_and_its_cancel_do_not_keep_each_other_waiting(in_a_warm_pool):
+    drains = in_a_warm_pool
+    del drains.consul.nodes["web"]
+    drains.notify("back")
+    run = drains.run
+    drains.consul.now += BOOT_PATIENCE - 1
+    drains.ask(cancel=run, instance_ids=[])
+    assert drains.go_on(after=1).work["phase"] == "cancelled"
+
+
 def test_a_cancel_says_how_to_bring_back_a_server_that_has_left(monkeypatch):
     drains = Drains(monkeypatch, server())
     drains.ask()

@@ -249,8 +249,18 @@ DOUBTS = {
         lambda: drain(BUSY, problem=DOWN, waits_its_turn=True, state=begun(), after=900),
         RETRIED,
     ),
+    "it does that even if an outage has kept it long past its deadline": (
+        lambda: drain(BUSY, problem=DOWN, waits_its_turn=True, state=begun(), after=1500),
+        RETRIED,
+    ),
     "it does that for a minute at most": (
-        lambda: drain(BUSY, problem=DOWN, waits_its_turn=True, state=begun(), after=960),
+        lambda: drain(
+            BUSY,
+            problem=DOWN,
+            waits_its_turn=True,
+            state=drain(BUSY, problem=DOWN, waits_its_turn=True, state=begun(), after=900).state,
+            after=960,
+        ),
         RELEASED,
     ),
     "a server, past that deadline": (

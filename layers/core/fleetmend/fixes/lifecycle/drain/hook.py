@@ -9,8 +9,8 @@ from fleetmend.core.model import Request
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.systems.autoscaling import AutoScaling
 
-SHORTEST_HOLD = 30
-"""Seconds for which any hook holds its instance without a heartbeat."""
+EVENT_IS_FRESH_FOR = 15
+"""Seconds. Any hook holds its instance for 30 without a heartbeat, and the next pass must come within those too."""
 
 
 def hook_has_lapsed(context: Context, request: Request) -> bool:
@@ -20,7 +20,7 @@ def hook_has_lapsed(context: Context, request: Request) -> bool:
     would abandon a held host. Here a hold is the licence to drain. After a lapse the host may be back from a warm pool
     and at work, so that takes Auto Scaling's own word.
     """
-    if request.hook is None or request.noticed is None or context.clock() < request.noticed + SHORTEST_HOLD:
+    if request.hook is None or request.noticed is None or context.clock() < request.noticed + EVENT_IS_FRESH_FOR:
         return False
     return not AutoScaling(context.aws).heartbeat(request.hook)
 

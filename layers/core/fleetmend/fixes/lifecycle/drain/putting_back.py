@@ -15,6 +15,8 @@ PATIENCE = 300
 """Seconds for which a cancel waits for a cluster that does not answer."""
 BOOT_PATIENCE = 600
 """Seconds that a returning host gets to start its agents and to join."""
+_PUT_BACK = "it to be put back"
+"""A return and a cancel may take turns. They wait for the same thing, so that neither renews the deadline."""
 
 
 def has_returned(last: DrainState | None, seen: DrainSeen) -> bool:
@@ -30,8 +32,7 @@ def returning(last: DrainState | None, seen: DrainSeen) -> DrainDecision:
     if last is None or not has_returned(last, seen):
         return DrainDecision()
     state = (_afresh(last) if last.ended else last).changed(phase="returning", step=1, steps=1)
-    if last.phase != "cancelling":  # A return and a cancel may take turns. They must not keep renewing the deadline.
-        state = state.waiting("it to be back", seen.now, BOOT_PATIENCE)
+    state = state.waiting(_PUT_BACK, seen.now, BOOT_PATIENCE)
     overdue = state.overdue(seen.now)
     why = "its host is back, and fleetmend had drained it"
     services = restoring_after_a_start(state, seen, overdue=overdue)
@@ -68,7 +69,7 @@ def cancelling(state: DrainState, seen: DrainSeen) -> DrainDecision:
     if state.hook:
         message = "AWS has taken the host, so nothing was put back. If it starts again, it gets back what was taken."
         return DrainDecision(state.changed(phase="cancelled"), message=message)
-    state = state.changed(phase="cancelling", step=1, steps=1).waiting("it to be put back", seen.now, PATIENCE)
+    state = state.changed(phase="cancelling", step=1, steps=1).waiting(_PUT_BACK, seen.now, PATIENCE)
     overdue = state.overdue(seen.now)
     why = "its drain is cancelled"
     services = restoring_after_a_cancel(state, seen, overdue=overdue)
