@@ -154,6 +154,15 @@ def test_that_a_cluster_did_not_know_a_new_groups_hosts_counts_for_nothing_later
     assert launch.step(2 * TIMEOUT).status == "waiting"
 
 
+def test_nor_that_it_did_not_know_a_host_that_was_leaving():
+    launch = Launch(old=[None], old_state="Terminating:Wait")
+    launch.step()
+    launch.launch()
+    launch.one.silent = True
+    assert launch.step(60).status == "waiting"
+    assert launch.cloud.answers == PASSES
+
+
 def test_a_host_that_is_leaving_and_out_of_its_cluster_already_counts_by_the_record():
     launch = Launch(old=[None], old_state="Terminating:Wait")
     in_the_ledger(launch)

@@ -23,6 +23,8 @@ class Place(Record):
     """As messages name it."""
     standing: Literal["inside", "outside", "unknown"]
     """`unknown` only if the cluster is silent, and no record says."""
+    none_ran: bool = False
+    """It is `outside`, but none of the hosts was in service and running. That says nothing about later ones."""
     roles: tuple[Role, ...] = ()
     """Empty if neither the cluster nor a record says. Then any role will do."""
     servers: tuple[str, ...] = ()

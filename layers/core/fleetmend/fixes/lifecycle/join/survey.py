@@ -125,7 +125,7 @@ class Surveyor:
             return inside.changed(roles=["server"])
         if known or on_record(store, participant, settled):
             return inside
-        return Place(cluster=str(participant), standing="outside")
+        return Place(cluster=str(participant), standing="outside", none_ran=not hosts.some_run)
 
     def _heartbeat_timeout(self, hook: Hook) -> int:
         hooks = AutoScaling(self._context.aws).hooks(self._group)
@@ -133,12 +133,12 @@ class Surveyor:
 
 
 def _last_answers(last: Survey | None) -> dict[str, Place]:
-    """That a cluster did not know the hosts of a new group says nothing."""
+    """That a cluster did not know the hosts of a new group, or hosts that were dead or leaving, says nothing."""
     if last is None:
         return {}
-    return {
-        key: place for key, place in last.places.items() if place.standing == "inside" or not last.is_of_a_new_group
-    }
+    if last.is_of_a_new_group:
+        return {key: place for key, place in last.places.items() if place.standing == "inside"}
+    return {key: place for key, place in last.places.items() if not place.none_ran}
 
 
 def _without_other_tags(answer: Ec2Answer) -> Ec2Answer:
