@@ -101,13 +101,15 @@ class Events(Operators):
         self.story.tell(f"{job.name} cannot be placed")
 
     def repair(self):
-        """Hosts that can never join are terminated, and servers that have left but stay are started again."""
+        """Hosts that can never join are terminated, servers that have left are started, and a cluster gets three."""
         for group in self.world.groups.values():
             for host in group.in_service:
                 if host.version in group.lacking or host.version in group.bad_versions:
                     self.world.stop(host, "terminated")
                 elif host.up:
                     self._rejoin(host)
+            if group.server_of:
+                self.resize(group, max(group.desired, 3 - self._size_of_others(group)))
 
     def _rejoin(self, host):
         nomad, consul = self.world.nomad, self.world.consul
@@ -125,5 +127,3 @@ class Events(Operators):
         for group in self.world.groups.values():
             if group.version in group.bad_versions or group.version in group.lacking:
                 self.new_image(group, bad=False)
-            if group.server_of:
-                self.resize(group, max(group.desired, 3 - self._size_of_others(group)))

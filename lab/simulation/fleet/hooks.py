@@ -23,6 +23,8 @@ class Hooks(Referee):
         """For each group, when a host was last admitted while it had no other in service or leaving."""
         self._admitted = {}
         """For each host, when it was last admitted."""
+        self._knew_none = {}
+        """For each group, the systems that had none of its running hosts at its last admission."""
         self._abandoned = []
         self._on_record = {system: set() for system in world.setup.systems}
 
@@ -87,6 +89,8 @@ class Hooks(Referee):
         missing = expected - self.call.joined - self._systems_joined(host)
         if unexcused := sorted(system for system in missing if not self._may_go_unchecked(hold, system)):
             raise broken("joined", f"{host} was admitted before it had joined {' and '.join(unexcused)}")
+        systems = self.world.setup.systems if any(other.state == "running" for other in others) else ()
+        self._knew_none[host.group] = {system for system in systems if not self._joined_kin(host, system)}
         how = "unchecked" if missing else "once it had joined" if expected else "as a first host"
         self.tally[f"admitted {how}"] += 1
 
@@ -98,7 +102,8 @@ class Hooks(Referee):
     def _may_go_unchecked(self, hold, system):
         """A silent cluster that no record ties to the group holds neither a late host nor one of a new group.
 
-        A group that has lost every host is new again, however long its first has been held.
+        Nor does one that knew none of the group at its last launch. A group that has lost every host is new again,
+        however long its first has been held.
         """
         now = self.story.now
         group = self.world.groups[hold.host.group]
@@ -106,7 +111,8 @@ class Hooks(Referee):
         began = self._began_again.get(hold.host.group, min(host.launched for host in group.hosts))
         is_new = now < began + JOIN_TIMEOUT or all(now < host.launched + JOIN_TIMEOUT for host in group.hosts)
         is_on_record = not self._on_record[system].isdisjoint(self._joined_kin(hold.host, system))
-        return is_silent and not is_on_record and (is_new or now >= hold.since + JOIN_TIMEOUT)
+        knew_none = system in self._knew_none.get(hold.host.group, ())
+        return is_silent and not is_on_record and (is_new or knew_none or now >= hold.since + JOIN_TIMEOUT)
 
     def abandon(self, hold):
         host = hold.host
