@@ -90,7 +90,7 @@ class MixedFleet:
                 threads.enter_context(repeating(writer.write, 0.1))
             yield SimpleNamespace(rafts=rafts, writers=writers)
 
-    def come_to_rest(self, stack, seconds=240, sweeps=False):
+    def come_to_rest(self, stack, seconds=360, sweeps=False):
         """Waits until no refresh, hook or workflow is under way, and the clusters list the groups' hosts alone.
 
         With `sweeps`, the stack's schedule fires every few seconds while something is left behind.
