@@ -65,6 +65,10 @@ WORLDS = {
     ),
     "autopilot drops it": ({"in_reach": "ab", "later": {"c": None}}, {"c"}),
     "the leader is out of reach, and loses its office": ({"in_reach": "bc", "later": {"a": {"Leader": False}}}, {"a"}),
+    "a new leader has other figures for a dead one": (
+        {"in_reach": "", "dead": "c", "later": {"a": {"Leader": False}, "c": {"LastContact": "7ms"}}},
+        {"a", "b", "c"},
+    ),
 }
 
 

@@ -20,7 +20,7 @@ def doubted_voters(
     peers: Sequence[Peer], *, ask_for_leader: Callable[[str], str], read_autopilot: Callable[[], Sequence[Json]]
 ) -> set[str]:
     """The ids of the voters that name another leader, or answer neither this caller nor the leader."""
-    leader = next((peer.address for peer in peers if peer.leader), "")
+    leader, leader_id = next(((peer.address, peer.id) for peer in peers if peer.leader), ("", ""))
     voters = [peer for peer in peers if peer.voter]
 
     def answer(peer: Peer) -> str | None:
@@ -35,12 +35,14 @@ def doubted_voters(
     answers = ask(voters)
     heard: set[str] = set()
     if maybe_out_of_reach := [voter for voter in voters if answers[voter] is None and voter.healthy]:
-        heard = _heard_by_the_leader(maybe_out_of_reach, read_autopilot)
+        heard = _heard_by_the_leader(maybe_out_of_reach, leader_id, read_autopilot)
         answers |= ask([voter for voter in voters if answers[voter] == leader])  # Their answers are seconds old by now.
     return {voter.id for voter in voters if answers[voter] != leader} - heard
 
 
-def _heard_by_the_leader(voters: Collection[Peer], read_autopilot: Callable[[], Sequence[Json]]) -> set[str]:
+def _heard_by_the_leader(
+    voters: Collection[Peer], leader_id: str, read_autopilot: Callable[[], Sequence[Json]]
+) -> set[str]:
     """`LastContact` is a time in nanoseconds, so each answer of a follower changes it."""
     before = {report["ID"]: report.get("LastContact") for report in read_autopilot()}
 
@@ -48,11 +50,13 @@ def _heard_by_the_leader(voters: Collection[Peer], read_autopilot: Callable[[], 
         if report is None or not report["Healthy"] or voter.id not in before:
             return False
         if voter.leader:
-            return bool(report.get("Leader"))  # Only the leader gives out this report.
+            return True  # Only the leader gives out this report.
         return report.get("LastContact") != before[voter.id]
 
     def read_heard() -> set[str]:
         reports = {report["ID"]: report for report in read_autopilot()}
+        if not reports.get(leader_id, {}).get("Leader"):
+            return set()  # A new leader has figures of its own, so a change in them shows nothing.
         return {voter.id for voter in voters if is_heard(voter, reports.get(voter.id))}
 
     return settle(read_heard, lambda heard: len(heard) == len(voters), FIGURES_CHANGE_WITHIN)
