@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import requests
 from prometheus_client.parser import text_string_to_metric_families
@@ -64,9 +65,11 @@ class Serve:
         return total(ask(self.address, "/metrics").text, name, **labels)
 
     def passes(self, count, **labels):
-        """Waits for so many more."""
-        wanted = self.metric("fleetmend_passes_total", **labels) + count
-        until(lambda: self.metric("fleetmend_passes_total", **labels) >= wanted, f"{count} passes", 240)
+        """Waits for so many more. Only a standstill fails, so that a slow machine does not."""
+        counted = partial(self.metric, "fleetmend_passes_total", **labels)
+        wanted = counted() + count
+        while (so_far := counted()) < wanted:
+            until(lambda: counted() > so_far, f"another pass with {labels}", pause=0.25)
 
     def terminate(self):
         self.process.send_signal(signal.SIGTERM)

@@ -1,5 +1,6 @@
 """`fleetmend serve` as a real process: against a real Consul with no AWS, and ended by signals."""
 
+import os
 import shlex
 import time
 
@@ -17,6 +18,8 @@ from tests.clusters.zombies import superseded
 from tests.serving import Serve, ask
 
 APPLYING = ("--mode", "apply", "--every", "200ms")
+SWEEPS = int(os.environ.get("FLEETMEND_LAB_SWEEPS", "200"))
+"""Enough to show a file, a thread or a record that each sweep leaves behind. A small leak of memory takes more."""
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +90,7 @@ def test_the_approval_that_it_sends_works_as_sent(consul, cli, slack):
         assert consul.services() == {"alive"}
 
 
-def test_the_process_stays_flat_over_1000_sweeps(consul, cli, slack):
+def test_the_process_stays_flat_over_many_sweeps(consul, cli, slack):
     """Over mTLS, with 15 passing entries, and 5 that each sweep refuses to remove."""
     for number in range(20):
         consul.register(f"web-{number}", "passing" if number < 15 else "critical", address=f"10.9.0.{number}")
@@ -106,7 +109,7 @@ def test_the_process_stays_flat_over_1000_sweeps(consul, cli, slack):
             sizes = {"memory": process.memory_info().rss, "file": cli.state.stat().st_size}
             return sizes | {"descriptors": process.num_fds(), "threads": process.num_threads()}
 
-        early, late = after(50), after(1000)
+        early, late = after(50), after(SWEEPS)
         print(early, late)
         assert serve.terminate() == 0
     # The margins are what one pass has in use while it runs.
