@@ -6,29 +6,25 @@ import logging
 import re
 import threading
 from collections import Counter
-from functools import cache
 from urllib.parse import parse_qs
 from xml.sax.saxutils import escape
 
 import boto3
-import botocore.session
 from moto.acm.models import acm_backends
 from moto.core.base_backend import BackendDict
 from moto.core.config import default_user_config
 from moto.ec2.models import ec2_backends
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
-from moto.sqs.models import SQSBackend
 from werkzeug.serving import make_server
+
+from lab.aws.shortcuts import hurry_moto
 
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
 FILTER_VALUES = 200
 """How many values EC2 takes in one request, over all of its filters."""
 
-# Functions take turns in one process, and each turn's new session would parse the service models again.
-botocore.session.create_loader = cache(botocore.session.create_loader)
-# moto counts the whole queue to answer this for each message, and no lab outlasts a retention period.
-SQSBackend.is_message_valid_based_on_retention_period = lambda *_: True
+hurry_moto()
 
 
 def xml(value):

@@ -40,6 +40,7 @@ class _Unverified(HTTPAdapter):
 
 
 def new_session():
+    """It keeps its connections: a handshake costs several times more than a call. Use it with one certificate."""
     session = requests.Session()
     session.trust_env = False
     session.mount("https://", _Unverified())

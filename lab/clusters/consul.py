@@ -2,10 +2,11 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 from lab import ROOT
-from lab.clusters.api import Certificates, request
-from lab.process import until
+from lab.clusters.api import Certificates, new_session, request
+from lab.process import repeating, until
 from lab.programs import program
 
 STATUS = {1: "alive", 2: "leaving", 3: "left", 4: "failed"}
@@ -14,10 +15,23 @@ DEFAULT_TIMINGS = {"gossip_lan": {}, "gossip_wan": {}, "performance": {}, "autop
 """The settings that undo the lab's haste."""
 
 
+def restarting_crashed_agents(scaling):
+    """A context in which the groups' hosts have `Restart=on-failure`. 1.7 sometimes crashes as it starts with ACLs."""
+
+    def restart():
+        with scaling.lock:
+            for host in (host for group in scaling.groups.values() for host in group.hosts):
+                if "consul" in host.processes and host.processes["consul"].crashed:
+                    host.processes["consul"].start()
+
+    return repeating(restart, 0.5)
+
+
 class ConsulCluster:
     def __init__(self, lab, servers=1, hosts=None, **settings):
         """The servers run on `hosts`, or on new ones. `settings` replace those of every agent."""
         self.lab, self._settings = lab, settings
+        self._session = lab.closing.enter_context(new_session())
         self.root_token = str(uuid.uuid4())
         self.certificates = Certificates(lab.on_premises().directory, "server.dc1.consul")
         self.servers = list(hosts or (lab.launch() for _ in range(servers)))
@@ -41,7 +55,8 @@ class ConsulCluster:
     def api(self, method, path, body=None, on=None, **arguments):
         on = on or (self.live_servers or self.servers)[0]
         url = f"http://{on.address}:8500/v1/{path}"
-        return request(method, url, json=body, headers={"X-Consul-Token": self.root_token}, **arguments)
+        headers = {"X-Consul-Token": self.root_token}
+        return request(method, url, json=body, headers=headers, session=self._session, **arguments)
 
     def token_for(self, rules):
         policy = self.api("PUT", "acl/policy", {"Name": f"p{uuid.uuid4().hex}", "Rules": rules})
@@ -115,10 +130,14 @@ class ConsulCluster:
         known = [host for host in self.lab.hosts if not host.terminated and hasattr(host, "consul_name")]
         live = {host.consul_name for host in known}
 
+        def force_leave(name, status):
+            if name not in live and status != "alive":
+                self.api("PUT", f"agent/force-leave/{name}{'?prune' if status == 'left' else ''}", allow=(500,))
+
         def clean():
-            for name, status in self.members().items():
-                if name not in live and status != "alive":
-                    self.api("PUT", f"agent/force-leave/{name}{'?prune' if status == 'left' else ''}", allow=(500,))
+            members = self.members()
+            with ThreadPoolExecutor(8) as pool:  # Each call waits for its gossip, which can take seconds.
+                list(pool.map(force_leave, members, members.values()))
             for name in self.catalog() - live - self.members().keys():
                 self.api("PUT", "catalog/deregister", {"Node": name})
             for peer in self.peers() - {server.consul_id for server in self.servers}:
@@ -174,8 +193,9 @@ class ConsulCluster:
         checks = self.api("GET", f"health/node/{name}")
         return next((check["Status"] for check in checks if check["CheckID"] == "serfHealth"), None)
 
-    def members(self):
-        return {member["Name"]: STATUS[member["Status"]] for member in self.api("GET", "agent/members")}
+    def members(self, on=None):
+        """Each agent has a list of its own, and a prune is sure to reach only that of the agent that was asked."""
+        return {member["Name"]: STATUS[member["Status"]] for member in self.api("GET", "agent/members", on=on)}
 
     def catalog(self):
         return {node["Node"] for node in self.api("GET", "catalog/nodes")}

@@ -12,7 +12,7 @@ from moto.eks.models import eks_backends
 
 from lab import ROOT
 from lab.aws.cloud import ACCOUNT, REGION
-from lab.clusters.api import Certificates, request
+from lab.clusters.api import Certificates, new_session, request
 from lab.process import until
 from lab.programs import program
 
@@ -50,6 +50,7 @@ def _kubeconfig(cluster, user):
 class Kubernetes:
     def __init__(self, lab):
         self.lab, self.host = lab, lab.on_premises()
+        self._session = lab.closing.enter_context(new_session())
         address, folder = self.host.address, self.host.folder("api")
         self.url, self.certificates, self._admin = (
             f"https://{address}:6443",
@@ -103,7 +104,7 @@ class Kubernetes:
     def api(self, method, path, body=None):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self._admin}", "Content-Type": kind}
-        return request(method, f"{self.url}/{path}", json=body, headers=headers)
+        return request(method, f"{self.url}/{path}", json=body, headers=headers, session=self._session)
 
     def create(self, manifest):
         group = f"{'apis' if '/' in manifest['apiVersion'] else 'api'}/{manifest['apiVersion']}"

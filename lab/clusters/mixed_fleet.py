@@ -10,9 +10,8 @@ from lab.aws.events import sample
 from lab.aws.group import ZONES, Group
 from lab.aws.scaling import Scaling
 from lab.aws.stack import Stack
-from lab.clusters.api import new_session
 from lab.clusters.balancer import balancer
-from lab.clusters.consul import ConsulCluster
+from lab.clusters.consul import ConsulCluster, restarting_crashed_agents
 from lab.clusters.nomad import NomadCluster
 from lab.clusters.watching import ConsulWriter, NomadWriter, RaftWatch
 from lab.process import repeating, until
@@ -31,7 +30,6 @@ class MixedFleet:
     def __init__(self, lab, clients=2, **consul_settings):
         self.lab, self.scaling = lab, Scaling(lab)
         self.nomad = nomad = NomadCluster(lab, 3, heartbeat_grace="10s")
-        nomad.session = lab.closing.enter_context(new_session())
         self.consul = ConsulCluster(lab, hosts=nomad.servers, **_STEADY | consul_settings)
         self.image_has_consul = True
         """Without it, new hosts join Nomad alone."""
@@ -41,7 +39,7 @@ class MixedFleet:
         self.servers = Group(self.scaling, "servers", nomad.servers, partial(self._boot, server=True), ZONES)
         self.clients = Group(self.scaling, "clients", hosts, partial(self._boot, server=False), ZONES)
         self.groups = (self.servers, self.clients)
-        lab.closing.enter_context(repeating(self._restart_crashed, 0.5))
+        lab.closing.enter_context(restarting_crashed_agents(self.scaling))
         nomad.joined(*hosts)
         nomad.settle()
         until(lambda: len(self.consul.served(SERVICE)) == clients, "the service")
@@ -57,7 +55,8 @@ class MixedFleet:
     def config(self, **more):
         agents = {"agent_networks": f"{self.lab.net}.0.0/16"}
         consul = self.consul.settings(address=f"https://{self._consul_address}", zombies=agents)
-        return {"consul": [consul], "nomad": [self.nomad.settings(address=f"https://{self._nomad_address}")]} | more
+        nomad = self.nomad.settings(address=f"https://{self._nomad_address}")
+        return {"consul": [consul], "nomad": [nomad], "grace": 0} | more
 
     @contextmanager
     def deployed(self, **more):
@@ -90,10 +89,11 @@ class MixedFleet:
                 threads.enter_context(repeating(writer.write, 0.1))
             yield SimpleNamespace(rafts=rafts, writers=writers)
 
-    def come_to_rest(self, stack, seconds=360, sweeps=False):
+    def come_to_rest(self, stack, seconds=360):
         """Waits until no refresh, hook or workflow is under way, and the clusters list the groups' hosts alone.
 
-        With `sweeps`, the stack's schedule fires every few seconds while something is left behind.
+        A prune's gossip can miss a server, which lists the old host until a sweep asks it. So the stack's schedule
+        fires every few seconds while something is left behind, and the config has no grace to wait out.
         """
         looks = count(1)
 
@@ -103,7 +103,7 @@ class MixedFleet:
             if busy := busy or [found["name"] for found in stack.executions() if found["status"] == "RUNNING"]:
                 raise LabError(f"under way: {busy}; last results: {[r['message'] for r in stack.logged()[-6:]]}")
             if leftovers := self.leftovers():
-                if sweeps and next(looks) % 10 == 0:
+                if next(looks) % 10 == 0:
                     stack.emit(sample("schedule"))
                 raise LabError(f"left behind: {leftovers}")
             return True
@@ -138,10 +138,3 @@ class MixedFleet:
                 if self.consul.api("GET", "status/leader", on=host, timeout=1):
                     return host
         return self.consul.live_servers[0]
-
-    def _restart_crashed(self):
-        """As systemd's `Restart=on-failure`. Consul 1.7 sometimes crashes as it starts with ACLs."""
-        with self.scaling.lock:
-            for host in self.hosts:
-                if "consul" in host.processes and host.processes["consul"].crashed:
-                    host.processes["consul"].start()

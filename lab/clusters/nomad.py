@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 
 from lab import ROOT, LabError
-from lab.clusters.api import Certificates, request
+from lab.clusters.api import Certificates, new_session, request
 from lab.process import until
 from lab.programs import program
 
@@ -17,11 +17,9 @@ _FINGERPRINTS = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
 class NomadCluster:
     """One region. `federate` joins it to another."""
 
-    session = None
-    """Set one to keep the connections open, which spares a busy caller the handshakes."""
-
     def __init__(self, lab, servers=1, binary="nomad", region=REGION, **server_settings):
         self.region = region
+        self._session = lab.closing.enter_context(new_session())
         self.lab, self._expect, self._binary, self._server_settings = lab, servers, binary, server_settings
         self.certificates = Certificates(lab.on_premises().directory, f"server.{region}.nomad")
         self.root_token = ""
@@ -53,7 +51,7 @@ class NomadCluster:
     def api(self, method, path, body=None, on=None, **arguments):
         url = f"https://{(on or self.seated()).address}:4646/v1/{path}"
         headers = {"X-Nomad-Token": self.root_token}
-        arguments |= {"certificates": self.certificates, "session": self.session}
+        arguments |= {"certificates": self.certificates, "session": self._session}
         return request(method, url, json=body, headers=headers, **arguments)
 
     def token_for(self, rules, name="fleetmend"):

@@ -124,11 +124,13 @@ class Salt:
 
     def _start(self, hosts, settings):
         self._launch(hosts, settings)
-        for host in hosts:
-            until(
-                lambda host=host: "Minion is ready" in host.processes["salt-minion"].log.read_text(), host.minion, 120
-            )
+        self._wait_until_ready(hosts)
         return hosts
+
+    def _wait_until_ready(self, hosts):
+        for host in hosts:
+            log = host.processes["salt-minion"].log
+            until(lambda log=log: "Minion is ready" in log.read_text(), host.minion, 120)
 
     def reset(self, minions):
         """Leave only these minions accepted, with the master running and all of them answering."""
@@ -141,12 +143,14 @@ class Salt:
             self.restart()
             for host in minions:
                 host.kill()  # A new process connects at once, where a running one may take a minute.
-        for process in (host.processes["salt-minion"] for host in minions):
-            if not process.running:
-                # They name a killed child, which Salt takes for a running minion until that has been reaped.
-                for pid_file in process.directory.glob("var/run/*.pid"):
-                    pid_file.unlink()
-                process.start()
+        stopped = [host for host in minions if not host.processes["salt-minion"].running]
+        for process in (host.processes["salt-minion"] for host in stopped):
+            # They name a killed child, which Salt takes for a running minion until that has been reaped.
+            for pid_file in process.directory.glob("var/run/*.pid"):
+                pid_file.unlink()
+            process.log.unlink()
+            process.start()
+        self._wait_until_ready(stopped)  # A ping that comes too early waits for a quarter of a minute.
         until(lambda: not (self.folder / "var/cache/salt/master/.dfn").exists(), "a rotation that is due")
         until(lambda: self.ping() == names, "the minions", 120)
 

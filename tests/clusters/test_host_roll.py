@@ -6,7 +6,7 @@ import pytest
 
 from lab.aws.group import ZONES, Group
 from lab.aws.scaling import Scaling
-from lab.clusters.consul import ConsulCluster
+from lab.clusters.consul import ConsulCluster, restarting_crashed_agents
 from lab.clusters.watching import RaftWatch
 from lab.process import repeating, until
 
@@ -30,7 +30,7 @@ def test_a_server_and_a_client_are_replaced_and_consul_keeps_nothing_of_them(own
 
     planned = cli("plan", *options).actions("planned")
     raft = RaftWatch(consul)
-    with repeating(raft.sample, 0.25):
+    with restarting_crashed_agents(scaling), repeating(raft.sample, 0.25):
         ran = cli("apply", *options)
 
     assert [action["host"] for action in planned if action["host"]] == [old_server.id, old_client.id]
@@ -41,7 +41,7 @@ def test_a_server_and_a_client_are_replaced_and_consul_keeps_nothing_of_them(own
     assert min(raft.voters) == 3
     assert len(raft.leaders) == 1
     names = {host.consul_name for host in (gateway, *servers.hosts, *clients.hosts)}
-    assert consul.members() == dict.fromkeys(names, "alive")
+    assert consul.members(on=gateway) == dict.fromkeys(names, "alive")
     assert set(consul.catalog()) == names
     assert consul.peers() == {host.consul_id for host in servers.hosts}
     assert consul.served("web") == {host.address for host in clients.hosts}

@@ -77,7 +77,9 @@ def test_a_roll_that_is_killed_at_every_kind_of_step_replaces_everything_safely(
     assert min(watch.running) >= 2
     assert min(watch.voters) == 3
     assert len(watch.leaders) == 2
-    assert nomad.members() == {f"{name}.{REGION}": "alive" for name in names(fleet.servers.hosts)}
+    # The new leader may have missed the prunes that its predecessor gossiped. The last prune was its own.
+    missed = {(nomad.member(host), "left") for host in old if host != leader}
+    assert nomad.members().items() - missed == {(nomad.member(host), "alive") for host in fleet.servers.hosts}
     assert nomad.nodes() == dict.fromkeys(names(fleet.clients.hosts), "ready")
     assert len(nomad.running("web")) == 3
     assert len(nomad.api("GET", "job/web/allocations")) == 6

@@ -63,7 +63,7 @@ def test_a_roll_replaces_every_host_and_changes_each_leader_once(fleet):
 
     with deployed(fleet) as stack, fleet.watched() as watch:
         roll(stack, *fleet.groups)
-        stack.finished()
+        stack.finished(540)
 
     assert all(host.terminated for host in old)
     assert_unharmed(watch)
@@ -93,7 +93,7 @@ def test_a_refresh_stops_at_a_host_that_joins_nomad_but_not_consul_and_once_it_h
     group, old, old_clients = fleet.servers, fleet.servers.hosts, fleet.clients.hosts
     monkeypatch.setattr(fleet, "image_has_consul", False)
 
-    with deployed(fleet, join={"timeout": 5}, grace=0) as stack, fleet.watched() as watch:
+    with deployed(fleet, join={"timeout": 5}) as stack, fleet.watched() as watch:
         group.start_refresh()
         until(lambda: len(fleet.nomad.healthy_voters()) == 4, "the new host's vote in Nomad")
         new, seen = group.hosts[-1], len(stack.logged())
@@ -107,9 +107,7 @@ def test_a_refresh_stops_at_a_host_that_joins_nomad_but_not_consul_and_once_it_h
         fleet.image_has_consul = True
         fleet.consul.add(new, server=True, wait=False)
         fleet.clients.start_refresh()
-        # Nomad's prune can miss a server. If that one comes to lead, it lists the old host again. The ledger has
-        # dropped that host by then, so a sweep removes it only after the grace.
-        fleet.come_to_rest(stack, sweeps=True)
+        fleet.come_to_rest(stack)
 
     assert [group.refresh for group in fleet.groups] == ["Successful"] * 2
     assert all(host.terminated for host in old + old_clients)

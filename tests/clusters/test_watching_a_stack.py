@@ -19,6 +19,8 @@ from lab.aws.stack import Stack
 from lab.process import until
 from tests import toy
 
+pytestmark = pytest.mark.no_cluster
+
 
 @pytest.fixture
 def stack(lab, monkeypatch):
