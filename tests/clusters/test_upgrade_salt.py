@@ -1,8 +1,10 @@
 """The longer upgrades: a wake-up after one that the release ended."""
 
 from tests.compat import worlds
+from tests.compat.upgrade import in_sqlite
 
 
+@in_sqlite
 def test_a_minion_that_the_release_restarted_is_not_restarted_again_within_the_window(upgrade, own_lab, cli):
     world = worlds.Minions(own_lab)
     upgrade.open("salt-ended", world.config, world.identities(), age=600)

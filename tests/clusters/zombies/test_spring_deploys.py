@@ -7,6 +7,7 @@ from itertools import cycle
 import pytest
 import yaml
 
+from fleetmend.fixes.consul.zombies import plan
 from lab import ROOT
 from lab.aws.events import sample
 from lab.aws.stack import Stack
@@ -66,7 +67,9 @@ def sicken(spring):
     spring.reaches(sick, "critical")
 
 
-def test_five_deploys_in_a_row_are_cleared_by_the_schedule_alone(cluster, config, spring, lab):
+@pytest.mark.usefixtures("soon")
+def test_five_deploys_in_a_row_are_cleared_by_the_schedule_alone(cluster, config, spring, lab, monkeypatch):
+    monkeypatch.setattr(plan, "SECOND_LOOK", 1)  # Unlike the command's waits, the queue's are not hurried.
     stack = Stack(lab, config, EksClusters="prod")
     services = [spring("orders", http=True), spring("billing", by_address=True)]
     for service in services:
