@@ -23,11 +23,12 @@ def hurry_moto():
 
 
 def shared_clients():
-    """A context in which a client is made once for the same arguments and variables. That is a third of a pass."""
+    """A context in which a client is made once for the same arguments and variables, and not in every pass."""
     make, made = boto3.Session.client, {}
 
     def client(session, *arguments, config=None, **options):
-        variables = sorted(item for item in os.environ.copy().items() if item[0].startswith("AWS_"))
+        # With `get`, because a function's turn in another thread may take a variable away meanwhile.
+        variables = [(name, os.environ.get(name)) for name in sorted(os.environ) if name.startswith("AWS_")]
         key = repr((session.region_name, variables, arguments, options, config and config._user_provided_options))
         if key not in made:
             made[key] = make(session, *arguments, config=config, **options)

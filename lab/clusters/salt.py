@@ -145,10 +145,10 @@ class Salt:
                 host.kill()  # A new process connects at once, where a running one may take a minute.
         stopped = [host for host in minions if not host.processes["salt-minion"].running]
         for process in (host.processes["salt-minion"] for host in stopped):
-            # They name a killed child, which Salt takes for a running minion until that has been reaped.
+            # The pid files name a killed child, which Salt takes for a running minion until that has been reaped.
             for pid_file in process.directory.glob("var/run/*.pid"):
                 pid_file.unlink()
-            process.log.unlink()
+            process.log.unlink()  # It says that the minion is ready, from its last start.
             process.start()
         self._wait_until_ready(stopped)  # A ping that comes too early waits for a quarter of a minute.
         until(lambda: not (self.folder / "var/cache/salt/master/.dfn").exists(), "a rotation that is due")
