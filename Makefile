@@ -8,11 +8,11 @@ demo: $(READY)
 	$(BIN)/fleetmend demo $(SCENES)
 
 test: $(READY)
-	$(BIN)/python -m lab.programs consul nomad etcd kube-apiserver salt sshd curl openssl
+	$(BIN)/python -m lab.programs consul nomad etcd vault kube-apiserver salt sshd curl openssl
 	$(BIN)/pytest -m "not full" $(ARGS)
 
 test-full: $(READY)
-	$(BIN)/python -m lab.programs consul nomad old-nomad etcd kube-apiserver salt old-salt sshd curl openssl sam puppet helm
+	$(BIN)/python -m lab.programs consul nomad old-nomad etcd vault kube-apiserver salt old-salt sshd curl openssl sam puppet helm
 	$(BIN)/pytest -m full $(ARGS)
 
 lint: $(READY)

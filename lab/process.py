@@ -18,7 +18,7 @@ _NOBODY = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 UNPRIVILEGED = {"user": _NOBODY.pw_uid, "group": _NOBODY.pw_gid, "extra_groups": []} if _NOBODY else {}
 USER = _NOBODY.pw_name if _NOBODY else pwd.getpwuid(os.geteuid()).pw_name
 PATH = "/usr/local/bin:/usr/bin:/bin"
-_AMBIENT = ("AWS_", "CONSUL_", "NOMAD_", "KUBE", "FLEETMEND_", "POWERTOOLS_")
+_AMBIENT = ("AWS_", "CONSUL_", "NOMAD_", "VAULT_", "ETCDCTL_", "KUBE", "FLEETMEND_", "POWERTOOLS_")
 
 
 def clean_environment():

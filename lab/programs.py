@@ -23,6 +23,7 @@ PROGRAMS = {
     "nomad": ("nomad", ["nomad=1.11.3"], []),
     "old-nomad": ("nomad", ["nomad=1.3.14"], []),
     "etcd": ("etcd", ["etcd=3.4.16"], []),
+    "vault": ("vault", ["vault=2.0.1"], []),
     "kube-apiserver": ("kube-apiserver", ["kubernetes-server=1.34.3"], []),
     "salt": ("salt-master", ["python=3.11", "pip"], ["salt==3008.4"]),
     "old-salt": ("salt-master", [*_FOR_PYTHON_2, "pycrypto", "pyzmq", "tornado<5"], ["salt==2017.7.8"]),

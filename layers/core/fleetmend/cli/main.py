@@ -70,6 +70,8 @@ def _settings(args: Namespace) -> Settings:
     for spec in map(find, vars(args).get("fixes", ())):
         if spec and spec.when_named:
             settings = spec.when_named(settings)
+        if spec and len(spec.systems) == 1:
+            settings = replace(settings, named_systems=settings.named_systems | set(spec.systems))
     return settings
 
 

@@ -3,7 +3,7 @@
 A default that is a model comes from a factory, so that no validator is built while a function starts.
 """
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
@@ -38,6 +38,31 @@ SshHost = Annotated[
     ),
 ]
 Port = Annotated[int, Field(ge=1, le=65535)]
+MinVoters = Annotated[int, Field(ge=1, le=100, strict=True)]
+
+RAFT_SYSTEMS = ("nomad", "vault", "etcd", "consul")
+"""The keys whose clusters vote, in the order in which a host leaves them. The others may find their peers in Consul."""
+
+
+class Voting(Protocol):
+    """What the config says of any cluster whose servers vote."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def address(self) -> str:
+        """Where fleetmend finds it."""
+
+    @property
+    def min_voters(self) -> int | None: ...
+
+
+class PeerSettings(Voting, Protocol):
+    """The same for a raft without gossip."""
+
+    @property
+    def joins_unattended(self) -> bool: ...
 
 
 class Account(Strict):
@@ -97,7 +122,7 @@ class Endpoint(Strict):
 class RaftCluster(Endpoint):
     """A cluster whose servers vote."""
 
-    min_voters: int | None = Field(None, ge=1, le=100, strict=True)
+    min_voters: MinVoters | None = None
     """No healthy voter is retired if fewer would be left. Unset, going below three is only a warning."""
 
 
@@ -184,6 +209,28 @@ class NomadCluster(RaftCluster):
     roll: RollSettings = Field(default_factory=RollSettings)
 
 
+class VaultCluster(RaftCluster):
+    """One Vault or OpenBao cluster. It takes a `token`, or logs in with the caller's AWS identity as `aws_role`."""
+
+    ports = (8200, 8200)
+
+    aws_role: Annotated[str, Matching(r"\w[\w.@-]{0,199}", "the name of a role of Vault's AWS login")] | None = None
+    aws_mount: Annotated[str, Matching(r"\w[\w-]*(/\w[\w-]*)*", "a mount path such as aws")] = "aws"
+    aws_server_id: Annotated[str, Matching(r"[!-~]{1,253}", "the login's iam_server_id_header_value")] | None = None
+    aws_sts_region: Region | None = None
+    """The login's `sts_region`, if it does not use STS's global address."""
+    node_port: Port = 8200
+    """The API's port on each node, where `address` may be a load balancer."""
+    joins_unattended: bool = False
+    """Your word that a new host joins by itself, although it has a Shamir seal or a fixed name. A roll needs that."""
+
+    @model_validator(mode="after")
+    def _one_login(self) -> Self:
+        if self.token and self.aws_role:
+            raise ValueError("expected token or aws_role, not both")
+        return self
+
+
 class Selector(Strict):
     """Instances of the caller's account and region, by id or by tags."""
 
@@ -255,6 +302,24 @@ class EtcdCluster(Selector):
     timeout: Duration = Field(120, gt=0)
     stable_for: Duration = Field(5, le=3600)
     warn_before: Duration = 30 * 86400
+    members: Literal["report", "remove"] = "report"
+    """What becomes of a terminated host's member. Do not remove it if its disk goes to the replacement."""
+    min_voters: MinVoters | None = None
+    """No healthy voter is let go if fewer would be left. Unset, going below three is only a warning."""
+    joins_unattended: bool = False
+    """Your word that a new host joins by itself, although members go by fixed names. A roll needs that."""
+
+    @property
+    def host_tags(self) -> dict[str, str]:
+        """By which its hosts are found, unless they are listed."""
+        return self.tags or {"fleetmend:etcd": self.name}
+
+    @property
+    def address(self) -> str:
+        """It has no endpoint, since it is reached through its hosts."""
+        listed = self.ssh.hosts if self.ssh else self.instances
+        tags = [f"{key}={value}" for key, value in self.host_tags.items()]
+        return f"the hosts {', '.join(listed)}" if listed else f"the hosts tagged {', '.join(tags)}"
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -319,6 +384,7 @@ class Config(Strict):
     consul: tuple[ConsulCluster, ...] = Field((), max_length=100)
     nomad: tuple[NomadCluster, ...] = Field((), max_length=100)
     etcd: tuple[EtcdCluster, ...] = Field((), max_length=100)
+    vault: tuple[VaultCluster, ...] = Field((), max_length=100)
     salt: tuple[SaltMaster, ...] = Field((), max_length=100)
     roll: RollSettings = Field(default_factory=RollSettings)
     """For every roll. A key in a Nomad cluster's own `roll` wins."""
@@ -336,7 +402,7 @@ class Config(Strict):
         own = self.fixes.get(fix, FixSettings()).limits
         return self.limits.model_copy(update=own.model_dump(exclude_unset=True))
 
-    @field_validator("consul", "nomad", "etcd", "salt")
+    @field_validator(*RAFT_SYSTEMS, "salt")
     @classmethod
     def _distinct(cls, clusters: tuple[Any, ...]) -> tuple[Any, ...]:
         # Leases and ledgers go by name, so one cluster under two names would have two actors.

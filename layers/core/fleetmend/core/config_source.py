@@ -34,7 +34,20 @@ _VARIABLES = {
         "client_key": "NOMAD_CLIENT_KEY",
         "server_name": "NOMAD_TLS_SERVER_NAME",
     },
+    "vault": {
+        "address": "VAULT_ADDR",
+        "token": "VAULT_TOKEN",
+        "ca_cert": "VAULT_CACERT",
+        "client_cert": "VAULT_CLIENT_CERT",
+        "client_key": "VAULT_CLIENT_KEY",
+        "server_name": "VAULT_TLS_SERVER_NAME",
+        "aws_role": "VAULT_AUTH_ROLE",
+        "aws_mount": "VAULT_AUTH_PROVIDER",
+        "aws_server_id": "VAULT_IAM_SERVER_ID",
+    },
 }
+_ONLY_WHEN_NAMED = {"vault"}
+"""Many shells have these systems' variables for other work. So they count only in a function, or for a named fix."""
 
 
 def read_config(text: str, environ: Mapping[str, str], what: str = "config") -> Config:
@@ -51,7 +64,8 @@ def config_from(text: str, settings: Settings, what: str) -> Config:
     if data is None:
         data = {}
     if isinstance(data, dict):
-        for system in _VARIABLES.keys() - data.keys():
+        unasked = set() if settings.function else _ONLY_WHEN_NAMED - settings.named_systems
+        for system in _VARIABLES.keys() - data.keys() - unasked:
             data[system] = _from_environment(system, settings.environ)
         if "salt" not in data and settings.salt != "off":
             data["salt"] = [{"local": settings.salt == "local"}]
@@ -69,7 +83,7 @@ def _from_environment(system: str, environ: Mapping[str, str]) -> list[Json]:
     }
     if "address" not in cluster:
         return []
-    if system == "nomad" and on("NOMAD_SKIP_VERIFY"):
+    if system in ("nomad", "vault") and on(f"{system.upper()}_SKIP_VERIFY"):
         cluster["verify"] = False
     if system == "consul" and on("CONSUL_HTTP_SSL"):
         cluster["address"] = "https://" + cluster["address"].split("://")[-1]

@@ -74,6 +74,15 @@ class Ledger:
         self._stored = self._sheet.read()
         self.known = {node: Binding(*row) for node, row in self._stored.items()}
 
+    def bind(self, node_id: str, address: str, instance: Instance) -> None:
+        """For a node that has just been seen alive on this instance."""
+        binding = Binding(address, instance.id, tagged=instance.ignored)
+        if self.known.get(node_id) != binding:
+            stored = self._stored | {node_id: list(binding)}
+            self._sheet.save(self._stored, stored)
+            self._stored = stored
+            self.known[node_id] = binding
+
     def survey(self, nodes: Sequence[Node], named: Collection[str], provider: Provider, now: float) -> Survey:
         """Bring the ledger up to date. The provider is asked only about nodes that are new, dead or named."""
         survey = Survey(now, nodes, frozenset(named), live={node.address for node in nodes if node.alive})

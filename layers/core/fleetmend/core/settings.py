@@ -20,6 +20,8 @@ class Settings:
     """The config's path, or a reference to it."""
     salt: Literal["off", "local", "tagged"] = "off"
     """Where the Salt master is, if the config does not say."""
+    named_systems: frozenset[str] = frozenset()
+    """Those whose own fix the command names."""
     table: str = ""
     state_file: Path | None = None
     state_home: Path | None = None

@@ -32,6 +32,9 @@ class Spec:
     """The fix under whose name its work is stored, where two names ask for the same work. By default its own."""
     sweeps: bool = True
     """It runs on the schedule, and in a `plan` or `apply` that names no fix."""
+    binds_hosts: bool = False
+    """It keeps a ledger of its nodes' instances, which launch events fill too. Its module may have
+    `build_for_reading`, for a caller that may not read the token that changes raft."""
     options: tuple[Option, ...] = ()
     events: tuple[Event, ...] = ()
     checks: tuple[Check, ...] = ()

@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pkgutil import iter_modules
 
 from pydantic import BaseModel
 
+from fleetmend import fixes
 from fleetmend.core.checks import Check
 from fleetmend.core.config import Config
 from fleetmend.core.errors import UsageError, explain
@@ -20,7 +23,7 @@ from fleetmend.core.options import Option
 from fleetmend.core.spec import Spec
 from fleetmend.core.values import nearest
 
-FOLDERS = (
+_IN_ORDER = (
     "consul.hosts",
     "consul.zombies",
     "nomad.clients",
@@ -28,11 +31,14 @@ FOLDERS = (
     "lifecycle.drain",
     "lifecycle.roll",
     "lifecycle.join",
+    "etcd.members",
     "etcd",
     "salt",
     "ledger",
 )
-"""In the order in which a sweep runs them."""
+"""In the order in which a sweep runs them. Any other system's folder that has a spec comes after them."""
+_SYSTEMS_FOLDERS = [found.name for found in iter_modules(fixes.__path__) if found.ispkg and found.name not in _IN_ORDER]
+FOLDERS = (*_IN_ORDER, *(name for name in _SYSTEMS_FOLDERS if find_spec(f"fleetmend.fixes.{name}.spec")))
 _MODULES = [import_module(f"fleetmend.fixes.{folder}.spec") for folder in FOLDERS]
 BUILT_IN: tuple[Spec, ...] = tuple(
     spec for module in _MODULES for spec in (module.SPEC, *getattr(module, "OTHER_NAMES", ()))

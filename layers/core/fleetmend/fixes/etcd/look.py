@@ -21,7 +21,7 @@ class Hosts:
     def members(self) -> list[Instance]:
         if self._config.ssh:
             return _named(self._config.ssh.hosts)
-        return self._provider.select(self._config.instances, self._config.tags or {"fleetmend:etcd": self._config.name})
+        return self._provider.select(self._config.instances, self._config.host_tags)
 
     def existing(self, ids: Sequence[str]) -> list[Instance]:
         """As EC2 has them at this moment. Over SSH nothing can say that a host is gone, so each one exists."""

@@ -14,5 +14,5 @@ SPEC = Spec(
         Event(source="aws.s3", detail_type="Object Created"),
         Event(source="aws.acm", detail_type="ACM Certificate Available"),
     ),
-    checks=(Check("fleetmend.fixes.etcd.doctor:examine"),),
+    checks=(Check("fleetmend.fixes.etcd.restart_doctor:examine"),),
 )

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from fleetmend.core.context import Context
 from fleetmend.core.model import Action, Fix, Outcome, Plan, Request
-from fleetmend.fixes.consul.hosts import fix as consul_hosts
-from fleetmend.fixes.nomad.clients import fix as nomad_clients
-from fleetmend.fixes.nomad.servers import fix as nomad_servers
+from fleetmend.fixes.registry import BUILT_IN
 from fleetmend.fixes.shared.host_fix import HostFix, HostsSeen
 
 JOIN_TIME = 300
@@ -27,6 +25,8 @@ class Record(Fix[HostsSeen]):
 
     def plan(self, seen: HostsSeen) -> Plan:
         roster, survey = seen
+        if roster.nothing_to_do:
+            return Plan()
         if survey is None:
             return Plan().refuse(roster.refusal, retry_after=60)
         bound = {binding.instance for binding in survey.bindings.values()}
@@ -41,6 +41,6 @@ class Record(Fix[HostsSeen]):
 
 
 def build(context: Context, request: Request) -> list[Record]:
-    servers = nomad_servers.build(context, request, manage=False)
-    host_fixes = [*consul_hosts.build(context, request), *nomad_clients.build(context, request), *servers]
-    return [Record(fix) for fix in host_fixes]
+    modules = [spec.load() for spec in BUILT_IN if spec.binds_hosts and spec.is_configured(context.config)]
+    builders = [getattr(module, "build_for_reading", module.build) for module in modules]
+    return [Record(fix) for build_fixes in builders for fix in build_fixes(context, request)]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fleetmend.core.checks import Check
+from fleetmend.core.config import RAFT_SYSTEMS
 from fleetmend.core.spec import Spec
 from fleetmend.fixes.shared.host_spec import (
     INSTANCE_OPTION,
@@ -14,13 +15,12 @@ from fleetmend.fixes.shared.host_spec import (
 SPEC = Spec(
     name="ledger",
     module="fleetmend.fixes.ledger.fix",
-    systems=("consul", "nomad"),
+    systems=tuple(sorted(RAFT_SYSTEMS)),
     sweeps=False,
     options=(INSTANCE_OPTION,),
     events=(STATE_CHANGED, replace(TERMINATED_BY_ITS_GROUP, has_rule=False)),
     checks=(
-        Check("fleetmend.fixes.consul.doctor:examine"),
-        Check("fleetmend.fixes.nomad.doctor:examine"),
+        *(Check(f"fleetmend.fixes.{system}.doctor:examine") for system in sorted(RAFT_SYSTEMS)),
         Check("fleetmend.fixes.shared.doctor:examine"),
     ),
     needs_aws=hosts_may_be_on_ec2,

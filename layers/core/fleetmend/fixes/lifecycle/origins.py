@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from fleetmend.core.work import Origin
 from fleetmend.fixes.shared.participant import View
+from fleetmend.fixes.shared.raft import title_of
 
 
 def origin_after(origin: Origin | None, address: str, view: View, instances: Collection[str]) -> Origin | None:
@@ -31,8 +32,9 @@ def objection_to_cluster(origin: Origin, address: str, view: View, instances: Co
     if has_its_servers and (is_at_its_address or knows_a_host):
         return ""
     return (
-        f"this work began in the {view.raft.system.title()} cluster at {origin.addresses[0]}, and {view.raft.cluster} "
-        f"is now {address}, which has none of that cluster's servers; correct its address in the config"
+        f"this work began in the {title_of(view.raft.system)} cluster at {origin.addresses[0]}, and "
+        f"{view.raft.cluster} is now {address}, which has none of that cluster's servers; correct its address in the "
+        "config"
     )
 
 

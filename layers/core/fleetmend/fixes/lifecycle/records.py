@@ -5,7 +5,6 @@ from collections.abc import Collection
 from fleetmend.core.ledger import Ledger
 from fleetmend.core.state import Store
 from fleetmend.fixes.registry import BUILT_IN
-from fleetmend.fixes.shared.host_spec import STATE_CHANGED
 from fleetmend.fixes.shared.participant import Participant
 from fleetmend.fixes.shared.server_list import ServerList
 
@@ -15,7 +14,7 @@ def on_record(
 ) -> set[str]:
     """The instances that a sweep has seen in this cluster. A server at one of the addresses may be any of them."""
     servers = ServerList(store, participant.key).read()
-    host_fixes = [spec for spec in BUILT_IN if spec.systems == (participant.system,) and STATE_CHANGED in spec.events]
+    host_fixes = [spec for spec in BUILT_IN if spec.binds_hosts and participant.system in spec.systems]
     ledgers = (Ledger(store, f"{spec.name}/{participant.config.name}") for spec in host_fixes)
     bound = {binding.instance for ledger in ledgers for binding in ledger.known.values()}
     return {

@@ -1,9 +1,9 @@
 """The systems that take part in a drain, a roll and a join. Each has a `participant` and a `doctor` in its folder."""
 
 from fleetmend.core.checks import Check
+from fleetmend.core.config import RAFT_SYSTEMS
 
-SYSTEMS = ("nomad", "consul")
-"""In the order in which a host leaves them. Consul is last, because the others may find their peers through it."""
+SYSTEMS = RAFT_SYSTEMS
 EVERY_CLUSTER = "all"
 """What a report gives as the cluster of work that belongs to no single one."""
 RUNS_WORK = "nomad"
@@ -20,7 +20,7 @@ REJOIN_BY_HAND = {
     "nomad": "keep its Nomad agent stopped for at least a minute and then start it (a quick restart does not rejoin)",
     "consul": "restart its agent",
 }
-"""What brings a server back that has left raft."""
+"""What brings a server back that has left raft. In any other system, no live server does."""
 
 
 def checks_of_systems(*needs: str) -> tuple[Check, ...]:

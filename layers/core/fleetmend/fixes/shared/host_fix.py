@@ -24,6 +24,8 @@ class Roster:
     quorum: Quorum | None = None
     refusal: str = ""
     """Why the cluster's answers cannot be used. Nothing is removed then."""
+    nothing_to_do: str = ""
+    """Why it has no nodes to show, although nothing is wrong."""
     problem: str = ""
     """A failure that left the other evidence standing."""
     neighbours: Collection[str] = ()
@@ -33,7 +35,7 @@ class Roster:
 
 
 HostsSeen = tuple[Roster, Survey | None]
-"""The cluster's word on its nodes, and the provider's on their hosts. There is no survey if the roster is a refusal."""
+"""The cluster's word on its nodes, and the provider's on their hosts. A roster that only gives a reason has none."""
 
 
 class HostFix(Fix[HostsSeen]):
@@ -41,6 +43,8 @@ class HostFix(Fix[HostsSeen]):
 
     action: ClassVar[str]
     """What reports call one removal."""
+    ledger: Ledger
+    """Each survey reads it anew."""
 
     def __init__(self, system: str, cluster: str, context: Context, request: Request) -> None:
         super().__init__(system, cluster)
@@ -53,9 +57,9 @@ class HostFix(Fix[HostsSeen]):
 
     def survey(self) -> HostsSeen:
         """Reads the roster, and binds its nodes to their instances in the ledger."""
-        ledger = Ledger(self.context.store, f"{self.name}/{self.cluster}")
+        self.ledger = ledger = Ledger(self.context.store, f"{self.name}/{self.cluster}")
         roster = self.roster(ledger.known)
-        if roster.refusal:
+        if roster.refusal or roster.nothing_to_do:
             return roster, None
         bindings = ledger.known
         try:
@@ -75,6 +79,8 @@ class HostFix(Fix[HostsSeen]):
 
     def plan(self, seen: HostsSeen) -> Plan:
         roster, survey = seen
+        if roster.nothing_to_do:
+            return Plan(message=f"nothing to do: {roster.nothing_to_do}")
         if survey is None:
             return Plan().refuse(roster.refusal, retry_after=15)
         plan = plan_removals(survey, self.action, lambda node: self.verdict(roster, survey, node))

@@ -2,14 +2,18 @@
 
 from pydantic import Field
 
+from fleetmend.core.checks import Check
 from fleetmend.core.config import Config
 from fleetmend.core.events import Detail, Envelope, Event
 from fleetmend.core.model import Json
 from fleetmend.core.options import Option
+from fleetmend.core.spec import Spec
 from fleetmend.core.values import InstanceId
 
 ONLY_ITS_AGENT = "only its agent can bring it back, by starting again"
 """Why the removal of a host cannot be undone."""
+ONLY_AFTER_A_WIPE = "a node can get a seat again only by joining anew, with an empty data directory"
+"""Why the removal of a seat from a raft without gossip cannot be undone."""
 
 INSTANCE_OPTION = Option(
     name="instance_id",
@@ -62,3 +66,21 @@ TERMINATED_BY_ITS_GROUP = Event(
     summary=STATE_CHANGED.summary,
 )
 HOST_EVENTS = (STATE_CHANGED, TERMINATED_BY_ITS_GROUP)
+
+
+def peer_spec(*, name: str, system: str, module: str, action: str) -> Spec:
+    """For the clean-up of a raft without gossip."""
+    return Spec(
+        name=name,
+        module=module,
+        systems=(system,),
+        binds_hosts=True,
+        options=(INSTANCE_OPTION,),
+        events=HOST_EVENTS,
+        checks=(
+            Check(f"fleetmend.fixes.{system}.doctor:examine", needs=("removal",)),
+            Check("fleetmend.fixes.shared.doctor:examine", needs=("absence",)),
+        ),
+        cannot_undo={action: ONLY_AFTER_A_WIPE},
+        needs_aws=hosts_may_be_on_ec2,
+    )

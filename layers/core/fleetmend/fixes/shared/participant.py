@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fleetmend.core.config import RaftCluster
+from fleetmend.core.config import Voting
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Outcome
 from fleetmend.core.steps import Step
 from fleetmend.fixes.shared.leftovers import Leftover, Trace
-from fleetmend.fixes.shared.raft import Raft, Seat
+from fleetmend.fixes.shared.raft import Raft, Seat, title_of
 
 
 class ClusterStep(Step):
@@ -115,6 +115,10 @@ class View(ABC):
         """Whether its leader can choose a successor, as far as is known without trying."""
         return False
 
+    def objection_to_replacing(self, instance: str) -> str:
+        """Why no new host could join by itself while this one still runs, which is the order of a roll."""
+        return ""
+
     def services_of(self, instance: str, *, unable: Collection[str] = ()) -> Services | None:
         """None if the cluster sends the host no requests, or has no say in that."""
         return None
@@ -124,7 +128,7 @@ class Participant(ABC):
     """One cluster's part in a drain, a roll or a join."""
 
     system: str
-    config: RaftCluster
+    config: Voting
     step_types: tuple[type[Step], ...]
 
     @abstractmethod
@@ -169,7 +173,7 @@ class Participant(ABC):
         return is_for_this_cluster and isinstance(step, self.step_types)
 
     def __str__(self) -> str:
-        return f"{self.system.title()} {self.config.name}"
+        return f"{title_of(self.system)} {self.config.name}"
 
 
 def inability(cluster_key: str, step: type[Step] | Step) -> str:

@@ -1,4 +1,4 @@
-"""A Consul or Nomad raft, as it counts when a live voter is about to leave it.
+"""A raft, as it counts when a live voter is about to leave it.
 
 A clean-up removes only the dead, so it may take a voter for healthy until something speaks against it. Here it is the
 other way round: a voter that stays must show that it is healthy.
@@ -33,7 +33,7 @@ class Seat:
     doubt: str = ""
     """What speaks against its health."""
     dead: bool = False
-    """Gossip does not call it alive. Any other doubt may be ours alone, such as a port that we cannot reach."""
+    """The cluster has no sign of its life. Any other doubt may be ours alone, such as a port that we cannot reach."""
     awaits_vote: bool = False
     """It has no vote now. It counts as a `voter` only because it was let go, and may get one back."""
     vacated: bool = False
@@ -56,7 +56,7 @@ class Seat:
 
 @dataclass(frozen=True)
 class Raft:
-    """The seats of one Consul datacenter or Nomad region."""
+    """The seats of one cluster, such as a Consul datacenter or a Nomad region."""
 
     system: str
     cluster: str
@@ -88,7 +88,12 @@ class Raft:
         return f"in {self}, {reason}" + (f" ({'; '.join(doubts)})" if doubts else "")
 
     def __str__(self) -> str:
-        return f"{self.system.title()} {self.cluster}"
+        return f"{title_of(self.system)} {self.cluster}"
+
+
+def title_of(system: str) -> str:
+    """As its makers write it."""
+    return system if system == "etcd" else system.title()
 
 
 def seats_of(
@@ -139,7 +144,7 @@ class Departure(TypedDict):
     left_at: NotRequired[float]
     """When it left at our word. If it is alive after that, something has restarted it."""
     instance: NotRequired[str]
-    """Its host, once it has left."""
+    """Its host, once it has left or is let go with its seat."""
 
 
 class Departures:
@@ -157,9 +162,12 @@ class Departures:
         """It still counts as healthy, unless it is released already. But it inherits no leadership if another can."""
         self._update(server, Departure(at=self._clock()))
 
-    def count_as_dead(self, server: str, *, may_stay: bool = False) -> None:
+    def count_as_dead(self, server: str, *, may_stay: bool = False, instance: str = "") -> None:
         """One that a person drains `may_stay`, for a repair, so its release lasts no longer than a note."""
-        self._update(server, Departure(at=self._clock(), released=True, for_good=not may_stay))
+        departure = Departure(at=self._clock(), released=True, for_good=not may_stay)
+        if instance:
+            departure["instance"] = instance
+        self._update(server, departure)
 
     def note_leave(self, server: str, instance: str) -> None:
         self._update(server, Departure(at=self._clock(), left_at=self._clock(), instance=instance))

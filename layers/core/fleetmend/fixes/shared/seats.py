@@ -26,7 +26,7 @@ class CountAsDead(ClusterStep, SeatStep):
 
     def take(self, context: Context) -> Outcome:
         departures = Departures(context.store, context.clock, self.system, self.cluster)
-        departures.count_as_dead(self.server, may_stay=self.may_stay)
+        departures.count_as_dead(self.server, may_stay=self.may_stay, instance=self.host)
         return DONE
 
 

@@ -8,6 +8,7 @@ SPEC = Spec(
     name="consul-hosts",
     module="fleetmend.fixes.consul.hosts.fix",
     systems=("consul",),
+    binds_hosts=True,
     options=(INSTANCE_OPTION,),
     events=HOST_EVENTS,
     checks=(

@@ -3,7 +3,7 @@
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.systems import LEAVE_BY_HAND, REJOIN_BY_HAND, RESTORE_BY_HAND, RUNS_WORK
 from fleetmend.fixes.nomad.leaving import NO_TRANSFER
-from fleetmend.fixes.shared.raft import Raft
+from fleetmend.fixes.shared.raft import Raft, title_of
 
 PRUNE_DENIED = "Nomad's token needs agent:write to prune a server, so this one goes with its seat"
 
@@ -11,7 +11,7 @@ PRUNE_DENIED = "Nomad's token needs agent:write to prune a server, so this one g
 def title(cluster: str) -> str:
     """What people call the cluster that has this participant key."""
     system, _, name = cluster.partition("/")
-    return f"{system.title()} {name}".strip()
+    return f"{title_of(system)} {name}".strip()
 
 
 def closing_warnings(state: DrainState) -> list[str]:

@@ -157,7 +157,7 @@ class Clusters:
             if seen.spot_warning is None or seen.warning_is_old:
                 departures.note(seat.id)
             elif not seat.released:
-                departures.count_as_dead(seat.id, may_stay=True)
+                departures.count_as_dead(seat.id, may_stay=True, instance=seen.instance)
 
 
 def _shared_by(hosts: Sequence[Ec2Answer]) -> set[str]:

@@ -6,7 +6,7 @@ from fleetmend.core.checks import Check
 from fleetmend.core.options import Option
 from fleetmend.core.spec import Spec
 from fleetmend.fixes.lifecycle.systems import SYSTEMS, checks_of_systems
-from fleetmend.fixes.shared.host_spec import ONLY_ITS_AGENT
+from fleetmend.fixes.shared.host_spec import ONLY_AFTER_A_WIPE, ONLY_ITS_AGENT
 
 SPEC = Spec(
     name="host-roll",
@@ -16,8 +16,16 @@ SPEC = Spec(
     workflow=True,
     sweeps=False,
     options=(Option(name="group", help="a group to roll", metavar="NAME", many=True, field="groups"),),
-    checks=(*checks_of_systems("management", "leaving"), Check("fleetmend.fixes.lifecycle.roll.doctor:examine")),
-    cannot_undo={"purge-node": ONLY_ITS_AGENT, "remove-server": ONLY_ITS_AGENT, "remove-dead-host": ONLY_ITS_AGENT},
+    checks=(
+        *checks_of_systems("management", "leaving", "removal"),
+        Check("fleetmend.fixes.lifecycle.roll.doctor:examine"),
+    ),
+    cannot_undo={
+        "purge-node": ONLY_ITS_AGENT,
+        "remove-server": ONLY_ITS_AGENT,
+        "remove-dead-host": ONLY_ITS_AGENT,
+        "remove-seat": ONLY_AFTER_A_WIPE,
+    },
     needs_aws=lambda config: True,
 )
 OTHER_NAMES = (

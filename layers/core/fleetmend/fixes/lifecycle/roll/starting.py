@@ -37,9 +37,18 @@ def objection_to_start(state: RollState, seen: RollSeen) -> str:
                 return objection
             if not host.is_member:
                 return f"{host.name} is no live server or client of any configured cluster; is the group right?"
-            if objection := _only_voter(seen, host):
+            if objection := _only_voter(seen, host) or _no_replacement_can_join(seen, rolled, host):
                 return objection
     return objection_of_min_voters(state, seen)
+
+
+def _no_replacement_can_join(seen: RollSeen, rolled: RolledGroup, host: RolledHost) -> str:
+    for view in seen.views:
+        if why := view.objection_to_replacing(host.id):
+            return (
+                f"a roll adds a host before it takes one away, and one of {rolled.name} cannot join {view.raft}: {why}"
+            )
+    return ""
 
 
 def _only_voter(seen: RollSeen, host: RolledHost) -> str:

@@ -8,6 +8,7 @@ SPEC = Spec(
     name="nomad-clients",
     module="fleetmend.fixes.nomad.clients.fix",
     systems=("nomad",),
+    binds_hosts=True,
     options=(INSTANCE_OPTION,),
     events=HOST_EVENTS,
     checks=(

@@ -95,3 +95,7 @@ def _by_key(actions: Sequence[Action], outcomes: Sequence[Outcome]) -> dict[str,
 def build(context: Context, request: Request, *, manage: bool = True) -> list[NomadServers]:
     clusters = [Nomad(cluster, context.references, manage=manage) for cluster in context.config.nomad]
     return [NomadServers(nomad, context, request) for nomad in clusters]
+
+
+def build_for_reading(context: Context, request: Request) -> list[NomadServers]:
+    return build(context, request, manage=False)

@@ -8,6 +8,7 @@ SPEC = Spec(
     name="nomad-servers",
     module="fleetmend.fixes.nomad.servers.fix",
     systems=("nomad",),
+    binds_hosts=True,
     options=(INSTANCE_OPTION,),
     events=HOST_EVENTS,
     checks=(

@@ -1,0 +1,1 @@
+"""etcd-members. Its rules are in `shared/peers`."""

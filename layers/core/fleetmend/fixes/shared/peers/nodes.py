@@ -1,0 +1,61 @@
+"""Turns peers into the ledger's nodes, which ties each seat to an instance while both live."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+
+from fleetmend.core.hosts import Instance, Node, Provider, instance_in
+from fleetmend.core.ledger import NOTICE, Binding, Ledger
+from fleetmend.core.model import Quorum
+from fleetmend.systems.peers import RaftPeer, Reading
+
+
+def key_of(peer: RaftPeer) -> str:
+    """Its id in the ledger and in approvals. A peer id that has moved to another host is thus another node."""
+    return f"{peer.id} at {peer.host}"
+
+
+def quorum_of(reading: Reading) -> Quorum:
+    voters = {key_of(peer): peer.is_healthy_voter for peer in reading.peers if peer.voter}
+    return Quorum(key_of(reading.leader) if reading.leader else "", voters)
+
+
+def address_of(peer: RaftPeer, binding: Binding | None) -> str:
+    """Where it was last alive. A dead peer's DNS name may lead nowhere, or to its replacement."""
+    if binding and binding.address and not (peer.life and peer.address):
+        return binding.address
+    return peer.address
+
+
+def bind(ledger: Ledger, seen_on: Iterable[tuple[RaftPeer, Instance]]) -> None:
+    """These peers are alive on these instances."""
+    for peer, instance in seen_on:
+        ledger.bind(key_of(peer), address_of(peer, ledger.known.get(key_of(peer))), instance)
+
+
+def nodes_of(peers: Sequence[RaftPeer], known: Mapping[str, Binding], provider: Provider, now: float) -> list[Node]:
+    newly_named = [peer for peer in peers if key_of(peer) not in known and instance_in(peer.name)]
+    asked = {peer.address for peer in newly_named if peer.address and not peer.replaced}
+    held = {instance.address for instance in provider.by_address(asked)}
+    return [_node(peer, known.get(key_of(peer)), held, now) for peer in peers]
+
+
+def _node(peer: RaftPeer, binding: Binding | None, held: Collection[str], now: float) -> Node:
+    address = address_of(peer, binding)
+    return Node(
+        id=key_of(peer),
+        name=peer.name,
+        address=address,
+        alive=bool(peer.life),
+        status=peer.life or "not answering",
+        instance=instance_in(peer.name) if _name_counts(peer, binding, held, now) else "",
+        voter=peer.voter,
+        data={"peer": asdict(replace(peer, instance=None)) | {"address": address}, "leads_to": peer.address},
+    )
+
+
+def _name_counts(peer: RaftPeer, binding: Binding | None, held: Collection[str], now: float) -> bool:
+    """A name moves with its disk. So an instance id in it counts only while nothing better shows where it runs."""
+    if binding is None:
+        return peer.address not in held
+    has_outlived_it = peer.life and binding.terminated and now - binding.terminated > NOTICE
+    return binding.carried and not has_outlived_it

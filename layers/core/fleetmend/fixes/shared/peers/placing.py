@@ -1,0 +1,51 @@
+"""Which peer runs on each of some live hosts."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from fleetmend.core.errors import RemoteError
+from fleetmend.core.hosts import Instance
+from fleetmend.core.ledger import Binding
+from fleetmend.fixes.shared.peers.nodes import address_of, key_of
+from fleetmend.systems.peers import RaftPeer
+
+
+class Placed(NamedTuple):
+    """A peer on its host."""
+
+    peer: RaftPeer
+    instance: Instance
+    ambiguous: bool
+    """Only its address puts it there, and another instance has that too."""
+
+
+def place(
+    peers: Sequence[RaftPeer], instances: Sequence[Instance], known: Mapping[str, Binding], shared: Collection[str]
+) -> dict[str, Placed]:
+    """By instance id. Raises if a host that seems to have no seat may have one."""
+    placed = {}
+    for instance in instances:
+        found = [one for peer in peers if (one := _on(instance, peer, known.get(key_of(peer)), shared))]
+        if len([one for one in found if one.peer.life]) > 1:
+            raise RemoteError(f"{instance.id} runs several of its servers, and only one to a host can be counted")
+        if found:
+            placed[instance.id] = max(found, key=lambda one: bool(one.peer.life))
+    nowhere = [
+        peer for peer in peers if peer.life and not peer.instance and not address_of(peer, known.get(key_of(peer)))
+    ]
+    if nowhere and len(placed) < len(instances):
+        raise RemoteError(f"{nowhere[0].host} does not lead to one address from here, so any host may be that server")
+    return placed
+
+
+def _on(instance: Instance, peer: RaftPeer, binding: Binding | None, shared: Collection[str]) -> Placed | None:
+    if peer.instance:
+        return Placed(peer, instance, ambiguous=False) if peer.instance.id == instance.id else None
+    address = address_of(peer, binding)
+    bound_to = binding.instance if binding and binding.address == address else ""
+    if bound_to == instance.id:
+        return Placed(peer, instance, ambiguous=False)
+    is_a_predecessor = bound_to and not peer.life
+    if address in instance.addresses and not is_a_predecessor:
+        return Placed(peer, instance, ambiguous=address in shared)
+    return None
