@@ -109,7 +109,7 @@ Parameters:
   NomadHookName:
     Type: String
     Default: fleetmend-drain
-    Description: The name of the terminate hooks that host-drain answers, for Consul too.
+    Description: The name of the terminate hooks that host-drain answers, for every system.
   JoinHookName:
     Type: String
     Default: fleetmend-join
@@ -117,7 +117,7 @@ Parameters:
   NomadGroups:
     Type: String
     Default: "*"
-    Description: The names of the Auto Scaling groups that a roll may change, and whose hooks are answered, such as prod-*. It counts for Consul too.
+    Description: The names of the Auto Scaling groups that a roll may change, and whose hooks are answered, such as prod-*. It counts for every system.
   Etcd:
     Type: String
     Default: "false"
@@ -135,6 +135,44 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
     Description: The ARNs of ACM certificates that etcd uses.
+  VaultAddress:
+    Type: String
+    Default: ""
+    Description: Such as https://vault.internal:8200, or the word "config" if Config lists the clusters. Empty deploys nothing for Vault.
+  VaultToken:
+    Type: String
+    Default: ""
+    AllowedPattern: ((secret:|ssm:)\S+)?
+    Description: "A token, as secret:NAME or ssm:/NAME under VaultSecretPrefix. Give this or VaultAwsRole."
+  VaultAwsRole:
+    Type: String
+    Default: ""
+    AllowedPattern: '(\w[\w.@-]{0,199})?'
+    Description: The role of Vault's AWS login that the functions log in as, each with its own IAM role.
+  VaultCaCert:
+    Type: String
+    Default: ""
+    AllowedPattern: ((secret:|ssm:|s3://)\S+)?
+    Description: "The CA certificate, as a secret:, ssm: or s3:// reference."
+  VaultClientCert:
+    Type: String
+    Default: ""
+    AllowedPattern: ((secret:|ssm:|s3://)\S+)?
+    Description: "The client certificate for mTLS, as a reference."
+  VaultClientKey:
+    Type: String
+    Default: ""
+    AllowedPattern: ((secret:|ssm:)\S+)?
+    Description: "Its key, as a secret: or ssm: reference."
+  VaultServerName:
+    Type: String
+    Default: ""
+    Description: The name in the nodes' certificates, such as vault.internal.
+  VaultSecretPrefix:
+    Type: String
+    Default: vault/fleetmend
+    AllowedPattern: '\w[\w/+=.@-]*'
+    Description: The Vault functions may read the secrets and SSM parameters whose names start with this. Keep unseal keys elsewhere.
   Salt:
     Type: String
     Default: "false"
@@ -177,15 +215,19 @@ Parameters:
 Conditions:
   HasConsul: !Not [!Equals [!Ref ConsulAddress, ""]]
   HasNomad: !Not [!Equals [!Ref NomadAddress, ""]]
-  HasHosts: !Or [!Condition HasConsul, !Condition HasNomad]
   HasEtcd: !Equals [!Ref Etcd, "true"]
+  HasVault: !Not [!Equals [!Ref VaultAddress, ""]]
+  HasConsulOrNomad: !Or [!Condition HasConsul, !Condition HasNomad]
+  HasEtcdOrVault: !Or [!Condition HasEtcd, !Condition HasVault]
+  HasHosts: !Or [!Condition HasConsulOrNomad, !Condition HasEtcdOrVault]
   HasEtcdBucket: !And [!Condition HasEtcd, !Not [!Equals [!Ref EtcdBucket, ""]]]
   HasEtcdCertificates: !And [!Condition HasEtcd, !Not [!Equals [!Join ["", !Ref EtcdCertificates], ""]]]
   HasSalt: !Equals [!Ref Salt, "true"]
   NeedsEc2: !Or [!Condition HasHosts, !Condition HasSalt]
-  HasWorkflows: !Or [!Condition HasEtcd, !Condition HasSalt, !Condition HasHosts]
+  HasWorkflows: !Or [!Condition HasSalt, !Condition HasHosts]
   ConsulInConfig: !Equals [!Ref ConsulAddress, config]
   NomadInConfig: !Equals [!Ref NomadAddress, config]
+  VaultInConfig: !Equals [!Ref VaultAddress, config]
   HasEks: !And [!Condition HasConsul, !Not [!Equals [!Ref EksClusters, ""]]]
   HasBucket: !Not [!Equals [!Ref FilesBucket, ""]]
   HasOtherAccounts: !Not [!Equals [!Join ["", !Ref OtherAccounts], ""]]
@@ -227,6 +269,13 @@ Globals:
         NOMAD_CLIENT_CERT: !Ref NomadClientCert
         NOMAD_CLIENT_KEY: !Ref NomadClientKey
         NOMAD_TLS_SERVER_NAME: !Ref NomadServerName
+        VAULT_ADDR: !If [VaultInConfig, "", !Ref VaultAddress]
+        VAULT_TOKEN: !Ref VaultToken
+        VAULT_AUTH_ROLE: !Ref VaultAwsRole
+        VAULT_CACERT: !Ref VaultCaCert
+        VAULT_CLIENT_CERT: !Ref VaultClientCert
+        VAULT_CLIENT_KEY: !Ref VaultClientKey
+        VAULT_TLS_SERVER_NAME: !Ref VaultServerName
 
 Resources:
   # ---- Shared by all fixes
@@ -268,6 +317,8 @@ Resources:
         - !If [HasConsul, !Ref ConsulZombiesQueue, !Ref AWS::NoValue]
         - !If [HasNomad, !Ref NomadClientsQueue, !Ref AWS::NoValue]
         - !If [HasNomad, !Ref NomadServersQueue, !Ref AWS::NoValue]
+        - !If [HasEtcd, !Ref EtcdMembersQueue, !Ref AWS::NoValue]
+        - !If [HasVault, !Ref VaultPeersQueue, !Ref AWS::NoValue]
         - !If [HasHosts, !Ref LedgerQueue, !Ref AWS::NoValue]
       PolicyDocument:
         Version: "2012-10-17"
@@ -428,8 +479,40 @@ Resources:
           - Effect: Allow
             Action: ssm:GetParameter
             Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/${NomadManagementSecretPrefix}*
+  VaultSecretsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasVault
+    Properties:
+      Description: Vault's token and TLS files
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: secretsmanager:GetSecretValue
+            Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${VaultSecretPrefix}*
+          - Effect: Allow
+            Action: ssm:GetParameter
+            Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/${VaultSecretPrefix}*
+  EtcdSeatsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasEtcd
+    Properties:
+      Description: Running the document for etcd's seats, on etcd's hosts
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: ssm:SendCommand
+            Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${AWS::StackName}-etcd-seats
+          - Effect: Allow
+            Action: ssm:SendCommand
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+            Condition: {StringLike: {"ssm:resourceTag/fleetmend:etcd": "*"}}
+          - Effect: Allow
+            Action: [ssm:DescribeInstanceInformation, ssm:GetCommandInvocation]
+            Resource: "*"
 
-  # ---- Triggers of the clean-ups
+  # ---- Triggers of the clean-ups. A rule takes at most five targets, which is why the sweep has two.
 
   GroupTerminatedRule:
     Type: AWS::Events::Rule
@@ -451,6 +534,14 @@ Resources:
         - !If
           - HasNomad
           - {Id: nomad-servers, Arn: !GetAtt NomadServersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasEtcd
+          - {Id: etcd-members, Arn: !GetAtt EtcdMembersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasVault
+          - {Id: vault-peers, Arn: !GetAtt VaultPeersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
           - !Ref AWS::NoValue
   TerminatedRule:
     Type: AWS::Events::Rule
@@ -474,9 +565,17 @@ Resources:
           - HasNomad
           - {Id: nomad-servers, Arn: !GetAtt NomadServersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
           - !Ref AWS::NoValue
+        - !If
+          - HasEtcd
+          - {Id: etcd-members, Arn: !GetAtt EtcdMembersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasVault
+          - {Id: vault-peers, Arn: !GetAtt VaultPeersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
   SweepRule:
     Type: AWS::Events::Rule
-    Condition: HasHosts
+    Condition: HasConsulOrNomad
     Properties:
       Name: !Sub ${AWS::StackName}-sweep
       ScheduleExpression: !Ref Schedule
@@ -496,6 +595,21 @@ Resources:
         - !If
           - HasNomad
           - {Id: nomad-servers, Arn: !GetAtt NomadServersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+  PeersSweepRule:
+    Type: AWS::Events::Rule
+    Condition: HasEtcdOrVault
+    Properties:
+      Name: !Sub ${AWS::StackName}-peers-sweep
+      ScheduleExpression: !Ref Schedule
+      Targets:
+        - !If
+          - HasEtcd
+          - {Id: etcd-members, Arn: !GetAtt EtcdMembersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasVault
+          - {Id: vault-peers, Arn: !GetAtt VaultPeersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
           - !Ref AWS::NoValue
   LaunchedRule:
     Type: AWS::Events::Rule
@@ -702,6 +816,98 @@ Resources:
                 Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
                 Resource: !GetAtt NomadServersQueue.Arn
 
+  # ---- etcd-members
+
+  EtcdMembersFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasEtcd
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-etcd-members
+      Description: Removes etcd members whose host is gone
+      CodeUri: functions/etcd_members
+      Role: !GetAtt EtcdMembersRole.Arn
+      Environment:
+        Variables:
+          FLEETMEND_QUEUE: !Ref EtcdMembersQueue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt EtcdMembersQueue.Arn
+            BatchSize: 100
+            MaximumBatchingWindowInSeconds: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: 2}
+  EtcdMembersQueue:
+    Type: AWS::SQS::Queue
+    Condition: HasEtcd
+    Properties:
+      VisibilityTimeout: 240
+      SqsManagedSseEnabled: true
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetters.Arn, maxReceiveCount: 50}
+  EtcdMembersRole:
+    Type: AWS::IAM::Role
+    Condition: HasEtcd
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: [!Ref BasePolicy, !Ref InstancesPolicy, !Ref AbsencePolicy, !Ref EtcdSeatsPolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
+                Resource: !GetAtt EtcdMembersQueue.Arn
+
+  # ---- vault-peers
+
+  VaultPeersFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasVault
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-vault-peers
+      Description: Removes Vault's raft peers whose host is gone
+      CodeUri: functions/vault_peers
+      Role: !GetAtt VaultPeersRole.Arn
+      Environment:
+        Variables:
+          FLEETMEND_QUEUE: !Ref VaultPeersQueue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt VaultPeersQueue.Arn
+            BatchSize: 100
+            MaximumBatchingWindowInSeconds: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: 2}
+  VaultPeersQueue:
+    Type: AWS::SQS::Queue
+    Condition: HasVault
+    Properties:
+      VisibilityTimeout: 240
+      SqsManagedSseEnabled: true
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetters.Arn, maxReceiveCount: 50}
+  VaultPeersRole:
+    Type: AWS::IAM::Role
+    Condition: HasVault
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: [!Ref BasePolicy, !Ref InstancesPolicy, !Ref AbsencePolicy, !Ref VaultSecretsPolicy]
+      Policies:
+        - PolicyName: own
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:ChangeMessageVisibility, sqs:GetQueueAttributes]
+                Resource: !GetAtt VaultPeersQueue.Arn
+
   # ---- ledger
 
   LedgerFunction:
@@ -743,6 +949,8 @@ Resources:
         - !Ref InstancesPolicy
         - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue]
         - !If [HasNomad, !Ref NomadSecretsPolicy, !Ref AWS::NoValue]
+        - !If [HasEtcd, !Ref EtcdSeatsPolicy, !Ref AWS::NoValue]
+        - !If [HasVault, !Ref VaultSecretsPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
           PolicyDocument:
@@ -864,6 +1072,8 @@ Resources:
         - !If [HasNomad, !Ref NomadSecretsPolicy, !Ref AWS::NoValue]
         - !If [HasNomad, !Ref NomadManagementPolicy, !Ref AWS::NoValue]
         - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue]
+        - !If [HasEtcd, !Ref EtcdSeatsPolicy, !Ref AWS::NoValue]
+        - !If [HasVault, !Ref VaultSecretsPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
           PolicyDocument:
@@ -969,6 +1179,8 @@ Resources:
         - !If [HasNomad, !Ref NomadSecretsPolicy, !Ref AWS::NoValue]
         - !If [HasNomad, !Ref NomadManagementPolicy, !Ref AWS::NoValue]
         - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue]
+        - !If [HasEtcd, !Ref EtcdSeatsPolicy, !Ref AWS::NoValue]
+        - !If [HasVault, !Ref VaultSecretsPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
           PolicyDocument:
@@ -1018,6 +1230,8 @@ Resources:
         - !Ref InstancesPolicy
         - !If [HasNomad, !Ref NomadSecretsPolicy, !Ref AWS::NoValue]
         - !If [HasConsul, !Ref ConsulSecretsPolicy, !Ref AWS::NoValue]
+        - !If [HasEtcd, !Ref EtcdSeatsPolicy, !Ref AWS::NoValue]
+        - !If [HasVault, !Ref VaultSecretsPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
           PolicyDocument:
@@ -2659,6 +2873,36 @@ Resources:
       Threshold: 1
       TreatMissingData: breaching
       AlarmActions: [!Ref Topic]
+  EtcdMembersSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasEtcd
+    Properties:
+      AlarmDescription: The sweeps of etcd-members have stopped.
+      Namespace: fleetmend
+      MetricName: Sweeps
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: etcd-members}]
+      Statistic: Sum
+      Period: !Ref SweepAlarmSeconds
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
+  VaultPeersSweepsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasVault
+    Properties:
+      AlarmDescription: The sweeps of vault-peers have stopped.
+      Namespace: fleetmend
+      MetricName: Sweeps
+      Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: vault-peers}]
+      Statistic: Sum
+      Period: !Ref SweepAlarmSeconds
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref Topic]
   EtcdRestartSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasEtcd
@@ -2714,7 +2958,8 @@ Outputs:
       - - "fixes:"
         - !If [HasConsul, consul-hosts consul-zombies, ""]
         - !If [HasNomad, nomad-clients nomad-servers nomad-drain nomad-roll, ""]
-        - !If [HasEtcd, etcd-restart, ""]
+        - !If [HasEtcd, etcd-members etcd-restart, ""]
+        - !If [HasVault, vault-peers, ""]
         - !If [HasSalt, salt-wake, ""]
         - !If [HasHosts, host-drain host-roll host-join ledger, ""]
   Topic:

@@ -40,6 +40,15 @@ join: {timeout: 15m}
 etcd:
   - name: prod
     puppet: /etc/puppetlabs/puppet/ssl
+    members: report  # `remove` frees a terminated host's seat. Not if its disk goes to the replacement.
+
+vault:
+  - name: prod
+    address: https://vault.internal:8200
+    aws_role: fleetmend  # Or `token: secret:vault/fleetmend`.
+    ca_cert: ssm:/fleetmend/vault-ca
+    server_name: vault.internal
+    min_voters: 3
 
 salt:
   - name: prod

@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: Makes an Auto Scaling group wait for host-drain and host-join. Deploy one for each group of Consul or Nomad hosts.
+Description: Makes an Auto Scaling group wait for host-drain and host-join. Deploy one for each group of Consul, Nomad, etcd or Vault hosts.
 
 Parameters:
   Group:

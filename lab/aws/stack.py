@@ -155,7 +155,7 @@ class Stack:
 
         token, file_ = (parameter, secret) if swapped else (secret, parameter)
         config, parameters = json.loads(json.dumps(config)), {"FilesBucket": self.name}
-        for system in config.keys() & {"consul", "nomad"}:
+        for system in config.keys() & {"consul", "nomad", "vault"}:
             parameters[f"{system.title()}Address"] = "config"
             for cluster in config[system]:
                 for key in cluster.keys() & {"ca_cert", "client_cert", "client_key"}:

@@ -16,6 +16,7 @@ STACK = "fleetmend"
 EVERYTHING = {
     "ConsulAddress": "127.0.0.1:1",
     "NomadAddress": "127.0.0.1:1",
+    "VaultAddress": "127.0.0.1:1",
     "Etcd": "true",
     "Salt": "true",
     "EtcdBucket": "certificates",

@@ -67,17 +67,17 @@ def test_the_template_has_every_block_of_a_spec(spec, template, consul_alone):
 
 
 def test_a_new_clean_up_is_told_every_block(template):
-    assert lacking(replace(spec_of("nomad-servers"), name="vault-peers"), template) == [
-        "functions/vault_peers/app.py",
-        "VaultPeersFunction, named STACK-vault-peers",
-        "VaultPeersRole",
+    assert lacking(replace(spec_of("nomad-servers"), name="kafka-brokers"), template) == [
+        "functions/kafka_brokers/app.py",
+        "KafkaBrokersFunction, named STACK-kafka-brokers",
+        "KafkaBrokersRole",
         "its name in the output Fixes",
-        "VaultPeersQueue",
+        "KafkaBrokersQueue",
         "its queue in RulesMaySend",
         "a rule that sends it EC2 Instance State-change Notification",
         "a rule that sends it EC2 Instance Terminate Successful",
         "a rule that sends it the schedule",
-        "VaultPeersSweepsAlarm",
+        "KafkaBrokersSweepsAlarm",
     ]
 
 

@@ -16,19 +16,21 @@ from lab.aws.template import EVERYTHING, Template
 
 FIXES = {spec.name: spec for spec in BUILT_IN}
 HOSTS = {"consul-hosts", "nomad-clients", "nomad-servers"}
+PEERS = {"etcd-members", "vault-peers"}
 ROUTES = {
     "acm-renewal": {"EtcdRenewalRule": {"etcd-restart"}},
     "autoscaling-launching": {"JoinHookRule": {"host-join"}},
     "autoscaling-lifecycle": {"NomadHookRule": {"nomad-drain"}},
     "autoscaling-returned": {"NomadReturnedRule": {"nomad-drain"}},
-    "autoscaling-terminated": {"GroupTerminatedRule": HOSTS},
+    "autoscaling-terminated": {"GroupTerminatedRule": HOSTS | PEERS},
     "ec2-running": {"LaunchedRule": {"ledger"}, "NomadStartedRule": {"nomad-drain"}},
-    "ec2-terminated": {"TerminatedRule": HOSTS, "SaltTerminatedRule": {"salt-wake"}},
+    "ec2-terminated": {"TerminatedRule": HOSTS | PEERS, "SaltTerminatedRule": {"salt-wake"}},
     "s3-certificate": {"EtcdUploadRule": {"etcd-restart"}},
     "salt-rotated": {"SaltRotationRule": {"salt-wake"}},
     "salt-started": {"SaltRotationRule": {"salt-wake"}},
     "schedule": {"SweepRule": HOSTS | {"consul-zombies"}},
     "schedule-etcd": {"EtcdSweepRule": {"etcd-restart"}},
+    "schedule-peers": {"PeersSweepRule": PEERS},
     "schedule-salt": {"SaltSweepRule": {"salt-wake"}},
     "spot-warning": {"NomadSpotRule": {"nomad-drain"}},
 }
@@ -58,11 +60,17 @@ def test_each_sample_matches_exactly_its_rules_and_their_targets_understand_it(t
 
 @pytest.mark.parametrize("name", ["autoscaling-lifecycle", "autoscaling-returned", "ec2-running", "spot-warning"])
 @pytest.mark.parametrize(
-    ("systems", "function"),
-    [(["Consul"], "host-drain"), (["Nomad"], "nomad-drain"), (["Consul", "Nomad"], "nomad-drain")],
+    ("parameters", "function"),
+    [
+        ({"ConsulAddress": "config"}, "host-drain"),
+        ({"Etcd": "true"}, "host-drain"),
+        ({"VaultAddress": "config"}, "host-drain"),
+        ({"NomadAddress": "config"}, "nomad-drain"),
+        ({"ConsulAddress": "config", "NomadAddress": "config"}, "nomad-drain"),
+    ],
 )
-def test_exactly_one_function_drains_a_host(name, systems, function):
-    template = Template({f"{system}Address": "config" for system in systems})
+def test_exactly_one_function_drains_a_host(name, parameters, function):
+    template = Template(parameters)
     targets = [target for rule in matching_rules(template, sample(name)).values() for target in rule["Targets"]]
 
     (target,) = (target for target in targets if target["Id"].endswith("-drain"))
@@ -108,7 +116,7 @@ def test_a_call_outside_the_role_is_denied(lab):
     assert lab.denied.pop()[:2] == ("ConsulHostsRole", "secretsmanager:GetSecretValue")
 
 
-@pytest.mark.parametrize("fix", [name for name, spec in FIXES.items() if spec.sweeps and not spec.workflow])
+@pytest.mark.parametrize("fix", sorted(ROUTES["schedule"]["SweepRule"]))
 def test_a_sweep_that_fails_returns_to_its_queue(lab, fix):
     stack = Stack(lab, ConsulAddress="127.0.0.1:1", NomadAddress="127.0.0.1:1")
     stack.emit(sample("schedule"))

@@ -1,6 +1,6 @@
 {{- /* Values that would give a pod that cannot work are refused before anything is installed. */}}
 {{- $config := .Values.config }}
-{{- if not (or $config.consul $config.nomad $config.etcd $config.salt $config.plugins) }}
+{{- if not (or $config.consul $config.nomad $config.etcd $config.vault $config.salt $config.plugins) }}
   {{- fail "config names no cluster. Start from samplecfg/helm/my-values.yaml." }}
 {{- end }}
 

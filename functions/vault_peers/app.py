@@ -1,0 +1,3 @@
+from fleetmend import handler_for
+
+handler = handler_for("vault-peers")
