@@ -40,3 +40,14 @@ def test_only_an_unfinished_message_is_asked_for_again(monkeypatch):
     (call,) = aws.call.mock_calls
     assert call.kwargs["QueueUrl"] == "own"
     assert [entry["ReceiptHandle"] for entry in call.kwargs["Entries"]] == ["rejected"]
+
+
+@pytest.mark.parametrize(("retry_after", "deliveries", "delay"), [(1, 10, 1), (1, 16, 16), (5, 1, 5), (5, 10, 10)])
+def test_the_delay_grows_unless_a_pass_asks_to_go_on_at_once(monkeypatch, retry_after, deliveries, delay):
+    aws = mock.Mock()
+    monkeypatch.setattr(queue, "Aws", lambda: aws)
+    record = {"messageId": "1", "receiptHandle": "1", "body": json.dumps(sample("ec2-terminated"))}
+    record["attributes"] = {"ApproximateReceiveCount": str(deliveries)}
+    waiting = Report("run", "apply", [Result("vault-peers", "prod", status="waiting", retry_after=retry_after)])
+    queue.handle_batch("vault-peers", {"Records": [record]}, Settings(queue="own"), lambda request: waiting)
+    assert aws.call.call_args.kwargs["Entries"][0]["VisibilityTimeout"] == delay

@@ -3,9 +3,10 @@
 import re
 import shlex
 
+from fleetmend.core.config_source import ONLY_WHEN_NAMED
 from fleetmend.core.public import WorkProgress
 from fleetmend.core.settings import Settings
-from fleetmend.fixes.registry import all_names
+from fleetmend.fixes.registry import BUILT_IN, all_names
 
 _RUN = r"\d{8}T\d{6}Z-[0-9a-f]{8}"
 _VALUE = r"""(?:'[^']*'|"'")+|[\w@%+=:,./-]*[\w/]"""
@@ -21,8 +22,20 @@ def how_to_cancel(work: WorkProgress, command: str) -> str:
     return f"To cancel it: {command}"
 
 
-def approve_command(run: str) -> str:
-    return f"fleetmend apply --approve {run}"
+def approve_command(run: str, fix: str = "") -> str:
+    """It names the fix if its cluster may come from variables that count only then."""
+    must_be_named = fix in fixes_that_must_be_named()
+    return f"fleetmend apply {fix} --approve {run}" if must_be_named else f"fleetmend apply --approve {run}"
+
+
+def fixes_that_must_be_named() -> dict[str, str]:
+    """Each with the variable that gives its address."""
+    return {
+        spec.name: variable
+        for spec in BUILT_IN
+        for system, variable in ONLY_WHEN_NAMED.items()
+        if spec.systems == (system,)
+    }
 
 
 def commands_in(text: str) -> list[str]:
@@ -48,3 +61,13 @@ def _command() -> re.Pattern[str]:
     fixes = "|".join(map(re.escape, sorted(all_names(), key=len, reverse=True)))
     argument = rf"(?:{_RUN}|RUN|{fixes})\b|--[a-z-]+ (?:{_VALUE})"
     return re.compile(rf"\bfleetmend (?:plan|apply|cancel|undo|resume|status|doctor|history)\b(?: (?:{argument}))*")
+
+
+def how_to_configure(settings: Settings) -> str:
+    """For a command that has found no cluster."""
+    passed_over = [
+        f"; {variable} counts only if you name {fix}"
+        for fix, variable in fixes_that_must_be_named().items()
+        if settings.environ.get(variable)
+    ]
+    return "set CONSUL_HTTP_ADDR or NOMAD_ADDR, or pass --config" + "".join(passed_over)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
 from typing import Literal, TypedDict
 
-from fleetmend.app.commands import cancel_command, with_flags
+from fleetmend.app.commands import cancel_command, how_to_configure, with_flags
 from fleetmend.app.notifications import webhook_url
 from fleetmend.app.plugins import PluginExaminer, objection_to_section, plugin_code
 from fleetmend.app.unfinished import described, running
@@ -90,7 +90,7 @@ class Doctor:
         self.names = [spec.name for spec in self._specs]
         self._missing_plugins = {} if names else _missing_plugins(context)
         if not configured and not self._missing_plugins:
-            raise UsageError("nothing is configured for this: set CONSUL_HTTP_ADDR or NOMAD_ADDR, or pass --config")
+            raise UsageError(f"nothing is configured for this: {how_to_configure(context.settings)}")
 
     def check(self, subject: str, name: str, probe: Callable[[], object]) -> bool:
         try:

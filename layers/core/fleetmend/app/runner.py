@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fleetmend.app.commands import with_flags
+from fleetmend.app.commands import how_to_configure, with_flags
 from fleetmend.app.plugins import Unusable, build_plugin
 from fleetmend.app.recorder import Recorder
 from fleetmend.app.without_aws import lacks_aws, refuse_without_aws
@@ -41,7 +41,7 @@ def fixes_for(context: Context, names: Sequence[str], request: Request) -> tuple
     else:
         fixes = _sweeps(context, request)
     if not fixes:
-        raise NothingToRun(NothingToRun.OPENING + _why_nothing(request))
+        raise NothingToRun(NothingToRun.OPENING + _why_nothing(request, context))
     return request, fixes
 
 
@@ -117,11 +117,11 @@ def _complete_commands(result: Result, flags: str) -> None:
         result.work["waiting_for"] = with_flags(result.work["waiting_for"], flags)
 
 
-def _why_nothing(request: Request) -> str:
+def _why_nothing(request: Request, context: Context) -> str:
     if request.approve:
         return f"run {request.approve} has no target for this fix and cluster"
     if request.cluster:
         return f"no cluster is named {request.cluster!r}"
     if request.options():
         return f"no configured fix has a use for this {', '.join(sorted(request.options()))}"
-    return "no cluster is configured: set CONSUL_HTTP_ADDR or NOMAD_ADDR, or pass --config"
+    return f"no cluster is configured: {how_to_configure(context.settings)}"

@@ -105,7 +105,7 @@ def status(store: Store, installation: Installation, flags: str) -> StatusAnswer
     now = under_way(store, flags)
     problems = [*installation.problems, *now["problems"]]
     approvals = [
-        ApprovalRow(**approval, command=with_flags(approve_command(approval["run"]), flags))
+        ApprovalRow(**approval, command=with_flags(approve_command(approval["run"], approval["fix"]), flags))
         for approval in _records(store, APPROVALS, Approval, problems)
     ]
     sweeps = _records(store, SWEEPS, Sweep, problems)

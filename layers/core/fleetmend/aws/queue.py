@@ -19,6 +19,7 @@ if not TYPE_CHECKING:
     __getattr__ = superseded_in(__name__)
 
 FAILURE_DELAY = 30
+PROMPT_DELIVERIES = 15
 SWEEP_DELIVERIES = 25
 """A busy fleet always has something to wait for. After this many deliveries, the next sweep goes on with it."""
 
@@ -104,7 +105,7 @@ def _message(record: Json, what: str) -> Message:
 
 
 def _redeliver(queue: str, delays: Mapping[Message, int]) -> None:
-    """Ask for each message again after its delay, which grows by a second with each delivery."""
+    """Ask for each message again after its delay."""
     aws = Aws()
     for chunk in chunks(list(delays.items()), 10):
         try:
@@ -116,6 +117,11 @@ def _redeliver(queue: str, delays: Mapping[Message, int]) -> None:
 
 def _entries(delays: Sequence[tuple[Message, int]]) -> list[Json]:
     return [
-        {"Id": str(number), "ReceiptHandle": message.receipt, "VisibilityTimeout": max(delay, message.deliveries)}
+        {"Id": str(number), "ReceiptHandle": message.receipt, "VisibilityTimeout": _grown(delay, message.deliveries)}
         for number, (message, delay) in enumerate(delays)
     ]
+
+
+def _grown(delay: int, deliveries: int) -> int:
+    """A second more with each delivery, so that they last. A pass that asks to go on at once may do so for a while."""
+    return delay if delay == 1 and deliveries <= PROMPT_DELIVERIES else max(delay, deliveries)

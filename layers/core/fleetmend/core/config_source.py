@@ -46,7 +46,7 @@ _VARIABLES = {
         "aws_server_id": "VAULT_IAM_SERVER_ID",
     },
 }
-_ONLY_WHEN_NAMED = {"vault"}
+ONLY_WHEN_NAMED = {"vault": "VAULT_ADDR"}
 """Many shells have these systems' variables for other work. So they count only in a function, or for a named fix."""
 
 
@@ -64,7 +64,7 @@ def config_from(text: str, settings: Settings, what: str) -> Config:
     if data is None:
         data = {}
     if isinstance(data, dict):
-        unasked = set() if settings.function else _ONLY_WHEN_NAMED - settings.named_systems
+        unasked = set() if settings.function else ONLY_WHEN_NAMED.keys() - settings.named_systems
         for system in _VARIABLES.keys() - data.keys() - unasked:
             data[system] = _from_environment(system, settings.environ)
         if "salt" not in data and settings.salt != "off":

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fleetmend.core.errors import RemoteError
-from fleetmend.core.hosts import Instance
+from fleetmend.core.hosts import Instance, instance_in
 from fleetmend.core.ledger import Binding
 from fleetmend.fixes.shared.peers.nodes import address_of, key_of
 from fleetmend.systems.peers import RaftPeer
@@ -16,7 +16,7 @@ class Placed(NamedTuple):
     peer: RaftPeer
     instance: Instance
     ambiguous: bool
-    """Only its address puts it there, and another instance has that too."""
+    """Only its name puts it there, or an address that another instance has too. It is counted, and not touched."""
 
 
 def place(
@@ -48,4 +48,6 @@ def _on(instance: Instance, peer: RaftPeer, binding: Binding | None, shared: Col
     is_a_predecessor = bound_to and not peer.life
     if address in instance.addresses and not is_a_predecessor:
         return Placed(peer, instance, ambiguous=address in shared)
+    if not bound_to and instance_in(peer.name) == instance.id:
+        return Placed(peer, instance, ambiguous=True)
     return None

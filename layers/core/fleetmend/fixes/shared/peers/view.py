@@ -35,7 +35,7 @@ class PeerView(View):
             name=placed.peer.name,
             is_server=True,
             seat=seat,
-            unready="another instance has its address too" if placed.ambiguous else _unready(seat),
+            unready="the server that may be its own may be another host's" if placed.ambiguous else _unready(seat),
             exempt=placed.instance.ignored,
             ambiguous=placed.ambiguous,
         )
