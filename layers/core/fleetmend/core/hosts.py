@@ -31,6 +31,8 @@ class Node:
     data: Json = field(default_factory=dict)
     agentless: bool = False
     """It never had an agent that the cluster could lose, so only its instance's fate speaks about it."""
+    presumed: bool = False
+    """It is `alive` only by its cluster's presumption, so the ledger learns nothing from that."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -115,12 +115,13 @@ def _has_moved(node: Node, binding: Binding, now: float) -> bool:
         return node.instance != binding.instance
     if not binding.terminated:
         return False
-    return node.alive and now - binding.terminated > NOTICE
+    return node.alive and not node.presumed and now - binding.terminated > NOTICE
 
 
 def _bind_by_address(survey: Survey, suspects: list[Node], provider: Provider) -> None:
     """Bind each live node that has no instance yet. The same call finds who holds the suspects' addresses."""
-    unbound = [node for node in survey.nodes if node.alive and not survey.bindings[node.id].instance]
+    seen_alive = [node for node in survey.nodes if node.alive and not node.presumed]
+    unbound = [node for node in seen_alive if not survey.bindings[node.id].instance]
     holders = defaultdict(list)
     for instance in provider.by_address({node.address for node in unbound + suspects} - {""}):
         holders[instance.address].append(instance)

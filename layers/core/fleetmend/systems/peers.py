@@ -25,12 +25,18 @@ class RaftPeer:
     leader: bool = False
     life: str = ""
     """Any sign of life, however weak or old, as the end of "it is ...": `healthy`, `sealed`. Empty if there is none."""
+    presumed: bool = False
+    """The cluster only presumes that life, as after an election. It keeps the seat, and binds it to no host."""
     doubt: str = ""
     """Why nobody may count on it, as the end of "its server ...": `has not caught up`. Never empty without `life`."""
     spared: str = ""
     """Why it must not be removed, whatever has become of its host."""
     replaced: bool = False
     """Something has answered at `address`, and has shown that it is not this peer and cannot become it."""
+
+    @property
+    def is_seen_alive(self) -> bool:
+        return bool(self.life) and not self.presumed
 
     @property
     def is_healthy_voter(self) -> bool:

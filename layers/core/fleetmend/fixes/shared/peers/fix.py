@@ -13,7 +13,7 @@ from fleetmend.core.model import DONE, NEEDS_APPROVAL, Action, Outcome, Plan, Re
 from fleetmend.core.testimony import Verdict
 from fleetmend.core.witness import exempted
 from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, HostsSeen, Roster
-from fleetmend.fixes.shared.peers.nodes import bind, key_of, nodes_of, quorum_of
+from fleetmend.fixes.shared.peers.nodes import bind, key_of, nodes_of, quorum_of, with_moves_checked
 from fleetmend.fixes.shared.peers.verdict import verdict_on
 from fleetmend.fixes.shared.raft import Departures
 from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
@@ -42,7 +42,7 @@ class PeerFix(HostFix):
         try:
             if self._is_about_other_hosts(known):
                 return Roster(nothing_to_do="none of these instances has been seen in this cluster")
-            reading = self.raft.read()
+            reading = with_moves_checked(self.raft, self.raft.read(), known)
         except (RemoteError, UsageError) as error:
             if not self.raft.removal_is_off:
                 raise

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from fleetmend.core.hosts import Instance, Node, Provider, instance_in
 from fleetmend.core.ledger import NOTICE, Binding, Ledger
 from fleetmend.core.model import Quorum
-from fleetmend.systems.peers import RaftPeer, Reading
+from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
 
 
 def key_of(peer: RaftPeer) -> str:
@@ -21,9 +21,24 @@ def quorum_of(reading: Reading) -> Quorum:
 
 def address_of(peer: RaftPeer, binding: Binding | None) -> str:
     """Where it was last alive. A dead peer's DNS name may lead nowhere, or to its replacement."""
-    if binding and binding.address and not (peer.life and peer.address):
+    if binding and binding.address and not (peer.is_seen_alive and peer.address):
         return binding.address
     return peer.address
+
+
+def with_moves_checked(raft: PeerCluster, reading: Reading, known: Mapping[str, Binding]) -> Reading:
+    """A killed peer may be called healthy for some seconds, in which its DNS name can move to another host."""
+
+    def seems_to_have_moved(peer: RaftPeer) -> bool:
+        binding = known.get(key_of(peer))
+        return binding is not None and peer.instance is None and address_of(peer, binding) != binding.address
+
+    moved = {peer.id for peer in reading.peers if peer.is_healthy_voter and seems_to_have_moved(peer)}
+    if not moved:
+        return reading
+    silent = {peer.id for peer in raft.probe(reading).peers if peer.id in moved and peer.doubt}
+    peers = [replace(peer, presumed=True) if peer.id in silent else peer for peer in reading.peers]
+    return replace(reading, peers=peers)
 
 
 def bind(ledger: Ledger, seen_on: Iterable[tuple[RaftPeer, Instance]]) -> None:
@@ -46,6 +61,7 @@ def _node(peer: RaftPeer, binding: Binding | None, held: Collection[str], now: f
         name=peer.name,
         address=address,
         alive=bool(peer.life),
+        presumed=peer.presumed,
         status=peer.life or "not answering",
         instance=instance_in(peer.name) if _name_counts(peer, binding, held, now) else "",
         voter=peer.voter,
@@ -57,5 +73,5 @@ def _name_counts(peer: RaftPeer, binding: Binding | None, held: Collection[str],
     """A name moves with its disk. So an instance id in it counts only while nothing better shows where it runs."""
     if binding is None:
         return peer.address not in held
-    has_outlived_it = peer.life and binding.terminated and now - binding.terminated > NOTICE
+    has_outlived_it = peer.is_seen_alive and binding.terminated and now - binding.terminated > NOTICE
     return binding.carried and not has_outlived_it

@@ -14,7 +14,7 @@ from fleetmend.fixes.shared.leftovers import Leftover, Trace
 from fleetmend.fixes.shared.participant import Participant, View
 from fleetmend.fixes.shared.peers import leftovers
 from fleetmend.fixes.shared.peers.fix import PeerFix, ledger_of
-from fleetmend.fixes.shared.peers.nodes import address_of, bind, key_of
+from fleetmend.fixes.shared.peers.nodes import address_of, bind, key_of, with_moves_checked
 from fleetmend.fixes.shared.peers.placing import place
 from fleetmend.fixes.shared.peers.steps import STEPS, HandOver, KeepSeat, RemoveSeat
 from fleetmend.fixes.shared.peers.view import PeerView
@@ -44,13 +44,14 @@ class PeerParticipant(Participant):
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> PeerView:
         reading = Reading() if self._are_strangers(instances) else self._read()
         ledger = ledger_of(self._clean_up, self._raft, self._context)
+        reading = with_moves_checked(self._raft, reading, ledger.known)
         placed = place(reading.peers, instances, ledger.known, shared)
         if not placed.keys().isdisjoint(leaving):
             reading = self._with_a_leader(self._raft.probe(reading))
             placed = place(reading.peers, instances, ledger.known, shared)
         # A host may be terminated before any sweep has seen it, and its seat can then go only by this binding.
         certain = [one for one in placed.values() if not one.ambiguous and one.instance.state == "running"]
-        bind(ledger, [(one.peer, one.instance) for one in certain if one.peer.life])
+        bind(ledger, [(one.peer, one.instance) for one in certain if one.peer.is_seen_alive])
         departures = self._departures.read()
         seats = [_seat(peer, ledger.known.get(key_of(peer)), departures) for peer in reading.peers]
         return PeerView(

@@ -48,6 +48,8 @@ def _on(instance: Instance, peer: RaftPeer, binding: Binding | None, shared: Col
     is_a_predecessor = bound_to and not peer.life
     if address in instance.addresses and not is_a_predecessor:
         return Placed(peer, instance, ambiguous=address in shared)
+    if peer.presumed and peer.address in instance.addresses:
+        return Placed(peer, instance, ambiguous=True)
     if not bound_to and instance_in(peer.name) == instance.id:
         return Placed(peer, instance, ambiguous=True)
     return None
