@@ -129,7 +129,7 @@ GUARDS = {
         "seen.still_held", "False", _put_back("it starts while its hook holds it"), within="has_returned"
     ),
     "drain: a Spot host's vote": Guard(
-        "departures.count_as_dead(seat.id, may_stay=True)",
+        "departures.count_as_dead(seat.id, may_stay=True, instance=seen.instance)",
         "None",
         "test_no_server_is_released_on_the_vote_of_one_that_has_had_a_spot_warning",
     ),
@@ -245,7 +245,7 @@ GUARDS = {
         "peer.voter",
         _server("a released one is seated again, and has no vote yet"),
     ),
-    "voters: the probe": Guard("peer.id in silent", "False", _server("another fails its probe")),
+    "voters: the probe": Guard("peer.id in silent", "False", _server("another fails its probe"), within="doubt"),
     "voters: gossip": Guard("peer.id not in alive", "False", _server("another is dead in gossip"), within="doubt"),
     "voters: new figures": Guard(
         'report.get("LastContact") != before[voter.id]', "True", _probe("none is within reach, and one has just died")
