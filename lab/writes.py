@@ -19,7 +19,8 @@ from lab.mutants.source import PACKAGE, trees
 HTTP_WRITES = ("put", "post", "delete", "patch")
 AWS_READS = ("describe_", "get_", "list_", "assume_role")
 PLUMBING = {
-    "allows": "Consul takes this question by POST",
+    "allows": "Consul and Vault take this question by POST",
+    "_log_in": "gets a token from Vault",
     "_plugin": "runs the kubeconfig's own sign-in program",
     "run": "a transport; each use of one is a write of its own",
     "_send": "SSM's part of that",
