@@ -1562,7 +1562,7 @@ Resources:
                     for target in $prepared; do sync "${target%/*}/"; done
                   }
 
-                  # etcd's process, and what its ports and those of its peers answer.
+                  # etcd's process, and how to call it.
 
                   main_pid() (
                     property=$(systemctl show --property MainPID "$1") && echo "${property#MainPID=}"
@@ -1581,21 +1581,13 @@ Resources:
                     process_with_pid "$pid"
                   )
 
-                  # Stored steps hold this digest, so its recipe cannot change.
-                  # shellcheck disable=SC2086
-                  live_digest() { { echo "$1" && cat $files 2>/dev/null; } </dev/null | short_digest; }
-
-                  # systemd must not inherit the lock.
-                  restart_unit() { systemctl restart --no-block "$unit" 9>&-; }
-
-                  # A supervisor starts a member that is down by itself. The pid is looked up anew, as the voters have taken a while.
-                  restart_member() {
-                    if ! $supervised; then
-                      restart_unit
-                    elif [ -n "$process" ] && [ "$(current_process)" = "$process" ]; then
-                      kill -TERM "${process%-*}"
-                    fi
-                  }
+                  # By the time of the last change of the file, or of the link to it. Unlike the modification time, it cannot be set.
+                  # Its arguments are the file, the process as PID-START and, if it must be newer by so much, a margin in seconds.
+                  is_newer_than_process() (
+                    born=$(awk -v now="$(date +%s.%N)" -v ticks="${2#*-}" -v hertz="$(getconf CLK_TCK)" -v margin="${3:-0}" \
+                      '{ printf "%.2f", now - $1 + ticks / hertz + margin }' /proc/uptime)
+                    [ -n "$(find -L "$1" -newerct "@$born" && find "$1" -newerct "@$born")" ]
+                  )
 
                   # The server's certificate is not verified, because it may be the expired one that is being replaced.
                   request() (
@@ -1604,6 +1596,8 @@ Resources:
                     if [ -n "$cert" ]; then set -- --cert "$cert" --key "$key" "$@"; fi
                     curl --disable --silent --globoff --http1.1 --insecure --noproxy '*' --max-time 2 "$@"
                   )
+
+                  # What a member's ports, and those of its peers, answer.
 
                   # -CAfile makes openssl send the certificate's chain, and SSL_CERT_FILE saves it from loading public authorities.
                   tls_client() (
@@ -1685,7 +1679,7 @@ Resources:
                     done
                   }
 
-                  # Finding etcd by its client port, and the operation `locate`. layout.py reads the lines that it prints.
+                  # Finding etcd by its client port, and describing its process. layout.py reads those lines.
 
                   # Prints the address and the inode of each socket that listens on the client port, as /proc/net has them.
                   client_sockets() {
@@ -1773,20 +1767,6 @@ Resources:
                     [ -n "$(tr -d '\0' <"/proc/$pid/cmdline")" ]
                   )
 
-                  # A roll keeps the last answer, because the files of a member that is down must still be found.
-                  locate() {
-                    sockets=$(etcd_sockets)
-                    pid=$(echo "$sockets" | choose_etcd)
-                    etcds=$(echo "$sockets" | awk 'NF && !seen[$2]++' | wc -l)
-                    if [ "$etcds" -gt 1 ]; then touch "$work/shares-its-port" || :; fi
-                    if [ -n "$pid" ] && found=$(describe_process "$pid" 2>/dev/null); then
-                      if printf '%s\n' "$found" >"$scratch/located"; then mv "$scratch/located" "$work/located" || :; fi 2>/dev/null
-                    else
-                      found=$(cat "$work/located" 2>/dev/null) || :
-                    fi
-                    printf '%s\n' "address $address" "login $(id -un)" "sockets $(client_sockets | wc -l)" "etcds $etcds" "$found" | packed
-                  }
-
                   # Copying the source's files, so that a roll installs the ones that were checked.
 
                   staged_digest() { cat "$1/cert" "$1/key" "$1/ca" | short_digest; }
@@ -1840,7 +1820,21 @@ Resources:
                     stage_fetched
                   }
 
-                  # The operation `inspect`. report.py reads the lines that it prints.
+                  # The operations `locate` and `inspect`. layout.py and report.py read the lines that they print.
+
+                  # A roll keeps the last answer, because the files of a member that is down must still be found.
+                  locate() {
+                    sockets=$(etcd_sockets)
+                    pid=$(echo "$sockets" | choose_etcd)
+                    etcds=$(echo "$sockets" | awk 'NF && !seen[$2]++' | wc -l)
+                    if [ "$etcds" -gt 1 ]; then touch "$work/shares-its-port" || :; fi
+                    if [ -n "$pid" ] && found=$(describe_process "$pid" 2>/dev/null); then
+                      if printf '%s\n' "$found" >"$scratch/located"; then mv "$scratch/located" "$work/located" || :; fi 2>/dev/null
+                    else
+                      found=$(cat "$work/located" 2>/dev/null) || :
+                    fi
+                    printf '%s\n' "address $address" "login $(id -un)" "sockets $(client_sockets | wc -l)" "etcds $etcds" "$found" | packed
+                  }
 
                   describe() (
                     name=$1 cert=$2 key=$3 ca=$4
@@ -1869,14 +1863,6 @@ Resources:
                   etcd_can_read() {
                     if [ "$user" = none ] || [ "$(id -un)" = "$user" ]; then test -r "$1"; else su -s /bin/sh -c "test -r $1" "$user"; fi
                   }
-
-                  # By the time of the last change of the file, or of the link to it. Unlike the modification time, it cannot be set.
-                  # Its arguments are the file, the process as PID-START and, if it must be newer by so much, a margin in seconds.
-                  is_newer_than_process() (
-                    born=$(awk -v now="$(date +%s.%N)" -v ticks="${2#*-}" -v hertz="$(getconf CLK_TCK)" -v margin="${3:-0}" \
-                      '{ printf "%.2f", now - $1 + ticks / hertz + margin }' /proc/uptime)
-                    [ -n "$(find -L "$1" -newerct "@$born" && find "$1" -newerct "@$born")" ]
-                  )
 
                   # A path that etcd's flags give is a path in its container, if it has one.
                   is_what_etcd_reads() {
@@ -1992,6 +1978,22 @@ Resources:
                   }
 
                   # The operation `change`.
+
+                  # Stored steps hold this digest, so its recipe cannot change.
+                  # shellcheck disable=SC2086
+                  live_digest() { { echo "$1" && cat $files 2>/dev/null; } </dev/null | short_digest; }
+
+                  # systemd must not inherit the lock.
+                  restart_unit() { systemctl restart --no-block "$unit" 9>&-; }
+
+                  # A supervisor starts a member that is down by itself. The pid is looked up anew, as the voters have taken a while.
+                  restart_member() {
+                    if ! $supervised; then
+                      restart_unit
+                    elif [ -n "$process" ] && [ "$(current_process)" = "$process" ]; then
+                      kill -TERM "${process%-*}"
+                    fi
+                  }
 
                   # The epoch's steps, the newest first.
                   list_begun_steps() (
@@ -2300,6 +2302,383 @@ Resources:
                   dependant) restart_dependant ;;
                   find) require_ca_file ;;
                   clean) clean_up ;;
+                  esac
+  EtcdSeatsDocument:
+    Type: AWS::SSM::Document
+    Condition: HasEtcd
+    Properties:
+      Name: !Sub ${AWS::StackName}-etcd-seats
+      DocumentType: Command
+      DocumentFormat: JSON
+      UpdateMethod: NewVersion
+      Content:
+        schemaVersion: "2.2"
+        description: Reads an etcd cluster's members, removes a dead one, or moves the leadership. It writes no file.
+        parameters: # SSM pastes these into the script, so no pattern allows a character that a shell reads.
+          Operation: {type: String, allowedValues: [locate, read, remove, hand-over]}
+          Deadline: {type: String, allowedPattern: '^[0-9]{10}$'}
+          Unit: {type: String, allowedPattern: '^[A-Za-z0-9_][A-Za-z0-9_.@-]*$'}
+          Endpoint: {type: String, allowedPattern: '^[0-9.]+:[0-9]+$'}
+          Supervised: {type: String, default: "false", allowedValues: ["true", "false"]}
+          Files: {type: String, default: none none none none, allowedPattern: '^((none|/[A-Za-z0-9_.@+/-]+) ){3}(none|/[A-Za-z0-9_.@+/-]+)$'}
+          Asked: {type: String, default: none, allowedPattern: '^(none|[0-9a-f.: ]+)$'}
+          Rehearse: {type: String, default: "false", allowedValues: ["true", "false"]}
+          Member: {type: String, default: "0", allowedPattern: '^[0-9a-f]{1,16}$'}
+          # The lists of URLs. \x5b and \x5d are the square brackets of an IPv6 address.
+          Urls: {type: String, default: none none none, allowedPattern: '^(none none none|http[A-Za-z0-9_.:/ \x5b\x5d-]+)$'}
+          Target: {type: String, default: none, allowedPattern: '^(none|http[A-Za-z0-9_.:/ \x5b\x5d-]+)$'}
+          Voters: {type: String, default: none, allowedPattern: '^(none|http[A-Za-z0-9_.:/ \x5b\x5d-]+)$'}
+        mainSteps:
+          - name: seats
+            action: aws:runShellScript
+            inputs:
+              timeoutSeconds: 60
+              runCommand:
+                - |
+                  # Generated from fleetmend/systems/etcd/seats.sh by `make documents`.
+                  operation='{{Operation}}'
+                  deadline='{{Deadline}}'
+                  unit='{{Unit}}'
+                  endpoint='{{Endpoint}}'
+                  supervised='{{Supervised}}'
+                  files='{{Files}}'
+                  asked='{{Asked}}'
+                  rehearse='{{Rehearse}}'
+                  member='{{Member}}'
+                  urls='{{Urls}}'
+                  target='{{Target}}'
+                  voters='{{Voters}}'
+                  # shellcheck shell=sh
+                  # Reads an etcd cluster's members from one of its hosts, removes a dead one, or moves the leadership.
+                  #
+                  # It writes no file and takes no lock. seat_report.py reads the lines that it prints.
+                  set -euf
+                  export LC_ALL=C
+
+                  # The parameters, with the document's defaults. No path or URL has a space, so lists split safely.
+                  : "${operation:?}" "${deadline:?}" "${unit:?}" "${endpoint:?}" "${supervised:=false}" "${urls:=none none none}"
+                  : "${files:=none none none none}" "${asked:=none}" "${rehearse:=false}" "${member:=0}" "${target:=none}" "${voters:=none}"
+                  address=${endpoint%:*} client_port=${endpoint#*:}
+                  [ "$address" != 0.0.0.0 ] || address=${FLEETMEND_ADDRESS:-}
+                  # shellcheck disable=SC2086
+                  set -- $urls $files
+                  client_url=$1 peer_url=$2 health_url=$3 client_cert=${4#none} client_key=${5#none} peer_cert=${6#none} peer_key=${7#none}
+                  work=/nonexistent # No roll has left a note here for `choose_etcd`.
+                  URL='https?://[][A-Za-z0-9_.:-]+'
+
+                  # The document has these files' text in place of the lines that name them.
+                  # etcd's process, and how to call it.
+
+                  main_pid() (
+                    property=$(systemctl show --property MainPID "$1") && echo "${property#MainPID=}"
+                  )
+
+                  # Prints PID-START, with the start in clock ticks since boot, because a pid alone comes round again. Empty if none runs.
+                  process_with_pid() (
+                    started=$(sed 's/.*) //' "/proc/${1:-0}/stat" 2>/dev/null | cut -d' ' -f20)
+                    echo "${started:+$1-$started}"
+                  )
+
+                  # The etcd on the client port. The unit stands in while that starts or ends, and for one behind Docker's proxy.
+                  current_process() (
+                    pid=$(etcd_sockets | choose_etcd)
+                    if [ -z "$pid" ] && ! $supervised && command -v systemctl >/dev/null; then pid=$(main_pid "$unit") || exit; fi
+                    process_with_pid "$pid"
+                  )
+
+                  # By the time of the last change of the file, or of the link to it. Unlike the modification time, it cannot be set.
+                  # Its arguments are the file, the process as PID-START and, if it must be newer by so much, a margin in seconds.
+                  is_newer_than_process() (
+                    born=$(awk -v now="$(date +%s.%N)" -v ticks="${2#*-}" -v hertz="$(getconf CLK_TCK)" -v margin="${3:-0}" \
+                      '{ printf "%.2f", now - $1 + ticks / hertz + margin }' /proc/uptime)
+                    [ -n "$(find -L "$1" -newerct "@$born" && find "$1" -newerct "@$born")" ]
+                  )
+
+                  # The server's certificate is not verified, because it may be the expired one that is being replaced.
+                  request() (
+                    cert=$1 key=$2
+                    shift 2
+                    if [ -n "$cert" ]; then set -- --cert "$cert" --key "$key" "$@"; fi
+                    curl --disable --silent --globoff --http1.1 --insecure --noproxy '*' --max-time 2 "$@"
+                  )
+
+                  # Finding etcd by its client port, and describing its process. layout.py reads those lines.
+
+                  # Prints the address and the inode of each socket that listens on the client port, as /proc/net has them.
+                  client_sockets() {
+                    cat /proc/net/tcp /proc/net/tcp6 2>/dev/null |
+                      awk -v port="$(printf %04X "$client_port")" '$4 == "0A" && split($2, at, ":") && at[2] == port { print at[1], $10 }'
+                  }
+
+                  # The same sockets, each with the pid of the etcd that holds it. Docker's proxy or a balancer may hold one too.
+                  etcd_sockets() (
+                    named_etcd=$(grep -ls '^etcd' /proc/[0-9]*/comm | cut -d/ -f3)
+                    client_sockets | while read -r at inode; do
+                      for pid in $named_etcd; do
+                        if [ -n "$(find "/proc/$pid/fd" -lname "socket:?$inode?" 2>/dev/null)" ]; then echo "$at $pid"; fi
+                      done
+                    done
+                  )
+
+                  # Reads `etcd_sockets`, and prints the pid of this host's etcd: the one on the host's address, or else the only one.
+                  # Where a roll has seen several, only the address counts, so that a neighbour is not taken for a member that is down.
+                  choose_etcd() (
+                    own=$(echo "$address" | awk -F. 'NF == 4 { printf "%02X%02X%02X%02X", $4, $3, $2, $1 }')
+                    if [ -e "$work/shares-its-port" ]; then alone=0; else alone=1; fi
+                    awk -v own="at $own" -v alone="$alone" '"at " $1 == own { chosen = $2 } NF && !seen[$2]++ { count++; only = $2 }
+                      END { if (chosen) print chosen; else if (count == 1 && alone) print only }'
+                  )
+
+                  # Prints NAME=VALUE for the flags and variables that say where etcd listens and what it reads. Others may be secrets.
+                  settings_of() (
+                    wanted='^(config-file|(listen|advertise|initial-advertise)-[a-z-]+-urls|[a-z-]*(cert|key|ca)-file)(=|$)'
+                    tr '\0' '\n' <"/proc/$1/environ" | awk -v wanted="$wanted" 'sub(/^ETCD_/, "") && (at = index($0, "=")) {
+                      name = tolower(substr($0, 1, at)); gsub(/_/, "-", name); if (name ~ wanted) print name substr($0, at + 1) }'
+                    tr '\0' '\n' <"/proc/$1/cmdline" | awk -v wanted="$wanted" 'name { print name "=" $0; name = ""; next }
+                      sub(/^--?/, "") && $0 ~ wanted { if (index($0, "=")) print; else name = $0 }'
+                  )
+
+                  # Of the file as the process sees it, the entries with its URLs and TLS files. It is YAML, and so may be JSON.
+                  print_config_file() (
+                    pid=$1 path=$2 keys='(listen|advertise|initial-advertise)-[a-z-]+-urls|(client|peer)-transport-security'
+                    case $path in /*) file=/proc/$pid/root$path ;; *) file=/proc/$pid/cwd/$path ;; esac
+                    [ -f "$file" ] && [ -r "$file" ] || return 0
+                    echo config-read
+                    # The margin is for a file that was written just before the start, which is known only roughly.
+                    if is_newer_than_process "$file" "$(process_with_pid "$pid")" 1; then echo config-changed; fi
+                    # Without a byte-order mark, comments and the mark of a document's start.
+                    text=$(LC_ALL=C awk 'NR == 1 { sub(/^\357\273\277/, "") } { sub(/\r$/, ""); sub(/^---/, "") } !/^[ \t]*#/' "$file")
+                    if [ "$(printf %s "$text" | tr -d '[:space:]' | cut -c1)" = "{" ]; then
+                      printf '%s\n' "$text" | tr '\t\n' '  ' |
+                        grep -Eo "\"($keys)\" *: *(\"[^\"]*\"|[{][^}]*[}])" | sed 's/" *:/": /; s/^/config |/'
+                    else
+                      # An entry goes on until the next line that is indented as little as the file's first.
+                      printf '%s\n' "$text" | awk -v wanted="^ *[\"']?($keys)[\"']? *:" '{ sub(/[ \t]#.*/, "") } !NF { next }
+                        { match($0, /^ */); if (!entries++) margin = RLENGTH }
+                        RLENGTH <= margin { keep = $0 ~ wanted }
+                        keep { print "config |" $0 }'
+                    fi
+                  )
+
+                  describe_units() (
+                    pid=$1
+                    command -v systemctl >/dev/null || return 0
+                    # A service that has merely started etcd, such as cron or Docker, has another main process.
+                    own_unit=$(sed -n 's|.*/\([^/]*\)\.service$|\1|p' "/proc/$pid/cgroup" | head -n 1)
+                    if [ -n "$own_unit" ] && [ "$(main_pid "$own_unit" 2>/dev/null)" = "$pid" ]; then echo "own-unit $own_unit"; fi
+                    main=$(main_pid "$unit" 2>/dev/null) || return 0
+                    echo "unit.pid $main"
+                    echo "unit.program $(readlink "/proc/$main/exe" | sed 's|.*/||; s/ (deleted)$//')"
+                    while [ "${pid:-0}" -gt 1 ]; do
+                      echo "lineage $pid"
+                      pid=$(awk '$1 == "PPid:" { print $2 }' "/proc/$pid/status" 2>/dev/null)
+                    done
+                  )
+
+                  # Fails if the process has ended meanwhile: its flags would then read as none, which means no TLS.
+                  describe_process() (
+                    pid=$1
+                    settings=$(settings_of "$pid")
+                    echo "pid $pid"
+                    echo "user $(id -un "$(awk '$1 == "Uid:" { print $3 }' "/proc/$pid/status")" 2>/dev/null)"
+                    echo "directory $(readlink "/proc/$pid/cwd")"
+                    [ "/proc/$pid/root" -ef / ] || echo contained
+                    printf '%s\n' "$settings" | sed 's/^/setting /'
+                    config_file=$(printf '%s\n' "$settings" | sed -n 's/^config-file=//p' | tail -n 1)
+                    [ -z "$config_file" ] || print_config_file "$pid" "$config_file"
+                    $supervised || describe_units "$pid"
+                    [ -n "$(tr -d '\0' <"/proc/$pid/cmdline")" ]
+                  )
+
+
+                  fail() {
+                    echo "fleetmend: $1" >&2
+                    exit 1
+                  }
+
+                  # Ends the command with nothing changed, because the cluster is not as it was read.
+                  hold() {
+                    echo "held $1"
+                    exit 0
+                  }
+
+                  require_in_time() {
+                    [ "$(date +%s)" -le "$deadline" ] || fail "the command arrived too late; is this host's clock right?"
+                  }
+
+                  as_client() { request "$client_cert" "$client_key" --connect-timeout 1 "$@"; }
+                  as_peer() { request "$peer_cert" "$peer_key" --connect-timeout 1 "$@"; }
+
+                  # ---- Reading
+
+                  locate() (
+                    set +f
+                    sockets=$(etcd_sockets)
+                    pid=$(echo "$sockets" | choose_etcd)
+                    printf '%s\n' "address $address" "login $(id -un)" "sockets $(client_sockets | wc -l)"
+                    echo "etcds $(echo "$sockets" | awk 'NF && !seen[$2]++' | wc -l)"
+                    if [ -z "$pid" ]; then
+                      echo "process $(current_process 2>/dev/null)"
+                      return
+                    fi
+                    echo "process $pid"
+                    supervised=true # Nothing is restarted, so the units are of no interest.
+                    if found=$(describe_process "$pid" 2>/dev/null); then printf '%s\n' "$found"; fi
+                  )
+
+                  # The paths that etcd's flags give are paths in its container, if it has one.
+                  find_files() {
+                    if [ -r "${client_cert:-/}" ] && [ -r "${peer_cert:-/}" ]; then return; fi
+                    root=/proc/$(set +f && etcd_sockets | choose_etcd)/root
+                    [ -r "${client_cert:-/}" ] || client_cert=$root$client_cert client_key=$root$client_key
+                    [ -r "${peer_cert:-/}" ] || peer_cert=$root$peer_cert peer_key=$root$peer_key
+                  }
+
+                  # On one line, a member's health, its id, whether it leads, and its active links. A full database costs no vote.
+                  standing() (
+                    health=$(as_client "$1/health?exclude=NOSPACE") || return 0
+                    case $health in *'"health":"true"'* | *'"health": "true"'*) printf 'healthy ' ;; esac
+                    as_client "$1/metrics" | awk -F'"' '/^etcd_server_id[{]/ { printf "id=%s ", $2 }
+                      /^etcd_server_is_leader 1/ { printf "leads " }
+                      /^etcd_server_has_leader 1/ { printf "led " }
+                      /^etcd_network_active_peers[{]/ && !/ 0$/ { printf "link=%s ", $4 }'
+                  )
+
+                  # The peer port gives the list with no gateway and no user, and a learner's does too.
+                  list_members() {
+                    as_peer --include "$peer_url/members" | awk '{ sub(/\r$/, "") }
+                      tolower($1) == "x-etcd-cluster-id:" { print "cluster " $2 } /^[[]/ { print "members {\"members\": " $0 "}" }'
+                  }
+
+                  # Prints what is at a peer URL: `closed`; or `open`, its address and, if an etcd answers, the id of its cluster.
+                  knock() {
+                    as_peer --include --write-out '\nconnected %{time_connect} %{remote_ip}\n' "$1/members" | awk '{ sub(/\r$/, "") }
+                      tolower($1) == "x-etcd-cluster-id:" { cluster = $2 }
+                      $1 == "connected" { open = $2 + 0 > 0 || cluster != ""; at = $3 == "" ? "-" : $3 }
+                      END { print open ? "open " at " " cluster : "closed" }'
+                  }
+
+                  urls_in() { printf '%s\n' "$1" | sed -n "s/.*\"$2\":[[]\\(\\(\"[^\"]*\",*\\)*\\)[]].*/\\1/p" | grep -Eo "$URL"; }
+
+                  resolve() (
+                    name=${1#*://} && name=${name%:*}
+                    case $name in \[*) ;; *[!0-9.]*)
+                      echo "resolved $name $(timeout 2 getent ahostsv4 "$name" | awk '!seen[$1]++ { printf "%s ", $1 }')"
+                      ;;
+                    esac
+                  )
+
+                  # A member whose own host is not asked gives its standing at its client port, if this host can reach that.
+                  probe_member() (
+                    ask=false
+                    for url in $(urls_in "$1" peerURLs); do
+                      resolve "$url" &
+                      found=$(knock "$url")
+                      echo "port $url $found"
+                      # shellcheck disable=SC2086
+                      set -- "$1" $found
+                      if [ $# = 4 ]; then case " $asked " in *" $3 "*) ;; *) ask=true ;; esac; fi
+                    done
+                    if $ask; then
+                      for url in $(urls_in "$1" clientURLs); do echo "other $(standing "$url")" & done
+                      echo "leader $(named_leader)"
+                    fi
+                    wait
+                  )
+
+                  # By its metrics, a follower does not name its leader.
+                  named_leader() {
+                    { as_client --fail --data '{}' "$health_url/v3/maintenance/status" || control endpoint status -w json; } 2>/dev/null |
+                      sed -n 's/.*"leader":"*\([0-9]*\).*/\1/p'
+                  }
+
+                  # The health comes first: it goes through raft, so the list after it is up to date.
+                  read_seats() {
+                    own=$(standing "$health_url")
+                    if [ -z "$own" ]; then
+                      echo "process $(set +f && current_process 2>/dev/null)"
+                      return
+                    fi
+                    list=$(list_members)
+                    printf '%s\n' "own $own" "$list"
+                    # All at once, so that silent members cost one timeout between them.
+                    printf '%s\n' "$list" | tr '{' '\n' | {
+                      while read -r entry; do
+                        case $entry in *'"peerURLs"'*) probe_member "$entry" & ;; esac
+                      done
+                      wait
+                    }
+                    # Only a user who may change the members may list the users. The list itself is dropped.
+                    if $rehearse; then administer auth/user/list '{}' user list; fi
+                  }
+
+                  # ---- Changing
+
+                  control() {
+                    ETCDCTL_API=3 ETCDCTL_ENDPOINTS=$client_url ETCDCTL_CERT=$client_cert ETCDCTL_KEY=$client_key \
+                      ETCDCTL_INSECURE_SKIP_TLS_VERIFY=${client_cert:+true} timeout 6 etcdctl "$@"
+                  }
+
+                  # Makes one call through the gateway or, if that does not pass it on, with etcdctl. Prints `accepted`, or why not.
+                  administer() (
+                    path=$1 body=$2
+                    shift 2
+                    answer=$(as_client --max-time 6 --write-out ' (HTTP %{http_code})' --data "$body" "$health_url/v3/$path" | tr -d '\n')
+                    case $answer in *'(HTTP 200)') echo accepted && return ;; esac
+                    printf 'gateway %.300s\n' "$answer"
+                    case $answer in
+                    *'(HTTP 40'[013]')') ;;
+                    *etcdserver:* | *'(HTTP 000)') return ;; # etcd itself has answered, or may yet.
+                    esac
+                    command -v etcdctl >/dev/null || return 0
+                    if answer=$(control "$@" 2>&1 >/dev/null); then echo accepted && return; fi
+                    printf 'etcdctl %.300s\n' "$(printf '%s\n' "$answer" | tail -n 1)"
+                  )
+
+                  # A command can be held up while a voter dies or freezes, and etcd's own check misses that for some seconds.
+                  require_voters() {
+                    silent=$(
+                      for url in ${voters#none}; do { as_peer --fail "$url/version" >/dev/null || printf '%s ' "$url"; } & done
+                      wait
+                    )
+                    [ -z "$silent" ] || hold "the voter at ${silent%% *} does not answer"
+                    own=$(standing "$health_url")
+                    case $own in healthy*) ;; *) hold "the member on this host is not healthy" ;; esac
+                  }
+
+                  remove() {
+                    [ "$target" != none ] || fail "the member's peer URL is missing"
+                    cluster=$(list_members | sed -n 's/^cluster //p')
+                    [ -n "$cluster" ] || hold "the member on this host does not answer"
+                    for url in $target; do
+                      # shellcheck disable=SC2046
+                      set -- $(knock "$url")
+                      [ "$1" = closed ] || [ "${3:-$cluster}" != "$cluster" ] || hold "it answers at $url"
+                    done
+                    require_voters
+                    case $own in *"=$member "*) hold "it is this host's member, or has an active link to that" ;; esac
+                    require_in_time
+                    administer cluster/member/remove "{\"ID\": \"$(printf %u "0x$member")\"}" member remove "$member"
+                    list_members
+                  }
+
+                  hand_over() {
+                    require_voters
+                    case $own in *leads*) ;; *) echo accepted && return ;; esac
+                    require_in_time
+                    administer maintenance/transfer-leadership "{\"targetID\": \"$(printf %u "0x$member")\"}" move-leader "$member"
+                  }
+
+                  # ---- The command
+
+                  command -v curl >/dev/null || fail "curl is not installed"
+                  require_in_time
+                  find_files
+                  case $operation in
+                  locate) locate ;;
+                  read) read_seats ;;
+                  remove) remove ;;
+                  hand-over) hand_over ;;
                   esac
 
   # ---- salt-wake

@@ -9,11 +9,17 @@ import textwrap
 import yaml
 
 from fleetmend.systems.etcd import MEMBER_SCRIPT
+from fleetmend.systems.etcd.seat_hosts import SEATS_SCRIPT
 from fleetmend.systems.salt import MASTER_SCRIPT, MINION_SCRIPT
 from lab import ROOT, LabError
 
 TEMPLATE = ROOT / "template.yaml"
-SCRIPTS = {"EtcdDocument": MEMBER_SCRIPT, "SaltDocument": MASTER_SCRIPT, "SaltMinionDocument": MINION_SCRIPT}
+SCRIPTS = {
+    "EtcdDocument": MEMBER_SCRIPT,
+    "EtcdSeatsDocument": SEATS_SCRIPT,
+    "SaltDocument": MASTER_SCRIPT,
+    "SaltMinionDocument": MINION_SCRIPT,
+}
 _INDENT = " " * 18
 
 

@@ -10,6 +10,9 @@ from fleetmend.core.listing import Pod
 from fleetmend.core.model import Json
 from fleetmend.core.values import INSTANCE_ID, within
 
+NO_SUCH_HOST = "no-such-host"
+"""The code of the error that `Provider.select` raises for a host that is missing."""
+
 
 @dataclass(slots=True)
 class Node:

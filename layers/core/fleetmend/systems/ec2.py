@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 
 from fleetmend.core.config import Account
 from fleetmend.core.errors import RemoteError
-from fleetmend.core.hosts import Instance, Interface, Subnet
+from fleetmend.core.hosts import NO_SUCH_HOST, Instance, Interface, Subnet
 from fleetmend.core.model import Json
 from fleetmend.core.values import chunks
 from fleetmend.systems.aws import Aws
@@ -50,7 +50,7 @@ class Ec2:
         if not found or len(found) < len(set(ids)):
             missing = sorted(set(ids) - {instance.id for instance in found})
             wanted = ", ".join(missing) or f"with the tags {dict(tags)}"
-            raise RemoteError(f"{self._own.name} has no instance {wanted}")
+            raise RemoteError(f"{self._own.name} has no instance {wanted}", code=NO_SUCH_HOST)
         return sorted(found, key=lambda instance: instance.id)
 
     def subnets(self) -> list[Subnet]:

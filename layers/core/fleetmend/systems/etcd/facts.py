@@ -1,4 +1,4 @@
-"""What on_member.sh prints: one fact to a line, a name and then its value."""
+"""What a host script prints: one fact to a line, a name and then its value."""
 
 import json
 from typing import Self

@@ -1,7 +1,7 @@
 """The settings of a running etcd, by etcd's own rules: from its config file, or else from its flags and variables."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fleetmend.systems.etcd.facts import Facts
@@ -51,6 +51,11 @@ def urls(flags: Mapping[str, str], name: str) -> list[Url]:
     matches = (_URL.fullmatch(text.strip()) for text in flags.get(name, "").split(","))
     found = [Url(scheme=match[1], host=match[2], port=int(match[3])) for match in matches if match]
     return sorted(found, key=lambda url: (url.scheme != "https", url.is_local))
+
+
+def plain_urls(texts: Iterable[str]) -> list[str]:
+    """Those that a command can carry."""
+    return [text for text in texts if _URL.fullmatch(text)]
 
 
 def _from_config_file(text: str, path: str) -> dict[str, str]:

@@ -68,6 +68,7 @@ require_in_time() {
 # The document has these files' text in place of the lines that name them.
 . ./member_script/files.sh
 . ./member_script/process.sh
+. ./member_script/ports.sh
 . ./member_script/locate.sh
 . ./member_script/stage.sh
 . ./member_script/inspect.sh

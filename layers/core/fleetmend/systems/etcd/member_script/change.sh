@@ -1,5 +1,21 @@
 # The operation `change`.
 
+# Stored steps hold this digest, so its recipe cannot change.
+# shellcheck disable=SC2086
+live_digest() { { echo "$1" && cat $files 2>/dev/null; } </dev/null | short_digest; }
+
+# systemd must not inherit the lock.
+restart_unit() { systemctl restart --no-block "$unit" 9>&-; }
+
+# A supervisor starts a member that is down by itself. The pid is looked up anew, as the voters have taken a while.
+restart_member() {
+  if ! $supervised; then
+    restart_unit
+  elif [ -n "$process" ] && [ "$(current_process)" = "$process" ]; then
+    kill -TERM "${process%-*}"
+  fi
+}
+
 # The epoch's steps, the newest first.
 list_begun_steps() (
   found=

@@ -1,4 +1,18 @@
-# The operation `inspect`. report.py reads the lines that it prints.
+# The operations `locate` and `inspect`. layout.py and report.py read the lines that they print.
+
+# A roll keeps the last answer, because the files of a member that is down must still be found.
+locate() {
+  sockets=$(etcd_sockets)
+  pid=$(echo "$sockets" | choose_etcd)
+  etcds=$(echo "$sockets" | awk 'NF && !seen[$2]++' | wc -l)
+  if [ "$etcds" -gt 1 ]; then touch "$work/shares-its-port" || :; fi
+  if [ -n "$pid" ] && found=$(describe_process "$pid" 2>/dev/null); then
+    if printf '%s\n' "$found" >"$scratch/located"; then mv "$scratch/located" "$work/located" || :; fi 2>/dev/null
+  else
+    found=$(cat "$work/located" 2>/dev/null) || :
+  fi
+  printf '%s\n' "address $address" "login $(id -un)" "sockets $(client_sockets | wc -l)" "etcds $etcds" "$found" | packed
+}
 
 describe() (
   name=$1 cert=$2 key=$3 ca=$4
@@ -27,14 +41,6 @@ inspect_source() {
 etcd_can_read() {
   if [ "$user" = none ] || [ "$(id -un)" = "$user" ]; then test -r "$1"; else su -s /bin/sh -c "test -r $1" "$user"; fi
 }
-
-# By the time of the last change of the file, or of the link to it. Unlike the modification time, it cannot be set.
-# Its arguments are the file, the process as PID-START and, if it must be newer by so much, a margin in seconds.
-is_newer_than_process() (
-  born=$(awk -v now="$(date +%s.%N)" -v ticks="${2#*-}" -v hertz="$(getconf CLK_TCK)" -v margin="${3:-0}" \
-    '{ printf "%.2f", now - $1 + ticks / hertz + margin }' /proc/uptime)
-  [ -n "$(find -L "$1" -newerct "@$born" && find "$1" -newerct "@$born")" ]
-)
 
 # A path that etcd's flags give is a path in its container, if it has one.
 is_what_etcd_reads() {

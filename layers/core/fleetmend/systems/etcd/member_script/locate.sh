@@ -1,4 +1,4 @@
-# Finding etcd by its client port, and the operation `locate`. layout.py reads the lines that it prints.
+# Finding etcd by its client port, and describing its process. layout.py reads those lines.
 
 # Prints the address and the inode of each socket that listens on the client port, as /proc/net has them.
 client_sockets() {
@@ -85,17 +85,3 @@ describe_process() (
   $supervised || describe_units "$pid"
   [ -n "$(tr -d '\0' <"/proc/$pid/cmdline")" ]
 )
-
-# A roll keeps the last answer, because the files of a member that is down must still be found.
-locate() {
-  sockets=$(etcd_sockets)
-  pid=$(echo "$sockets" | choose_etcd)
-  etcds=$(echo "$sockets" | awk 'NF && !seen[$2]++' | wc -l)
-  if [ "$etcds" -gt 1 ]; then touch "$work/shares-its-port" || :; fi
-  if [ -n "$pid" ] && found=$(describe_process "$pid" 2>/dev/null); then
-    if printf '%s\n' "$found" >"$scratch/located"; then mv "$scratch/located" "$work/located" || :; fi 2>/dev/null
-  else
-    found=$(cat "$work/located" 2>/dev/null) || :
-  fi
-  printf '%s\n' "address $address" "login $(id -un)" "sockets $(client_sockets | wc -l)" "etcds $etcds" "$found" | packed
-}
