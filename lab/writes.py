@@ -154,7 +154,8 @@ def _direct_writes(function, operations):
     # An operation's name may go through a variable. One that is a plain word, such as `invoke`, counts only in a call.
     for node in ast.walk(function.node):
         word = _text(node) or (isinstance(node, ast.Attribute) and node.attr)
-        if word in operations and "_" in word:
+        is_a_socket_call = _name(getattr(node, "value", None)) == "socket"  # AWS has a `create_connection` too.
+        if word in operations and "_" in word and not is_a_socket_call:
             yield word
     for call in function.calls:
         name, texts = _name(call.func), [(_text(argument) or "").lower() for argument in call.args]

@@ -1,4 +1,4 @@
-"""Hosts that are each in Consul and in Nomad, in two Auto Scaling groups over three zones."""
+"""Hosts that are each in Consul and in Nomad, and perhaps in Vault, in two Auto Scaling groups over three zones."""
 
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -13,6 +13,7 @@ from lab.aws.stack import Stack
 from lab.clusters.balancer import balancer
 from lab.clusters.consul import ConsulCluster, restarting_crashed_agents
 from lab.clusters.nomad import NomadCluster
+from lab.clusters.vault import VaultCluster
 from lab.clusters.watching import ConsulWriter, NomadWriter, RaftWatch
 from lab.process import repeating, until
 
@@ -25,12 +26,16 @@ _STEADY = {"gossip_lan": _GOSSIP, "ports": _PORTS}
 
 
 class MixedFleet:
-    """Three servers of both. Each client runs a Consul service, and one allocation of a Nomad job."""
+    """Servers of both. Each client runs a Consul service, and one allocation of a Nomad job.
 
-    def __init__(self, lab, clients=2, **consul_settings):
+    With `vault`, each server is also a node of a Vault that unseals itself.
+    """
+
+    def __init__(self, lab, clients=2, *, servers=3, vault=False, **consul_settings):
         self.lab, self.scaling = lab, Scaling(lab)
-        self.nomad = nomad = NomadCluster(lab, 3, heartbeat_grace="10s")
+        self.nomad = nomad = NomadCluster(lab, servers, heartbeat_grace="10s")
         self.consul = ConsulCluster(lab, hosts=nomad.servers, **_STEADY | consul_settings)
+        self.vault = VaultCluster(lab, hosts=nomad.servers, auto_unseal=True) if vault else None
         self.image_has_consul = True
         """Without it, new hosts join Nomad alone."""
         hosts = [lab.launch() for _ in range(clients)]
@@ -56,7 +61,8 @@ class MixedFleet:
         agents = {"agent_networks": f"{self.lab.net}.0.0/16"}
         consul = self.consul.settings(address=f"https://{self._consul_address}", zombies=agents)
         nomad = self.nomad.settings(address=f"https://{self._nomad_address}")
-        return {"consul": [consul], "nomad": [nomad], "grace": 0} | more
+        vault = {"vault": [self.vault.settings()]} if self.vault else {}
+        return {"consul": [consul], "nomad": [nomad], "grace": 0} | vault | more
 
     @contextmanager
     def deployed(self, **more):
@@ -124,10 +130,14 @@ class MixedFleet:
             "Nomad's nodes": (nomad.nodes().items(), {(host.nomad_name, "ready") for host in clients}),
             "Nomad's eligible nodes": (nomad.eligible(), {host.nomad_name for host in clients}),
         }
+        if self.vault:
+            lists["Vault's peers"] = (self.vault.peers(), {host.vault_id for host in servers})
         return {name: odd for name, (found, wanted) in lists.items() if (odd := set(found) ^ wanted)}
 
     def _boot(self, host, server):
         self.nomad.add(host, server=server, wait=False)
+        if self.vault and server:
+            self.vault.add(host, wait=False)
         if self.image_has_consul:
             self.consul.add(host, server=server, wait=False, service=None if server else SERVICE)
 

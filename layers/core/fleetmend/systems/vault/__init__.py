@@ -98,6 +98,7 @@ class Vault(PeerCluster):
             leader=server["leader"],
             life=opinion.life,
             doubt=opinion.doubt,
+            presumed=opinion.presumed,
         )
         if peer.life:
             return peer
@@ -107,7 +108,8 @@ class Vault(PeerCluster):
             return replace(peer, spared=f"{host} leads to several addresses, and any of them may be a live node")
         found = self.nodes.found_at(host, peer.address) if peer.address else Found.NOTHING
         if sign := _SIGNS_OF_LIFE.get(found):
-            return replace(peer, life=sign.life, doubt=sign.doubt)
+            # Whatever answers there gives no node id, so it may be a stranger that has the peer's name or address.
+            return replace(peer, life=sign.life, doubt=sign.doubt, presumed=True)
         return replace(peer, replaced=found is Found.WITHOUT_RAFT_DATA)
 
     def probe(self, reading: Reading) -> Reading:

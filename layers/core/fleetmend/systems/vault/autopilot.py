@@ -22,6 +22,7 @@ class Opinion:
 
     life: str = ""
     doubt: str = ""
+    presumed: bool = False
 
 
 class Autopilot:
@@ -43,12 +44,12 @@ class Autopilot:
             return Opinion(life="the leader")
         report = self._reports.get(server["node_id"])
         if report is None or report.get("address") != server["address"]:
-            return Opinion(life="not judged by autopilot yet", doubt="has not been judged by autopilot yet")
+            return Opinion(life="not judged by autopilot yet", doubt="has not been judged yet", presumed=True)
         if report.get("healthy"):
             return Opinion(life="healthy", doubt="" if server["voter"] else NOT_CAUGHT_UP)
         # A peer that lags is unhealthy too. And a new leader counts each silence from its own election.
         if seconds_in(report.get("last_contact"), otherwise=0) <= self._longest_silence:
-            return Opinion(life="not yet missed by the leader", doubt=NOT_CAUGHT_UP)
+            return Opinion(life="not yet missed by the leader", doubt=NOT_CAUGHT_UP, presumed=True)
         return Opinion(doubt="is not answering")
 
     @cached_property
