@@ -25,6 +25,9 @@ PLUMBING = {
     "run": "a transport; each use of one is a write of its own",
     "_send": "SSM's part of that",
     "_ssh": "SSH's part of that",
+    "_find_etcd": "seats.sh writes nothing for `locate`",
+    "_read_seats": "nor for `read`",
+    "why_changes_would_fail": "a `read` too",
 }
 """Functions in `systems/` that only look like a write."""
 

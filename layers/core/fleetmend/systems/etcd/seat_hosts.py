@@ -61,7 +61,7 @@ class SeatHosts:
 
         def ask(host: Instance) -> HostReport | None:
             try:
-                return self._report(host, asked)
+                return self._read_seats(host, asked)
             except RemoteError as error:
                 reasons[host.id] = str(error)
                 if error.code == "unfinished":
@@ -93,9 +93,9 @@ class SeatHosts:
             return f"{host.id} has just let a command time out"
         return ""
 
-    def _report(self, host: Instance, asked: Sequence[Instance]) -> HostReport:
+    def _read_seats(self, host: Instance, asked: Sequence[Instance]) -> HostReport:
         if host.id not in self._located:
-            located, layout = self._locate(host)
+            located, layout = self._find_etcd(host)
             if layout is None:
                 return located
             self._located[host.id] = (located, layout)
@@ -105,7 +105,7 @@ class SeatHosts:
             del self._located[host.id]
         return report
 
-    def _locate(self, host: Instance) -> tuple[HostReport, Layout | None]:
+    def _find_etcd(self, host: Instance) -> tuple[HostReport, Layout | None]:
         """With no layout if there is no etcd to ask."""
         facts = self._send(host, Operation="locate")
         layout = read_layout(facts, self._config)
