@@ -82,10 +82,11 @@ class Vault(PeerCluster):
         addresses = addresses_of([host_in(server["address"]) for server in servers])
         autopilot = Autopilot(self.api, leader=next((one["node_id"] for one in servers if one["leader"]), ""))
         opinions = {server["node_id"]: autopilot.opinion_of(server) for server in servers}
-        return each(
+        peers = each(
             lambda server: self._peer(server, opinions[server["node_id"]], addresses.get(host_in(server["address"]))),
             servers,
         )
+        return [_unless_another_answers(peer, peers) for peer in peers]
 
     def _peer(self, server: Json, opinion: Opinion, addresses: Sequence[str] | None) -> RaftPeer:
         host = host_in(server["address"])
@@ -157,6 +158,14 @@ class Vault(PeerCluster):
     def removal_command(self, peer: RaftPeer) -> str:
         end_of_flags = ["--"] if peer.id.startswith("-") else []
         return shlex.join(["vault", "operator", "raft", "remove-peer", *end_of_flags, peer.id])
+
+
+def _unless_another_answers(peer: RaftPeer, peers: Sequence[RaftPeer]) -> RaftPeer:
+    """A dead peer's DNS name may still lead to an address that a healthy peer has been given since."""
+    is_shared = any(other.is_healthy_voter and other.address == peer.address for other in peers)
+    if is_shared and peer.life == _SIGNS_OF_LIFE[Found.UNSEALED].life:
+        return replace(peer, life="", doubt="is not answering", replaced=True)
+    return peer
 
 
 def _other_storage(seal: Json) -> str:
