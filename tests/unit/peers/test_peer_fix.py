@@ -6,8 +6,10 @@ import pytest
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.ledger import NOTICE
+from fleetmend.core.model import Request
+from fleetmend.fixes.ledger.fix import Record
 from tests.unit.builders import kept
-from tests.unit.builders.peers import HEALTHY, SILENT, Cluster, instance_of
+from tests.unit.builders.peers import HEALTHY, SILENT, CleanUp, Cluster, instance_of
 
 COMMAND = "vault operator raft remove-peer c"
 
@@ -277,3 +279,10 @@ def test_an_event_costs_a_reading_only_for_a_host_that_may_have_a_seat(cluster, 
     cluster.calls.clear()
     cluster.run(host, trigger="event")
     assert ("read" in cluster.calls) == is_read
+
+
+def test_a_launch_is_not_retried_for_a_silent_cluster_that_nobody_has_turned_on(cluster):
+    cluster.removal_is_off = "removal is off"
+    cluster.read = mock.Mock(side_effect=RemoteError("no route"))
+    record = Record(CleanUp(cluster, cluster.context(), Request(instance_ids=[instance_of("c")])))
+    assert record.plan(record.observe()).retry_after == 0

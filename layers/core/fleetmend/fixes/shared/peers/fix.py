@@ -46,17 +46,23 @@ class PeerFix(HostFix):
         except (RemoteError, UsageError) as error:
             if not self.raft.removal_is_off:
                 raise
-            return Roster(refusal=str(error))
+            return self._unread(str(error))
         if reading.no_raft:
             return Roster(nothing_to_do=reading.no_raft)
         if not reading.leader:
-            return Roster(refusal=NO_LEADER)
+            return self._unread(NO_LEADER)
         bind(self.ledger, [(peer, peer.instance) for peer in reading.peers if peer.instance and peer.life])
         return PeerRoster(
             nodes=nodes_of(reading.peers, self.ledger.known, self.context.provider, self.context.clock()),
             quorum=quorum_of(reading),
             peers={key_of(peer): peer for peer in reading.peers},
         )
+
+    def _unread(self, why: str) -> Roster:
+        """A fix that nobody has turned on only warns, and is not tried again before the next sweep."""
+        if self.raft.removal_is_off:
+            return Roster(nothing_to_do="its members could not be read", problem=why)
+        return Roster(refusal=why)
 
     def _is_about_other_hosts(self, known: Mapping[str, Binding]) -> bool:
         """Every instance of the account sends events. The next sweep finds whatever this passes over."""
@@ -98,8 +104,8 @@ class PeerFix(HostFix):
 
     def plan(self, seen: HostsSeen) -> Plan:
         roster, survey = seen
-        if roster.refusal and self.raft.removal_is_off:
-            return Plan(warnings=[f"dead members could not be looked for: {roster.refusal}"])
+        if roster.nothing_to_do and roster.problem:
+            return Plan(warnings=[f"dead members could not be looked for: {roster.problem}"])
         plan = super().plan(seen)
         if survey and isinstance(roster, PeerRoster):
             self._add_commands(plan, roster, survey)

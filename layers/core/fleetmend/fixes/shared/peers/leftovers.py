@@ -19,8 +19,8 @@ from fleetmend.systems.peers import PeerCluster
 def find(clean_up: type[PeerFix], raft: PeerCluster, traces: Sequence[Trace], context: Context) -> list[Leftover]:
     fix = clean_up(raft, context, Request(instance_ids=tuple(trace.instance for trace in traces)))
     roster, survey = fix.observe()
-    if roster.refusal:
-        raise RemoteError(f"{raft.system} {raft.config.name}: {roster.refusal}")
+    if why := roster.refusal or roster.problem:
+        raise RemoteError(f"{raft.system} {raft.config.name}: {why}")
     if survey is None or not isinstance(roster, PeerRoster):
         return []
     return [
