@@ -17,6 +17,7 @@ from lab.simulation import etcd, fleet
 from lab.simulation.hosts import run as hosts
 from lab.simulation.hosts.run import SWEEPS
 from lab.simulation.minions import run as minions
+from lab.simulation.peers import run as peers
 from lab.simulation.services import run as services
 from lab.world import Lab
 
@@ -29,7 +30,9 @@ SIMULATIONS = {
     "services": services.simulate,
     "minions": lambda seeds, steps: minions.simulate(seeds, max(steps // STEPS_IN_A_SALT_RUN, 1)),
     "fleet": fleet.simulate,
+    "fleet-with-peers": fleet.simulate_with_peers,
     "etcd": etcd.simulate,
+    "peers": peers.simulate,
 }
 
 

@@ -6,8 +6,10 @@ from fleetmend.core.errors import RemoteError
 from lab.simulation.fleet.calls import broken
 from lab.simulation.fleet.scaling import MAX_HEARTBEATS
 from lab.simulation.hosts.world import Violation
+from lab.simulation.peers.setup import ETCD
 
 TERMINATED_SHOWS_FOR = 3600
+ETCD_TAG = "tag:fleetmend:etcd"
 
 
 def _invalid(text):
@@ -32,13 +34,14 @@ class AwsApi:
     def describe_instances(self, Filters, **_):
         now = self._world.story.now
         wanted = {part["Name"]: part["Values"] for part in Filters}
-        if unknown := wanted.keys() - {"instance-id", "private-ip-address"}:
+        if unknown := wanted.keys() - {"instance-id", "private-ip-address", ETCD_TAG}:
             raise Violation(f"the simulated EC2 has no filter {unknown}")
         hosts = [
             host
             for host in self._world.hosts.values()
             if host.id in wanted.get("instance-id", [host.id])
             and host.address in wanted.get("private-ip-address", [host.address])
+            and (ETCD_TAG not in wanted or ETCD in self._world.groups[host.group].server_of)
             and (host.state != "terminated" or now < max(host.down_at, host.launched) + TERMINATED_SHOWS_FOR)
         ]
         return {"Reservations": [{"Instances": [_instance(host) for host in hosts]}]}

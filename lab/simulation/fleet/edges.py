@@ -25,8 +25,10 @@ from fleetmend.systems.nomad import Nomad
 from lab.simulation.fleet.cloud import AwsApi
 from lab.simulation.fleet.consul_api import ConsulApi
 from lab.simulation.fleet.nomad_api import NomadApi
+from lab.simulation.fleet.peers import PeersAsSeen
 from lab.simulation.fleet.setup import FUNCTION_TIMEOUT
 from lab.simulation.hosts.run import Crash, MemoryStore
+from lab.simulation.peers.wire import patches_for
 
 FAULTS = ("error before", "error after", "crash before", "crash after", "move")
 WRITES_FAIL_MORE = 15
@@ -91,6 +93,8 @@ class Edges:
             (http, "session", lambda *_, **__: None),
             (calls, "ThreadPoolExecutor", lambda _: serial),
         ]
+        if self.world.setup.peers:
+            patches += patches_for(PeersAsSeen(self.world, self.judge), self._to_the_peers)
         for module in [module for name, module in sys.modules.items() if name.startswith("fleetmend.")]:
             patches += [(module, "time", clock)] if vars(module).get("time") is time else []
             patches += [(module, "store_for", lambda *_: store)] if vars(module).get("store_for") is store_for else []
@@ -105,6 +109,14 @@ class Edges:
 
     def __exit__(self, *_):
         self._patches.close()
+
+    def _to_the_peers(self, what, effect, *, writes=False):
+        def call():
+            if self.world.is_out(self.world.setup.peers):
+                raise RemoteError(f"{what}: it is out", code="unreachable")
+            return effect()
+
+        return self._remote(self.world.setup.peers, what, writes, call)
 
     def _start_execution(self, service, operation, arguments):
         self.on_execution(json.loads(arguments["input"]))

@@ -123,7 +123,7 @@ class Hooks(Referee):
             raise broken("abandoned launch", f"{host} was abandoned, and nobody had opted in")
         if now < hold.since + JOIN_TIMEOUT:
             raise broken("abandoned launch", f"{host} was abandoned after only {now - hold.since:.0f} s")
-        if self.call.joined & self._systems_joined(host) == set(self.world.setup.systems):
+        if self.call.joined & self._systems_joined(host) == self._systems_of(host):
             raise broken("abandoned launch", f"{host} was abandoned, though it had joined")
         if len(self._abandoned) > CAP:
             raise broken("abandoned launch", f"{host} was abandoned past the cap of {CAP}")
@@ -132,21 +132,30 @@ class Hooks(Referee):
     def may_pass(self, hold):
         """Whether nothing could speak against admitting it."""
         return all(raft.leader for raft in self.world.rafts) and (
-            self._systems_joined(hold.host) == set(self.world.setup.systems)
+            self._systems_joined(hold.host) == self._systems_of(hold.host)
         )
 
     def _systems_of_its_kin(self, hold):
-        """One that was admitted a moment ago is still pending in the look that they share."""
+        """One that was admitted a moment ago is still pending in the look that they share. So is a new vote missing."""
         host, examples = hold.host, self._examples[hold]
         look_is_since = max(host.launched, self.story.now - LOOK_IS_SHARED_FOR)
         just_admitted = {other for other, at in self._admitted.items() if at >= look_is_since}
-        return {system for system in examples if examples[system] & self._joined_kin(host, system) - just_admitted}
+
+        def known_kin(system):
+            servers = self.world.raft_of(system).servers
+            just_seated = {other for other, server in servers.items() if server.since >= look_is_since}
+            return examples[system] & self._joined_kin(host, system) - just_admitted - just_seated
+
+        return set(filter(known_kin, examples))
 
     def _joined_kin(self, host, system):
         return {other for other in self.world.groups[host.group].hosts if self._has_settled(other, system)} - {host}
 
     def _has_settled(self, host, system):
         return host.up and host.lifecycle == "InService" and self._has_joined(host, system)
+
+    def _systems_of(self, host):
+        return {*self.world.setup.systems_with_clients, *self.world.groups[host.group].server_of}
 
     def _systems_joined(self, host):
         return {system for system in self.world.setup.systems if self._has_joined(host, system)}
@@ -157,5 +166,7 @@ class Hooks(Referee):
             raft = world.raft_of(system)
             server = raft.servers.get(host)
             return bool(server and server.seat == "voter" and raft.healthy(server))
+        if system == world.setup.peers:
+            return False
         member = world.scheduler.nodes.get(host) if system == NOMAD else world.agents.of.get(host)
         return bool(member and member.status in ("ready", "alive"))

@@ -175,6 +175,18 @@ class Judge(Referee):
         if self._could_leave_nomad(host) and host not in self._asked_to_leave_nomad:
             raise broken("order", f"{host} was {how} before Nomad's")
 
+    def remove_seat(self, server):
+        """From Vault or etcd, to which no node can come back with its data."""
+        if server.host.state != "terminated":
+            raise broken(
+                "alive", f"{server.host} is {server.host.state}, and lost its seat in {self.world.setup.peers}"
+            )
+        self.tally[f"a seat in {self.world.setup.peers} is freed by {self.call.fix}"] += 1
+
+    def hand_over(self, leader):
+        self._touch(leader.host, "told to hand over")
+        self.tally[f"{self.world.setup.peers} hands over"] += 1
+
     def _could_leave_nomad(self, host):
         """A server that cannot be pruned, or that leads, may go with its seat. Nomad then shows no order."""
         nomad = self.world.nomad

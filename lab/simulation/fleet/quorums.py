@@ -147,7 +147,7 @@ class Quorums(Referee):
         """The violation, if any. All its rafts are asked before the first is changed. Spot takes a host anyway."""
         if host in self._retiring or host.spot_ends is not None:
             return None
-        floors = {"its group's size": self._size_meant(host), "min_voters": self.world.setup.min_voters or 0}
+        floors = {"its group's size": self._size_meant(host), "min_voters": self._min_voters(host)}
         for raft in self.world.rafts:
             server = raft.servers.get(host)
             if server and server.seat == "voter" and server.up and self._was_known_as_healthy(server):
@@ -159,6 +159,13 @@ class Quorums(Referee):
         self._retiring.add(host)
         self._roll.has_retired |= self.call.fix == ROLL
         return None
+
+    def _min_voters(self, host):
+        """It holds no surplus of a roll's, even if another voter has been lost since that was added."""
+        group = self.world.groups[host.group]
+        is_new = self.call.fix == ROLL and host.launched >= self._roll.began
+        is_surplus = is_new and group.desired > self.ownership.least_size(group)
+        return 0 if is_surplus else self.world.setup.min_voters or 0
 
     def _may_count_as_dead(self, host):
         return host.leaving or host in self.drained_by_hand or host.id in self.back_unannounced

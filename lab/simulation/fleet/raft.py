@@ -83,6 +83,7 @@ class Raft:
         """Whether a supervisor starts an agent again that has left."""
         self.on_restart = lambda host: None
         self.servers = {}
+        self.elected_at = 0
         self._leader = None
         self._leaderless_since = 0
 
@@ -106,6 +107,7 @@ class Raft:
 
     def hand_over(self, next_leader):
         self._leader = next_leader
+        self.elected_at = self.story.now
         self.story.tell(f"{next_leader.host} leads {self.system}")
 
     def healthy(self, server):
@@ -119,6 +121,9 @@ class Raft:
         server.hangs = server.exited = False
         server.told_to_leave = None
         return server
+
+    def takes_another(self):
+        return True
 
     def leave(self, server):
         """Nothing guards the quorum."""
@@ -168,7 +173,7 @@ class Raft:
                 server.status = "failed"
             if not self.leader:
                 continue
-            if server.returns and now >= server.since + RESEATED_AFTER:
+            if server.returns and now >= server.since + RESEATED_AFTER and self.takes_another():
                 self.seat(server, "learner")
             elif server.seat == "learner" and server.up and now >= server.since + self.promotion:
                 self.seat(server, "voter")

@@ -8,13 +8,15 @@ from moto.events.models import EventPattern
 from lab.aws.template import Template
 from lab.simulation.fleet.calls import WORKFLOWS
 from lab.simulation.fleet.setup import OUR_GROUPS
+from lab.simulation.peers.setup import ETCD
 
 
 class Rules:
     """Those of a stack with these systems."""
 
     def __init__(self, systems):
-        template = Template({f"{system}Address": "127.0.0.1:1" for system in systems} | {"NomadGroups": OUR_GROUPS})
+        parameters = {f"{system}Address": "127.0.0.1:1" for system in systems if system != ETCD}
+        template = Template(parameters | {"Etcd": str(ETCD in systems).lower(), "NomadGroups": OUR_GROUPS})
         self._targets = [
             (EventPattern.load(json.dumps(rule["EventPattern"])), target["Id"])
             for rule in template.of_type("AWS::Events::Rule").values()

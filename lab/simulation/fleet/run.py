@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 from fleetmend.fixes.shared.raft import Departures, released_in
 from lab.simulation.fleet.calls import ROLL, broken
@@ -14,6 +15,7 @@ from lab.simulation.fleet.stack import Stack
 from lab.simulation.fleet.themes import THEMES
 from lab.simulation.fleet.world import CLIENTS, SERVERS, TICK, World
 from lab.simulation.hosts.run import play_out
+from lab.simulation.peers.setup import FIXES
 
 ENDS_WITHIN = 3 * 3600
 REPAIRED_AFTER = 900
@@ -26,11 +28,11 @@ STORY_SHOWN = 60
 class Simulation:
     """A context manager. With a `setup`, nothing goes wrong until a test says so."""
 
-    def __init__(self, seed, setup=None):
+    def __init__(self, seed, setup=None, *, peers=""):
         self.random = random.Random(seed)
         self.tally = Counter()
         theme = THEMES[seed % len(THEMES)]
-        self.world = World(setup or Setup.draw(self.random, theme.setup), self.random, self.tally)
+        self.world = World(setup or replace(Setup.draw(self.random, theme.setup), peers=peers), self.random, self.tally)
         self.rules = rules_for(self.world.setup.systems)
         self.story = self.world.story
         self.judge = Judge(self.world)
@@ -40,6 +42,7 @@ class Simulation:
         self.world.on_event = self._route
         self.world.on_lapse = lambda hold: self.judge.hooks.lapsed(hold, is_excused=self.stack.is_late_for(hold))
         self.world.before_stop = self.judge.quorums.stops
+        self.world.on_dead_peer = self._clean_up_after
         self.edges.move = self._move
         self.world.meanwhile = self._meanwhile
         self.bus_fails = False
@@ -54,7 +57,7 @@ class Simulation:
         self.event_rate = self.random.choice((0.05, 0.12, 0.25))
         self.edges.fault_rate = self.random.choice((0, 0.0005, 0.002, 0.005))
         self.stack.pace = self.random.choice((2, 5, 10, 10))
-        self.events.focus = self.random.choice((None, SERVERS, CLIENTS))
+        self.events.focus = self.random.choice((None, SERVERS, SERVERS if self.world.setup.peers else CLIENTS))
         kept = {"heal", "resume", "scale_out"}
         self.weights = {name: w for name, w in WEIGHTS.items() if name in kept or self.random.random() < 0.65}
         self.weights |= {name: WEIGHTS[name] + THEME_WEIGHT for name in theme.events}
@@ -80,6 +83,11 @@ class Simulation:
         for function in functions * copies:
             after = self.random.choice((0, 0, 1, 3, 20, 150)) if self.bus_fails else 0
             self.stack.deliver(function, event, after=after, hold=hold)
+
+    def _clean_up_after(self, host):
+        """Its event comes before the cluster has noticed, and is put back."""
+        for after in (1, 12, 40):
+            self.stack.command(FIXES[self.world.setup.peers], after=after, instance_ids=[host.id], trigger="event")
 
     def _move(self):
         """In the middle of an invocation: an event, some seconds, or another invocation."""
@@ -143,7 +151,7 @@ class Simulation:
         rolls = [work for work in self.stack.running.values() if work.fix == ROLL]
         if not any((ROLL, roll.subject) in self.stack.given_up for roll in rolls):
             return set()
-        clusters = (("consul", "dc1"), ("nomad", "default"))
+        clusters = (("consul", "dc1"), ("nomad", "default"), ("vault", "default"), ("etcd", "default"))
         records = (Departures(self.edges.store, lambda: self.story.now, *cluster) for cluster in clusters)
         return {server for record in records for server in released_in(record.read())}
 
@@ -183,14 +191,20 @@ class Simulation:
         self.judge.services.all_is_back()
 
 
-def simulate(seeds, steps):
+def simulate(seeds, steps, peers=""):
     """The tally of what happened. If an invariant breaks, it raises with the seed and the end of the story."""
     tally = Counter()
     for seed in seeds:
-        with Simulation(seed) as simulation:
+        with Simulation(seed, peers=peers) as simulation:
             try:
                 tally += play_out(simulation, steps, f"seed {seed}")
             except AssertionError as error:
                 error.add_note("\n".join([str(simulation.world.setup), *simulation.story.lines[-STORY_SHOWN:]]))
                 raise
     return tally
+
+
+def simulate_with_peers(seeds, steps):
+    """The servers run Vault or etcd too. Each of the two gets every theme in turn."""
+    systems = list(FIXES)
+    return sum((simulate([seed], steps, systems[seed // len(THEMES) % len(systems)]) for seed in seeds), Counter())

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from fleetmend.core.config import Config
+from lab.simulation.peers.setup import ETCD, VAULT, VAULT_ACCESS
 
 STACK = "fleetmend"
 HOOK = "fleetmend-drain"
@@ -23,6 +24,8 @@ class Setup:
     """The defaults are the plain case."""
 
     layout: str = "Nomad alone"
+    peers: str = ""
+    """Vault or etcd, if the hosts of the first group of servers run one of those too."""
     servers: int = 3
     clients: int = 3
     zones: int = 1
@@ -100,6 +103,10 @@ class Setup:
 
     @property
     def systems(self):
+        return (*self.systems_with_clients, self.peers) if self.peers else self.systems_with_clients
+
+    @property
+    def systems_with_clients(self):
         return {"Nomad alone": (NOMAD,), "Consul alone": (CONSUL,)}.get(self.layout, (NOMAD, CONSUL))
 
     def config(self):
@@ -108,10 +115,13 @@ class Setup:
         consul = {"name": "dc1", "address": "http://consul:8500", "min_voters": self.min_voters}
         consul |= {"zombies": {"agent_networks": ["10.0.0.0/16"]}}
         timeouts = {"join_timeout": JOIN_TIMEOUT, "place_timeout": 100, "drain_timeout": 200}
+        peers = {"min_voters": self.min_voters, "joins_unattended": True}
         return Config(
             stack=STACK,
             nomad=[nomad] if NOMAD in self.systems else [],
             consul=[consul] if CONSUL in self.systems else [],
+            vault=[peers | VAULT_ACCESS] if self.peers == VAULT else [],
+            etcd=[peers | {"members": "remove"}] if self.peers == ETCD else [],
             roll={"batch": self.batch, "surge": self.surge, **timeouts},
             join={"timeout": JOIN_TIMEOUT, "abandon": self.abandon},
             fixes={"host-join": {"limits": {"count": CAP, "share": 0, "window": CAP_WINDOW}}},

@@ -8,6 +8,7 @@ from lab.aws.events import sample
 from lab.simulation.fleet.agents import Agents
 from lab.simulation.fleet.groups import Group, Hook
 from lab.simulation.fleet.hosts import Story
+from lab.simulation.fleet.peers import PeerRaft
 from lab.simulation.fleet.raft import Raft
 from lab.simulation.fleet.scaling import Scaling
 from lab.simulation.fleet.scheduler import Scheduler
@@ -43,6 +44,7 @@ class World:
         self.outages = {}
         self.on_event = lambda event, hold: None
         self.on_lapse = lambda hold: None
+        self.on_dead_peer = lambda host: None
         self.meanwhile = self.elapse
         """Lets so many seconds pass in the middle of a call."""
         self.before_stop = lambda host: None
@@ -52,7 +54,8 @@ class World:
         self.consul.hands_over = not setup.old_consul
         self.consul.restarts = setup.consul_restarts
         self.consul.on_restart = self._undo_leave
-        self.rafts = [raft for raft in (self.nomad, self.consul) if raft.system in setup.systems]
+        self.peers = PeerRaft(setup.peers, self.story, random)
+        self.rafts = [raft for raft in (self.nomad, self.consul, self.peers) if raft.system in setup.systems]
         self.scheduler = Scheduler(self.story, random, old=setup.old_nomad)
         self.agents = Agents(self.story, random, tally)
         self.scaling = Scaling(self)
@@ -74,7 +77,10 @@ class World:
 
         servers = {SERVERS: setup.systems}
         if setup.layout == "separate servers":
-            servers = {SERVERS: (NOMAD,), CONSUL_SERVERS: (CONSUL,)}
+            servers = {
+                SERVERS: tuple(system for system in setup.systems if system != CONSUL),
+                CONSUL_SERVERS: (CONSUL,),
+            }
         for name, systems in servers.items():
             client_of = (NOMAD,) if setup.servers_run_work and NOMAD in systems else ()
             client_of += (CONSUL,) if CONSUL in setup.systems and CONSUL not in systems else ()
@@ -85,9 +91,9 @@ class World:
             for index, zone in enumerate(zones):
                 size = len(range(index, setup.servers, len(zones)))
                 add(f"{name}-{zone}" if index else name, size, (zone,), **roles)
-        add(CLIENTS, setup.clients, zones, client_of=setup.systems, warm_pool=setup.warm_pool)
-        add(WORKERS, 1, zones, client_of=setup.systems)
-        add(STRANGERS, 1, zones, client_of=setup.systems)
+        add(CLIENTS, setup.clients, zones, client_of=setup.systems_with_clients, warm_pool=setup.warm_pool)
+        add(WORKERS, 1, zones, client_of=setup.systems_with_clients)
+        add(STRANGERS, 1, zones, client_of=setup.systems_with_clients)
 
     def _hooks(self, group):
         setup = self.setup
@@ -101,7 +107,7 @@ class World:
         return [*hooks, Hook("save-logs", "", ours=False)] if setup.second_hook else hooks
 
     def raft_of(self, system):
-        return self.nomad if system == NOMAD else self.consul
+        return {NOMAD: self.nomad, CONSUL: self.consul}.get(system, self.peers)
 
     def server_groups(self, system):
         return [group for group in self.groups.values() if system in group.server_of]
@@ -134,6 +140,8 @@ class World:
             host.boots_at = None
             host.spot_ends = None
             host.cut_off = False
+            if host in self.peers.servers and state == "terminated":
+                self.on_dead_peer(host)
         if node := self.scheduler.nodes.get(host):
             node.allocations = [a for a in node.allocations if a.job.outlives_disconnects and state == "stopped"]
 
@@ -212,6 +220,8 @@ class World:
                 self.nomad.join(host)
             if NOMAD in group.client_of and lacking != NOMAD:
                 self.scheduler.register(host)
+            if self.setup.peers in group.server_of and lacking != self.setup.peers:
+                self.peers.join(host)
             if CONSUL in self.setup.systems and lacking != CONSUL:
                 self.start_consul(host)
 
