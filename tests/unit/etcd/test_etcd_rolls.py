@@ -8,7 +8,7 @@ import pytest
 
 from fleetmend.core.hosts import Instance
 from fleetmend.core.model import Request
-from fleetmend.fixes.etcd import doctor
+from fleetmend.fixes.etcd import restart_doctor
 from fleetmend.systems.etcd import Admission, Handshake
 from lab.simulation.etcd.pki import Leaf, files, material
 from tests.unit.builders import etcd_rolls
@@ -492,7 +492,7 @@ def test_the_plan_and_the_report_name_a_ca_that_is_dropped_and_issued_no_member_
 
 def test_the_doctor_sends_no_command_while_a_member_is_exempt():
     fix = Mock(**{"members.return_value": [Instance("i-1", "running", tags={"fleetmend": "ignore"})]})
-    status, detail, _ = doctor._members(fix)
+    status, detail, _ = restart_doctor._members(fix)
     assert status == "warning"
     assert "i-1 is exempt" in detail
     assert fix.etcd.mock_calls == []

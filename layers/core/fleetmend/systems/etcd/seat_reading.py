@@ -59,7 +59,7 @@ class Reports:
             address=address,
             instance=self._instance(member),
             voter=not member.learner,
-            leader=member.id == leader,
+            leader=member.id == leader and bool(life),
             life=life,
             doubt=_doubt(member, standing, life),
             spared="" if member.name else UNSTARTED,

@@ -77,6 +77,11 @@ class EtcdSeats(PeerCluster):
             return ""
         return facts.text("held") or f"{_refusal(facts, host.instance)}. Run: etcdctl move-leader {successor.id}"
 
+    @property
+    def has_a_leader(self) -> bool:
+        """In the last reading, if that has worked."""
+        return self._last is not None and any(peer.leader for peer in self._last.peers())
+
     def why_changes_would_fail(self) -> str:
         """After a reading. It tries a read that needs the same way in, and the same rights, as a change."""
         host = self._host_for_a_change()
