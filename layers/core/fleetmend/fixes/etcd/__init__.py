@@ -11,4 +11,7 @@ Read in this order:
 
 The rest changes no live file. `ending`, `preview` and `dropped_cas` write the report, and `ending` asks for the
 clean-up. `previous_roll` and `first_release` take over from earlier rolls.
+
+The seats are another matter: `members` is their clean-up, `participant` their part in a drain, and `doctor` their
+checks. `restarting` tells a drain which members it cannot count on.
 """

@@ -24,6 +24,7 @@ from fleetmend.fixes.etcd.steps import (
     RestartMember,
     RestoreFiles,
 )
+from fleetmend.fixes.shared.raft import Departures, released_in
 from fleetmend.systems.calls import each
 from fleetmend.systems.etcd import MEMBER_SCRIPT, ChangeCommand, Etcd, FailedPartWay, OutcomeUnknown, Restart
 from fleetmend.systems.remote.ssh import Ssh
@@ -70,6 +71,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
             cancelled=turn.cancelled,
             previous=turn.previous,
             triggers=turn.triggers.count,
+            let_go=released_in(Departures(self.context.store, self.context.clock, "etcd", self.cluster).read()),
         )
         if turn.state:
             seen = self.hosts.in_a_roll(seen, turn.state)

@@ -43,6 +43,8 @@ def to_roll(due: Sequence[Due], seen: SeenCluster) -> str:
             pass
         case _ if why := _refuses_only_itself(members) or _unhealthy_members(members):
             return why
+        case _ if why := _voter_let_go([step for _, step in due], seen):
+            return why
     if why := _unknown_voters(members) or _learner_left_behind(due, members) or _restart_that_cannot_work(due, seen):
         return why
     # A member asks its peers about its new certificate only once its own CA file covers that.
@@ -69,6 +71,8 @@ def to_finishing(step: AnyCommand, seen: SeenCluster) -> str:
         case RestartMember(), member if member:
             if why := seen.blind_spot or _unhealthy_members(members) or _unknown_voters(members):
                 return why
+            if why := _voter_let_go([step], seen):
+                return why
             if why := trust.objection_to_restart(member, step.install, members, seen.now):
                 return why
             if step.if_healthy:
@@ -91,6 +95,15 @@ def _refuses_only_itself(members: Sequence[Member]) -> str:
 
 def _unhealthy_members(members: Sequence[Member]) -> str:
     return "; ".join(member.not_healthy for member in members if not member.healthy)
+
+
+def _voter_let_go(steps: Sequence[AnyCommand], seen: SeenCluster) -> str:
+    """Once its host is gone, and until its seat is too, `_unknown_voters` holds the roll."""
+    restarted = {step.host for step in steps if isinstance(step, RestartMember)}
+    for member in seen.members:
+        if member.raft_id in seen.let_go and restarted - {str(member)}:
+            return f"{member} has been let go by a drain or a roll, so no other member restarts until it has left etcd"
+    return ""
 
 
 def _restart_that_cannot_work(due: Sequence[Due], seen: SeenCluster) -> str:

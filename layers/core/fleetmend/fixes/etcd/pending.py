@@ -72,6 +72,9 @@ def send(state: State, step: AnyCommand, seen: SeenCluster) -> Decision[State]:
         step = step.changed(roll=state.roll, number=state.sent + 1)
         index = max((int(member.status.get("raftIndex", 0)) for member in seen.members), default=0)
         pending = Pending(step=step, raft_index=index, sent_at=seen.now)
+    if isinstance(step, MemberChange) and step.restarts:
+        ids = {member.raft_id for member in _members(step, seen) if member.raft_id}
+        pending = pending.changed(restarting=sorted(ids.union(pending.restarting)))
     backups = list(state.backups)
     if isinstance(step, MemberChange) and step.install != Install.NONE:
         noted = {backup.member for backup in backups if backup.epoch == step.number}

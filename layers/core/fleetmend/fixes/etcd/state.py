@@ -96,6 +96,8 @@ class Pending(Record):
     """A member has caught up once it has applied this much."""
     sent_at: float
     """It moves on with time that may not have passed for the command: see `LONGEST_CREDIT`."""
+    restarting: tuple[str, ...] = ()
+    """The raft ids of the members that it restarts. No drain counts on them."""
     unanswered: int = 1
     """Deliveries of which nothing has been heard."""
     answer: model.State | None = None

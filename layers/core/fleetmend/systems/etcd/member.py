@@ -146,6 +146,11 @@ class Member:
         return str(self.status.get("header", {}).get("member_id", ""))
 
     @property
+    def raft_id(self) -> str:
+        """In hex, as etcdctl and the seats have it."""
+        return f"{int(self.id):x}" if self.id.isdecimal() else self.id
+
+    @property
     def leads(self) -> bool:
         return bool(self.id) and self.id == self.status.get("leader")
 
