@@ -10,6 +10,8 @@ import pytest
 FOLDERS = ("unit", "simulation", "template", "compat", "clusters")
 """In the order in which they run: the fastest answers come first."""
 WITHOUT_CLUSTERS = ("unit", "simulation", "template")
+BUSY = ("*etcd*", "test_operating.py", "test_packaging.py", "test_replacing_hosts.py", "test_serve*")
+"""These modules keep the cores busy, where the others mostly wait. They run last, when .ci/run's other lane is over."""
 CODE = ("benchmarks", "functions", "lab", "layers")
 """Where a test could be put by mistake."""
 NO_SKIPS = "No test may be skipped or expected to fail. Mend it, or let it fail with its cause"
@@ -26,6 +28,11 @@ def _folder(item):
     if parts[0] != "tests" or parts[1] not in FOLDERS:
         raise pytest.UsageError(f"{item.nodeid} is in no tier. Move it to one of tests/{{{','.join(FOLDERS)}}}.")
     return parts[1]
+
+
+def _place(item):
+    is_busy = _folder(item) == "clusters" and any(map(item.path.match, BUSY))
+    return FOLDERS.index(_folder(item)), is_busy
 
 
 def pytest_itemcollected(item):
@@ -66,7 +73,7 @@ def pytest_collection_modifyitems(session, config, items):
         _refuse_missed_tests(config.rootpath, items)
     yield
     # The sort is stable, so the order within a folder stays shuffled.
-    items.sort(key=lambda item: FOLDERS.index(_folder(item)))
+    items.sort(key=_place)
 
 
 def _fail_if_skipped(report):

@@ -48,7 +48,7 @@ def trial(test, guard=None):
         try:
             child.join()
         except BaseException:
-            # A kill would leave its clusters running. It has its own session, so it gets this one interrupt only.
+            # A kill would leave its clusters running. It has a group of its own, so it gets this one interrupt only.
             os.kill(child.pid, signal.SIGINT)
             child.join()
             raise
@@ -104,7 +104,7 @@ def _take_out(guard, path):
 
 
 def _main(test, guard, test_file, guard_file, log):
-    os.setsid()
+    os.setpgid(0, 0)  # Not a session: Linux gives each session an equal share of the cores, whatever its `nice`.
     os.chdir(ROOT)
     with open(log, "a") as file:
         for stream in (sys.stdout, sys.stderr):

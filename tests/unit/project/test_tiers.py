@@ -60,6 +60,11 @@ def test_a_skip_fails_the_run(suite, text):
     result.stdout.fnmatch_lines(["*No test may be skipped*"])
 
 
+def test_a_module_that_keeps_the_cores_busy_runs_after_those_that_wait(suite):
+    result = suite(dict.fromkeys(("clusters/test_etcd_restart", "clusters/test_nomad_roll"), PASSES))
+    result.stdout.fnmatch_lines(["*test_nomad_roll.py::test_it PASSED*", "*test_etcd_restart.py::test_it PASSED*"])
+
+
 def test_a_test_outside_the_folders_fails_the_run(suite):
     result = suite({"extra/test_a": PASSES})
     assert result.ret == pytest.ExitCode.USAGE_ERROR
