@@ -9,7 +9,7 @@ from fleetmend.core.values import nearest
 from lab import LabError
 from lab.world import Lab
 
-SCENES = ("hosts", "zombies", "etcd", "salt", "roll", "refresh")
+SCENES = ("hosts", "zombies", "etcd", "vault-peers", "salt", "roll", "refresh")
 
 
 class Stage:
@@ -46,7 +46,7 @@ def main(scenes):
     try:
         for scene in scenes:
             with Lab() as lab:
-                import_module(f"lab.demo.{scene}").play(lab, stage)
+                import_module(f"lab.demo.{scene.replace('-', '_')}").play(lab, stage)
     except LabError as error:
         stage.out.print(render.plain(f"The demo failed: {error}", "red"))
         return 1
