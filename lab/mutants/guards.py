@@ -1,6 +1,6 @@
 """The guards, each with the test that must fail without it. A number is that of a rule in docs/safety.md."""
 
-from lab.mutants import consul, drain, etcd, join, nomad, roll, salt, zombies
+from lab.mutants import consul, drain, etcd, join, nomad, peer_adapters, peers, roll, salt, zombies
 from lab.mutants.guard import Guard
 
 VERDICT = "test_verdict"
@@ -120,6 +120,8 @@ GUARDS = {
     **etcd.GUARDS,
     **join.GUARDS,
     **nomad.GUARDS,
+    **peers.GUARDS,
+    **peer_adapters.GUARDS,
     **roll.GUARDS,
     **salt.GUARDS,
     **zombies.GUARDS,

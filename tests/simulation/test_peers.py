@@ -105,6 +105,14 @@ def test_a_killed_vault_node_that_autopilot_calls_healthy_fails_its_probe(in_rea
         assert not reading_of(cluster, seat, probed=True).is_healthy_voter
 
 
+def test_a_vault_that_loses_its_leader_after_the_plan_has_removed_nothing():
+    """Without a leader it lists no seat, which must not read as a seat that is gone."""
+    with cluster_with() as cluster:
+        terminated(cluster)
+        cluster.edges.before_a_removal = lambda: cluster.events.kill(cluster.world.raft.leader.node)
+        assert [action.outcome for action in cluster.invoke().actions] == ["waiting"]
+
+
 def test_a_vault_node_that_was_just_sealed_fails_its_probe():
     with cluster_with() as cluster:
         seat = followers(cluster)[0]
@@ -195,7 +203,7 @@ def test_with_members_report_a_dead_member_stays_and_is_named_with_the_command()
         assert has_seat(cluster, seat)
 
 
-def test_an_unstarted_member_is_spared_although_its_name_has_no_host():
+def test_an_unstarted_member_is_spared_although_its_host_is_gone():
     with cluster_with(system=ETCD) as cluster:
         dead = terminated(cluster)
         cluster.invoke()
