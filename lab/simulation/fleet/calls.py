@@ -1,10 +1,8 @@
 """One invocation of the product, as the invariants need to know it, and what they all share."""
 
-import re
 from dataclasses import dataclass, field
 
 from lab.simulation.fleet.groups import Hold
-from lab.simulation.hosts.world import Violation
 
 DRAIN = "nomad-drain"
 ROLL = "nomad-roll"
@@ -64,12 +62,3 @@ class Referee:
     @property
     def call(self):
         return self.calls[-1]
-
-
-def names(report, *wanted):
-    """Whether the report has any of these as a whole word."""
-    return any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", report) for name in wanted)
-
-
-def broken(invariant, what):
-    return Violation(f"[{invariant}] {what}")

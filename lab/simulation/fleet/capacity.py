@@ -1,7 +1,8 @@
 """Judges what a roll does to a group besides its size: the suspension of AZRebalance, and the surge."""
 
-from lab.simulation.fleet.calls import ROLL, Referee, broken, names
+from lab.simulation.fleet.calls import ROLL, Referee
 from lab.simulation.fleet.hosts import OPERATOR
+from lab.simulation.story import broken, names
 
 
 class Capacity(Referee):

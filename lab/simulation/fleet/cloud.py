@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 
 from fleetmend.core.errors import RemoteError
-from lab.simulation.fleet.calls import broken
 from lab.simulation.fleet.scaling import MAX_HEARTBEATS
 from lab.simulation.hosts.world import Violation
 from lab.simulation.peers.setup import ETCD
+from lab.simulation.story import broken
 
 TERMINATED_SHOWS_FOR = 3600
 ETCD_TAG = "tag:fleetmend:etcd"

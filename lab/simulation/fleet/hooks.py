@@ -1,8 +1,9 @@
 """Judges the answers to lifecycle hooks: who gives them, that none is dropped, and which launches pass."""
 
-from lab.simulation.fleet.calls import DRAIN, JOIN, WORKFLOWS, Referee, broken
+from lab.simulation.fleet.calls import DRAIN, JOIN, WORKFLOWS, Referee
 from lab.simulation.fleet.scaling import POOL
 from lab.simulation.fleet.setup import CAP, CAP_WINDOW, JOIN_TIMEOUT, NOMAD
+from lab.simulation.story import broken
 
 LOOK_IS_SHARED_FOR = 15
 """Seconds, as docs/host-join.md says."""

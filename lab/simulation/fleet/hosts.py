@@ -1,26 +1,8 @@
-"""A simulated instance, and the story in which everything that happens has its place."""
+"""A simulated instance."""
 
 from dataclasses import dataclass, field
 
-START = 1_800_000_000
 OPERATOR = "an operator"
-
-
-class Story:
-    """The clock, and what has happened. A *moment* is a line's number: it orders what happens in the same second."""
-
-    def __init__(self):
-        self.now = float(START)
-        self.lines = []
-
-    @property
-    def moment(self):
-        return len(self.lines)
-
-    def tell(self, line):
-        """Returns the line's moment."""
-        self.lines.append(f"{self.now - START:7.0f} {line}")
-        return self.moment - 1
 
 
 @dataclass(eq=False, kw_only=True)

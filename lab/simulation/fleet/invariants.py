@@ -7,12 +7,13 @@ itself does meanwhile is: an overlapping invocation's release counts at once. Ot
 
 from math import inf
 
-from lab.simulation.fleet.calls import DRAIN, HOST_DRAIN, JOIN, ROLL, Referee, broken
+from lab.simulation.fleet.calls import DRAIN, HOST_DRAIN, JOIN, ROLL, Referee
 from lab.simulation.fleet.capacity import Capacity
 from lab.simulation.fleet.hooks import Hooks
 from lab.simulation.fleet.ownership import Ownership
 from lab.simulation.fleet.quorums import Quorums
 from lab.simulation.fleet.services import Services
+from lab.simulation.story import broken
 
 ROUNDING = 1.5
 """Seconds that an event's time and a drain's deadline may lose by rounding."""

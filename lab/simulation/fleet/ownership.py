@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from math import inf
 
-from lab.simulation.fleet.calls import DRAIN, ROLL, Referee, broken, names
+from lab.simulation.fleet.calls import DRAIN, ROLL, Referee
+from lab.simulation.story import broken, names
 
 
 @dataclass

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from lab.simulation.fleet.calls import DRAIN, JOIN, ROLL, Referee, broken
+from lab.simulation.fleet.calls import DRAIN, JOIN, ROLL, Referee
+from lab.simulation.story import broken
 
 
 @dataclass

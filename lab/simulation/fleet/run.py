@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from fleetmend.fixes.shared.raft import Departures, released_in
-from lab.simulation.fleet.calls import ROLL, broken
+from lab.simulation.fleet.calls import ROLL
 from lab.simulation.fleet.edges import Edges
 from lab.simulation.fleet.events import WEIGHTS, Events
 from lab.simulation.fleet.invariants import Judge
@@ -16,6 +16,7 @@ from lab.simulation.fleet.themes import THEMES
 from lab.simulation.fleet.world import CLIENTS, SERVERS, TICK, World
 from lab.simulation.hosts.run import play_out
 from lab.simulation.peers.setup import FIXES
+from lab.simulation.story import broken
 
 ENDS_WITHIN = 3 * 3600
 REPAIRED_AFTER = 900

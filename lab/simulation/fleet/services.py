@@ -1,7 +1,8 @@
 """Judges what becomes of a host's services in Consul: withdrawn in time, and given back as they were."""
 
-from lab.simulation.fleet.calls import DRAIN, ROLL, Referee, broken, names
+from lab.simulation.fleet.calls import DRAIN, ROLL, Referee
 from lab.simulation.fleet.hosts import OPERATOR
+from lab.simulation.story import broken, names
 
 
 class Services(Referee):

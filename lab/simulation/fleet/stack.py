@@ -13,10 +13,11 @@ from fleetmend.core.model import MAX_FAILURES, Request, new_run
 from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause, unpack
 from fleetmend.core.values import stamp
-from lab.simulation.fleet.calls import DRAIN, ROLL, WORKFLOWS, Call, broken
+from lab.simulation.fleet.calls import DRAIN, ROLL, WORKFLOWS, Call
 from lab.simulation.fleet.groups import Hold
 from lab.simulation.fleet.setup import FUNCTION_TIMEOUT
 from lab.simulation.hosts.run import Crash
+from lab.simulation.story import broken
 
 LAMBDA_RETRIES = (60, 120)
 MACHINE_RETRIES = tuple(2**attempt for attempt in range(1, 9))

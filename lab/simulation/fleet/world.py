@@ -7,12 +7,12 @@ from fleetmend.core.values import stamp
 from lab.aws.events import sample
 from lab.simulation.fleet.agents import Agents
 from lab.simulation.fleet.groups import Group, Hook
-from lab.simulation.fleet.hosts import Story
 from lab.simulation.fleet.peers import PeerRaft
 from lab.simulation.fleet.raft import Raft
 from lab.simulation.fleet.scaling import Scaling
 from lab.simulation.fleet.scheduler import Scheduler
 from lab.simulation.fleet.setup import CONSUL, HOOK, JOIN_HOOK, NOMAD, STACK
+from lab.simulation.story import Story
 
 SERVERS = "prod-servers"
 CONSUL_SERVERS = "prod-consul"

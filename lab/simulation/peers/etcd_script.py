@@ -4,7 +4,7 @@ import json
 from urllib.parse import urlsplit
 
 from fleetmend.core.errors import RemoteError
-from lab.simulation.fleet.calls import broken
+from lab.simulation.story import broken
 
 LINK_LASTS = 4.4
 """Seconds for which a frozen member still counts as connected. This is the blind spot of etcd's strict check."""

@@ -7,9 +7,9 @@ have shown when it turned from its plan to a removal, since that is what the las
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from lab.simulation.fleet.calls import broken, names
 from lab.simulation.peers.setup import VAULT
 from lab.simulation.peers.vault_api import HEALTHY_FOR
+from lab.simulation.story import broken, names
 
 
 @dataclass(kw_only=True)

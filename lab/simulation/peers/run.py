@@ -7,18 +7,18 @@ from contextlib import contextmanager, suppress
 from fleetmend.app.runner import fixes_for, run_pass
 from fleetmend.core.errors import FleetmendError
 from fleetmend.core.model import Request, new_run
-from lab.simulation.fleet.calls import broken
-from lab.simulation.fleet.setup import FUNCTION_TIMEOUT
 from lab.simulation.hosts.run import Crash, play_out
 from lab.simulation.peers.edges import Edges
 from lab.simulation.peers.events import WEIGHTS, Events
 from lab.simulation.peers.invariants import Judge
 from lab.simulation.peers.setup import FIXES, GRACE, Setup
 from lab.simulation.peers.world import World
+from lab.simulation.story import broken
 
 LEDGER = "ledger"
 CALLS = {"deliver": 6, "sweep": 3, "approve": 1.5, "lie": 1}
 """The weights of the ways in which the product is called, beside those of the events."""
+FUNCTION_TIMEOUT = 180
 MOST_WAITING = 12
 STORY_SHOWN = 60
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import requests
 
 from fleetmend.core.errors import RemoteError
-from lab.simulation.fleet.calls import broken
+from lab.simulation.story import broken
 
 HEALTHY_FOR = 8
 """Seconds for which autopilot still calls a killed node healthy."""

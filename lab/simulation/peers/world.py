@@ -2,9 +2,9 @@
 
 from itertools import count
 
-from lab.simulation.fleet.hosts import Story
 from lab.simulation.peers.raft import Host, Node, Raft, Seat
 from lab.simulation.peers.setup import BY_ADDRESS, BY_OWN_NAME, ETCD, VAULT
+from lab.simulation.story import Story
 
 PROMOTED_AFTER = 16
 TICKS = 4

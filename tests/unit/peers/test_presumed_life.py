@@ -53,7 +53,9 @@ def test_a_presumed_life_binds_no_stranger_at_its_address(cluster, looks):
 
 def test_a_host_at_a_presumed_peers_new_address_is_no_stranger(cluster):
     cluster.swept().terminate("c", address=cluster.launch("new"), **PRESUMED)
-    assert cluster.look("new").membership(instance_of("new")).ambiguous
+    membership = cluster.look("new").membership(instance_of("new"))
+    assert membership is not None
+    assert membership.ambiguous
 
 
 @pytest.mark.parametrize("looks", [Cluster.swept, lambda cluster: cluster.look("new")], ids=["a sweep", "a join"])
