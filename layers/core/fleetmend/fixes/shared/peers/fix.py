@@ -13,7 +13,7 @@ from fleetmend.core.model import DONE, NEEDS_APPROVAL, Action, Outcome, Plan, Re
 from fleetmend.core.testimony import Verdict
 from fleetmend.core.witness import exempted
 from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, HostsSeen, Roster
-from fleetmend.fixes.shared.peers.nodes import bind, key_of, nodes_of, quorum_of, with_moves_checked
+from fleetmend.fixes.shared.peers.nodes import bind, refresh_bindings, key_of, nodes_of, quorum_of, with_moves_checked
 from fleetmend.fixes.shared.peers.verdict import verdict_on
 from fleetmend.fixes.shared.raft import Departures
 from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
@@ -79,6 +79,8 @@ class PeerFix(HostFix):
             # Whoever has such an address has shown that it is not the peer.
             cleared = {peer.address for peer in roster.peers.values() if peer.replaced}
             survey.holders = {address: found for address, found in survey.holders.items() if address not in cleared}
+            ledger = ledger_of(type(self), self.raft, self.context)  # As the survey has left it.
+            refresh_bindings(ledger, roster.peers.values(), self.context.provider, survey.now)
         return roster, survey
 
     def observe(self) -> HostsSeen:

@@ -8,6 +8,9 @@ from fleetmend.core.ledger import NOTICE, Binding, Ledger
 from fleetmend.core.model import Quorum
 from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
 
+SETTLED_AFTER = 60
+"""Seconds for which a host must have had its address. Until then a peer that is called healthy may be the dead one."""
+
 
 def key_of(peer: RaftPeer) -> str:
     """Its id in the ledger and in approvals. A peer id that has moved to another host is thus another node."""
@@ -45,6 +48,26 @@ def bind(ledger: Ledger, seen_on: Iterable[tuple[RaftPeer, Instance]]) -> None:
     """These peers are alive on these instances."""
     for peer, instance in seen_on:
         ledger.bind(key_of(peer), address_of(peer, ledger.known.get(key_of(peer))), instance)
+
+
+def refresh_bindings(ledger: Ledger, peers: Iterable[RaftPeer], provider: Provider, now: float) -> None:
+    """Follows a takeover, and notes a tag that came after the binding, which EC2 drops soon after a termination.
+
+    A replacement with the old disk and address changes nothing in raft. Only the old instance's end shows it.
+    """
+    healthy = [peer for peer in peers if peer.is_healthy_voter and peer.is_seen_alive and not peer.instance]
+    bound = {peer: binding for peer in healthy if (binding := ledger.known.get(key_of(peer))) and binding.instance}
+    asked = {binding.instance for binding in bound.values()}
+    existing = {instance.id: instance for instance in provider.by_id(asked) if instance.state != "terminated"}
+    for peer, binding in bound.items():
+        if (own := existing.get(binding.instance)) and own.ignored != binding.tagged:
+            ledger.bind(key_of(peer), binding.address, own)
+    orphans = {peer: binding.address for peer, binding in bound.items() if binding.instance not in existing}
+    holders = provider.by_address(set(orphans.values()) - {""})
+    for peer, address in orphans.items():
+        found = [holder for holder in holders if holder.address == address]
+        if len(found) == 1 and found[0].state == "running" and now - found[0].since >= SETTLED_AFTER:
+            ledger.bind(key_of(peer), address, found[0])
 
 
 def nodes_of(peers: Sequence[RaftPeer], known: Mapping[str, Binding], provider: Provider, now: float) -> list[Node]:
