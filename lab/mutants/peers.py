@@ -13,7 +13,7 @@ def _last_look(code, change, within="_last_look"):
 
 _BINDING = {
     "seats: an id on another host is another node": Guard(
-        'f"{peer.id} at {peer.host}"', "peer.id", "test_an_approval_is_not_for_the_same_id_on_another_host"
+        'f"{peer.id} at {peer.host}"', "peer.id", "test_a_seat_stays_if_something_changes_after_the_plan[its id moves]"
     ),
     "seats: a silent peer stays where it was last alive": Guard(
         "not (peer.is_seen_alive and peer.address)",
@@ -33,7 +33,20 @@ _BINDING = {
     "seats: a shared address binds nothing": Guard(
         'not one.ambiguous and one.instance.state == "running"',
         "True",
-        "test_an_address_that_two_instances_have_binds_no_seat",
+        "test_a_drain_binds_no_seat_to_a_host_that_may_not_be_its_own",
+    ),
+    "seats: a takeover is followed": Guard(
+        "ledger.bind(key_of(peer), address, found[0])",
+        "None",
+        "test_a_takeover_is_followed_although_no_pass_saw_the_old_hosts_end",
+    ),
+    "seats: a new host has taken nothing over": Guard(
+        "now - found[0].since >= SETTLED_AFTER",
+        "True",
+        "test_a_stranger_that_gets_a_killed_nodes_address_at_once_is_not_taken_for_a_takeover",
+    ),
+    "seats: a later tag is noted": Guard(
+        "own.ignored != binding.tagged", "False", "test_a_tag_that_came_after_the_binding_outlasts_its_host[Vault]"
     ),
     "seats: a name may have moved with its disk": Guard(
         "peer.address not in held", "True", "test_a_name_that_has_moved_with_its_disk_is_bound_to_the_new_host"

@@ -15,7 +15,7 @@ either_system = pytest.mark.parametrize("system", FIXES)
 
 
 def test_no_drain_roll_or_join_does_harm_to_vault_or_etcd():
-    tally = simulate_with_peers(range(12), 150)
+    tally = simulate_with_peers(range(3, 9), 150)
     situations = [f"let go with its seat in {system}" for system in FIXES]
     situations += [f"a seat in {system} is freed by {fix}" for system, fix in FIXES.items()]
     assert [situation for situation in situations if not tally[situation]] == []

@@ -87,6 +87,17 @@ def test_no_seat_goes_on_the_vote_of_a_node_that_froze_after_the_plan(setup):
         assert has_seat(cluster, dead)
 
 
+@either_system
+def test_a_tag_that_came_after_the_binding_outlasts_its_host(system):
+    with cluster_with(system=system) as cluster:
+        cluster.events.exempt(followers(cluster)[0].node)
+        cluster.invoke()
+        seat = terminated(cluster)
+        cluster.world.elapse(1000)
+        cluster.invoke()
+        assert has_seat(cluster, seat)
+
+
 # ---- Vault
 
 
@@ -191,6 +202,29 @@ def test_a_dead_seat_goes_although_its_stale_name_leads_to_another_member():
         cluster.world.elapse(60)
         cluster.invoke()
         assert not has_seat(cluster, seat)
+
+
+def test_a_takeover_is_followed_although_no_pass_saw_the_old_hosts_end():
+    with cluster_with() as cluster:
+        seat = terminated(cluster)
+        started(cluster, replace(cluster, seat, same_address=True, old_disk=True), "running")
+        cluster.world.elapse(4000)
+        cluster.invoke()
+        cluster.events.terminate(seat.node)
+        cluster.world.elapse(12)
+        cluster.invoke(instance_ids=[seat.node.host.id], trigger="event")
+        assert not has_seat(cluster, seat)
+
+
+def test_a_stranger_that_gets_a_killed_nodes_address_at_once_is_not_taken_for_a_takeover():
+    with cluster_with() as cluster:
+        seat = terminated(cluster, noticed=False)
+        stranger = cluster.world.launch(seat.node.host.address)
+        cluster.invoke()
+        cluster.world.elapse(12)
+        skipped = cluster.invoke().skipped
+        assert [skip.host for skip in skipped] == [seat.node.host.id]
+        assert stranger.id in skipped[0].reason
 
 
 # ---- etcd

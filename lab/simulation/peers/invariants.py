@@ -7,6 +7,7 @@ have shown when it turned from its plan to a removal, since that is what the las
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from fleetmend.fixes.shared.peers.nodes import SETTLED_AFTER
 from lab.simulation.peers.setup import VAULT
 from lab.simulation.peers.vault_api import HEALTHY_FOR
 from lab.simulation.story import broken, names
@@ -16,7 +17,7 @@ from lab.simulation.story import broken, names
 class Call:
     """One invocation."""
 
-    began: int
+    began: float
     approved: set[str]
     """The names of the seats that a person has reviewed for it."""
     holders: dict
@@ -39,6 +40,7 @@ class Judge:
         self.tally = world.tally
         self.calls = []
         self._seen_alive = set()
+        self._bound = set()
         self._known_ended = set()
         self._known_exempt = set()
         self._ever_shown_ended = set()
@@ -51,7 +53,7 @@ class Judge:
 
     def begin(self, approved):
         holders = {seat: seat.node for seat in self.raft.seats}
-        self.calls.append(Call(began=self.world.story.moment, approved=approved, holders=holders))
+        self.calls.append(Call(began=self.world.story.now, approved=approved, holders=holders))
         self.turns_to_a_removal()
 
     def turns_to_a_removal(self):
@@ -87,11 +89,17 @@ class Judge:
         call = self.calls.pop()
         if call.troubled or not call.has_read:
             return
-        self._seen_alive |= {seat.node for seat in self.raft.seats if seat.up and seat.node in call.up}
+        seen = [seat for seat in self.raft.seats if seat.up and seat.node in call.up]
+        self._seen_alive |= {seat.node for seat in seen}
+        self._bound |= {seat.node for seat in seen if not seat.earlier or _has_settled(seat, call)}
         for instance in call.shown:
-            if any(node.host.id == instance.id for node in self._seen_alive):
-                self._known_ended |= {instance.id} if instance.state == "terminated" else set()
-                self._known_exempt |= {instance.id} if instance.ignored else set()
+            host = next((node.host for node in self._bound if node.host.id == instance.id), None)
+            if host is None or (host.ended and call.began < host.ended + HEALTHY_FOR):
+                continue  # A sweep notes nothing about the end of a host whose node is still called healthy.
+            if instance.state == "terminated":
+                self._known_ended.add(host.id)
+            if instance.ignored:
+                self._known_exempt.add(host.id)
 
     def remove(self, seat):
         self._refuse_loss(seat)
@@ -166,3 +174,8 @@ class Judge:
             if not seat.node.exists and seat.started and not self._double_of(seat) and not names(report, seat.name):
                 raise broken("ends", f"{seat} is dead, and the sweep does not name it: {result.message}")
             self.tally["a dead seat is only reported"] += not seat.node.exists
+
+
+def _has_settled(seat, call):
+    """A seat that was taken over is bound to its new host once it votes, and that host is no longer new."""
+    return seat.voter and call.began >= seat.node.host.since + SETTLED_AFTER

@@ -71,3 +71,11 @@ def test_a_peer_that_answers_its_probe_moves_with_its_name(cluster):
     cluster.swept().terminate("c", address=cluster.launch("new"), **HEALTHY)
     cluster.swept().change("c", address="", **MISSED)
     assert hosts_of_removals(cluster) == []
+
+
+def test_a_drain_binds_no_seat_to_a_host_that_may_not_be_its_own(cluster):
+    cluster.launch("twin", "10.0.0.3")
+    cluster.look("twin", shared=["10.0.0.3"])
+    cluster.change_host("twin", state="terminated", address="")
+    cluster.forget("c")
+    assert hosts_of_removals(cluster) == []
