@@ -13,7 +13,7 @@ from fleetmend.core.model import DONE, NEEDS_APPROVAL, Action, Outcome, Plan, Re
 from fleetmend.core.testimony import Verdict
 from fleetmend.core.witness import exempted
 from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, HostsSeen, Roster
-from fleetmend.fixes.shared.peers.nodes import bind, refresh_bindings, key_of, nodes_of, quorum_of, with_moves_checked
+from fleetmend.fixes.shared.peers.nodes import bind, key_of, nodes_of, quorum_of, refresh_bindings, with_moves_checked
 from fleetmend.fixes.shared.peers.verdict import verdict_on
 from fleetmend.fixes.shared.raft import Departures
 from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
