@@ -13,6 +13,7 @@ from lab.clusters.consul import ConsulCluster
 from lab.clusters.etcd import EtcdCluster
 from lab.clusters.fleet import Fleet
 from lab.clusters.salt import Salt
+from lab.clusters.vault import VaultCluster
 
 LAMBDAS_OWN = re.compile(r"logs:.*|sqs:(ReceiveMessage|DeleteMessage|GetQueueAttributes|SendMessage)")
 """What Lambda itself does with a function's role: its logs, its queue and its dead letters."""
@@ -86,12 +87,26 @@ def use_consul_and_nomad(lab):
         host.kill()
 
 
+def ask_about_seats(stack, clean_up):
+    """The doctor of each function reads the cluster, and that of the clean-up also looks for absence."""
+    deliver_twice(stack, sample("schedule-peers"))
+    for fix in (clean_up, "ledger", "host-drain", "host-roll", "host-join"):
+        stack.invoke(fix, {"doctor": True})
+
+
+def use_vault(lab):
+    vault = VaultCluster(lab, servers=1, tls=True)  # Its token is in Secrets Manager, and its files in Parameter Store.
+    ask_about_seats(Stack(lab, {"vault": [vault.settings()]}), "vault-peers")
+    vault.servers[0].kill()
+
+
 def use_etcd(lab):
     etcd = EtcdCluster(lab, size=1)
     etcd.issue(etcd.members[0], etcd.ca)
     stack = Stack(lab, {"etcd": [etcd.settings()]})
     stack.emit(sample("schedule-etcd"))
     stack.finished()
+    ask_about_seats(stack, "etcd-members")
     etcd.members[0].kill()
 
 
@@ -108,6 +123,7 @@ def test_no_granted_action_is_unused(own_lab):
     """To grant a role something new, make its function use that here."""
     use_consul_and_nomad(own_lab)
     use_etcd(own_lab)
+    use_vault(own_lab)
     use_salt(own_lab)
 
     used = {use for stack in own_lab.stacks for use in stack.used}
