@@ -4,7 +4,7 @@ import os
 
 import trustme
 
-from lab.clusters.etcd import EtcdCluster
+from lab.clusters.etcd import FILES, EtcdCluster
 from lab.clusters.fleet import Fleet
 from lab.process import until
 from tests.serving import Serve
@@ -18,13 +18,13 @@ def emulated_aws():
     return {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
 
 
-def test_a_new_ca_is_rolled_out_across_a_sigterm_with_no_write_lost(own_lab, cli):
+def test_a_new_ca_file_is_loaded_across_a_sigterm_with_no_write_lost(own_lab, cli):
     etcd, new = EtcdCluster(own_lab), trustme.CA()
     restarts = own_lab.ssm.restarts
-    cli.config, cli.env = {"etcd": [etcd.settings()]}, emulated_aws()
+    cli.config, cli.env = {"etcd": [etcd.settings(puppet=None)]}, emulated_aws()
     for host in etcd.members:
-        etcd.issue(host, new)
-    with etcd.writing(etcd.ca, new) as writes:
+        etcd.write(host, FILES["ca"], etcd.ca.cert_pem.bytes() + new.cert_pem.bytes())
+    with etcd.writing() as writes:
         with Serve(cli, *APPLYING) as serve:
             until(lambda: restarts, "the first restart")
             assert serve.terminate() == 0
@@ -32,9 +32,8 @@ def test_a_new_ca_is_rolled_out_across_a_sigterm_with_no_write_lost(own_lab, cli
         with Serve(cli, *APPLYING) as serve:
             until(lambda: "the work is done" in serve.log, "the roll to end", 240)
             serve.passes(2, status="done")
-    assert len(restarts) == 6
+    assert sorted(host.id for host, _ in restarts) == sorted(host.id for host in etcd.members)
     assert etcd.accepts(new) == etcd.members
-    assert etcd.accepts(etcd.ca) == []
     assert writes.lost == set()
 
 
