@@ -10,7 +10,7 @@ import pytest
 FOLDERS = ("unit", "simulation", "template", "compat", "clusters")
 """In the order in which they run: the fastest answers come first."""
 WITHOUT_CLUSTERS = ("unit", "simulation", "template")
-BUSY = ("*etcd*", "test_operating.py", "test_packaging.py", "test_replacing_hosts.py", "test_serve*")
+BUSY = ("*etcd*", "*salt*", "*_operating.py", "*_packaging.py", "*_replacing_hosts.py", "*_roles.py", "test_serve*")
 """These modules keep the cores busy, where the others mostly wait. They run last, when .ci/run's other lane is over."""
 CODE = ("benchmarks", "functions", "lab", "layers")
 """Where a test could be put by mistake."""
