@@ -62,7 +62,8 @@ def test_the_sample_plugin_runs_on_the_layer(lab, source, built):
 
 
 def test_the_output_of_sam_build_runs_with_only_its_layer(lab, consul, dead, built):
-    stack = Stack(lab, {"consul": [consul.settings()]}, NomadAddress="nomad", Etcd="true", Salt="true")
+    others = {"NomadAddress": "nomad", "Etcd": "true", "VaultAddress": "vault", "Salt": "true"}
+    stack = Stack(lab, {"consul": [consul.settings()]}, **others)
     assert built.invoke(stack, "consul-hosts", about(dead))["reply"]["status"] == "done"
     assert dead.consul_name not in consul.members()
     assert not (built.layer / "rich").exists()
