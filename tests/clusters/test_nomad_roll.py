@@ -35,18 +35,21 @@ def test_a_console_invoke_replaces_an_old_client_and_its_work_moves(own_lab):
     assert [found["NodeName"] for found in nomad.running("web")] == [new.nomad_name]
 
 
-def test_a_roll_that_is_killed_at_every_kind_of_step_replaces_everything_safely(own_lab, cli, monkeypatch):
+def test_a_roll_that_is_killed_at_every_kind_of_step_replaces_every_old_host_safely(own_lab, cli, monkeypatch):
     fleet = Fleet(own_lab)
     nomad, cli.config = fleet.nomad, {"nomad": [fleet.settings()]}
     nomad.run_job("web", 3)
     stack = Stack(own_lab, {"nomad": [fleet.settings(roll={"batch": 2})]}, swapped=True)
-    groups, old, leader = (fleet.servers, fleet.clients), fleet.servers.hosts + fleet.clients.hosts, nomad.leader()
+    groups, leader = (fleet.servers, fleet.clients), nomad.leader()
+    follower, up_to_date = (host for host in fleet.servers.hosts if host is not leader)
+    old = [follower, leader, *fleet.clients.hosts]
     options = ["nomad-roll", *(f"--group={group.name}" for group in groups)]
     assert cli("apply", *options).actions() == []
     for group in groups:
         group.new_image()
+    fleet.servers.versions[up_to_date] = fleet.servers.version  # A second follower takes the first one's steps.
     order = [action["host"] for action in cli("plan", *options).actions("planned")]
-    assert order[2] == leader.id
+    assert order[1] == leader.id
     assert set(order) == {host.id for host in old}
 
     apply, crashes = NomadRoll.apply, set()
@@ -73,6 +76,7 @@ def test_a_roll_that_is_killed_at_every_kind_of_step_replaces_everything_safely(
 
     assert len({kind for kind, when in crashes if when == "after"} - {"remove-server"}) == 8
     assert all(host.terminated for host in old)
+    assert not up_to_date.terminated
     assert [(group.desired, group.maximum, len(group.hosts)) for group in groups] == [(3, 3, 3)] * 2
     assert min(watch.running) >= 2
     assert min(watch.voters) == 3
