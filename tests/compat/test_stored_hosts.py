@@ -3,8 +3,10 @@
 from lab.aws.events import about
 from lab.clusters.nomad import REGION
 from tests.compat import worlds
+from tests.compat.upgrade import in_dynamodb, in_sqlite
 
 
+@in_dynamodb
 def test_the_ledger_still_proves_terminations_and_keeps_its_clocks_and_exemptions(upgrade, own_lab, cli):
     world = worlds.Hosts(own_lab)
     world.terminate_the_rest()
@@ -41,6 +43,7 @@ def test_a_drain_is_finished_and_its_host_is_eligible_when_it_returns(upgrade, o
     assert busy.nomad_name in nomad.eligible()
 
 
+@in_sqlite
 def test_a_roll_is_finished_and_the_group_returns_to_the_size_that_it_had(upgrade, own_lab):
     world = worlds.Clients(own_lab)
     nomad, group, scaling = world.nomad, world.group, own_lab.cloud.client("autoscaling")
