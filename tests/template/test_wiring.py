@@ -123,6 +123,21 @@ def test_a_sweep_that_fails_returns_to_its_queue(lab, fix):
     assert (stack.poll(fix), stack.depth(stack.queue(fix))) == ((1, 1), 1)
 
 
+def test_a_sweep_of_vault_that_fails_returns_to_its_queue(lab):
+    stack = Stack(lab, VaultAddress="127.0.0.1:1")
+    stack.emit(sample("schedule-peers"))
+    assert stack.poll("vault-peers") == (1, 1)
+    assert stack.depth(stack.queue("vault-peers")) == 1
+
+
+def test_a_sweep_of_etcd_that_fails_returns_to_its_queue(lab):
+    stack = Stack(lab, {"etcd": [{"name": "prod", "members": "remove"}]})
+    stack.emit(sample("schedule-peers"))
+    lab.cloud.faults["ec2"] = "UnauthorizedOperation"
+    assert stack.poll("etcd-members") == (1, 1)
+    assert stack.depth(stack.queue("etcd-members")) == 1
+
+
 def test_a_mode_that_is_misspelt_is_an_error(lab):
     stack = Stack(lab, ConsulAddress="127.0.0.1:1")
     stack.functions["consul-hosts"]["Environment"]["Variables"]["FLEETMEND_MODE"] = "aply"
