@@ -143,7 +143,8 @@ class HostDrain(Machine[DrainState, DrainSeen]):
 
     def _release(self, step: ReleaseHost) -> Outcome:
         for seat in step.dead_seats:
-            Departures(self.context.store, self.context.clock, seat.system, seat.cluster).count_as_dead(seat.server)
+            departures = Departures(self.context.store, self.context.clock, seat.system, seat.cluster)
+            departures.count_as_dead(seat.server, instance=step.host)
         AutoScaling(self.context.aws).complete(step.hook)
         return DONE
 

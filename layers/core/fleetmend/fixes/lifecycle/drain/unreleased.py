@@ -26,4 +26,4 @@ def count_lost_seats_as_dead(state: DrainState, seen: DrainSeen, context: Contex
     """This is no step, since a drain that has ended would not take it again after a crash."""
     for seat in lost_seats(state, seen):
         departures = Departures(context.store, context.clock, seat.system, seat.cluster)
-        departures.count_as_dead(seat.server, may_stay=state.hook is None)
+        departures.count_as_dead(seat.server, may_stay=state.hook is None, instance=seen.instance)

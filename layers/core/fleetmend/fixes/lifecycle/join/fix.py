@@ -90,7 +90,8 @@ class HostJoin(Machine[JoinState, JoinSeen]):
         if any(instance.ignored for instance in self.context.provider.own([self.instance])):
             return Outcome("waiting", "it has just been made exempt")
         for seat in step.dead_seats:
-            Departures(self.context.store, self.context.clock, seat.system, seat.cluster).count_as_dead(seat.server)
+            departures = Departures(self.context.store, self.context.clock, seat.system, seat.cluster)
+            departures.count_as_dead(seat.server, instance=self.instance)
         if not AutoScaling(self.context.aws).abandon(step.hook):
             return _HOOK_HAS_ENDED
         return DONE
