@@ -8,7 +8,19 @@ from unittest import mock
 from lab.aws.built import Built, copy_of_source
 from lab.world import Lab, clean_environment
 
-PARTS = ("hosts", "sweep", "zombies", "agent", "served", "stalls", "etcd", "vault_peers", "salt", "handlers")
+PARTS = (
+    "hosts",
+    "sweep",
+    "zombies",
+    "agent",
+    "served",
+    "stalls",
+    "etcd",
+    "etcd_members",
+    "vault_peers",
+    "salt",
+    "handlers",
+)
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"unknown benchmark {unknown.pop()}; expected some of: {' '.join(PARTS)}")

@@ -110,11 +110,13 @@ class EtcdFleet(EtcdElsewhere):
         self.settle()
         return host
 
+    def tag(self, host):
+        tag = {"Key": "fleetmend:etcd", "Value": self.name}
+        self.lab.cloud.client("ec2").create_tags(Resources=[host.id], Tags=[tag])
+
     def boot(self, host):
         """For an Auto Scaling group, which does not wait for its new host."""
-        self.lab.cloud.client("ec2").create_tags(
-            Resources=[host.id], Tags=[{"Key": "fleetmend:etcd", "Value": self.name}]
-        )
+        self.tag(host)
         joining = threading.Thread(target=self.join, args=(host,))
         joining.start()
         self.lab.closing.callback(joining.join)

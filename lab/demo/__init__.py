@@ -9,7 +9,7 @@ from fleetmend.core.values import nearest
 from lab import LabError
 from lab.world import Lab
 
-SCENES = ("hosts", "zombies", "etcd", "vault-peers", "salt", "roll", "refresh")
+SCENES = ("hosts", "zombies", "etcd", "etcd-members", "vault-peers", "salt", "roll", "refresh")
 
 
 class Stage:

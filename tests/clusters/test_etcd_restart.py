@@ -143,11 +143,11 @@ def test_a_ca_file_that_puppet_has_put_in_place_is_loaded_leader_last(etcd, lab,
 
 def test_a_ca_that_was_replaced_in_place_needs_the_opt_in_to_restart_all_at_once(etcd, lab, cli):
     issue(etcd, NEW, FILES)
-    ran = cli("apply", etcd=[etcd.settings(puppet=None)])
+    ran = cli("apply", "etcd-restart", etcd=[etcd.settings(puppet=None)])
     assert ran.code == 3
     assert restarted(lab) == []
     assert "coordinated_restart" in ran.message
-    assert cli("apply", etcd=[etcd.settings(puppet=None, coordinated_restart=True)]).code == 0
+    assert cli("apply", "etcd-restart", etcd=[etcd.settings(puppet=None, coordinated_restart=True)]).code == 0
     assert len(restarted(lab)) == 3
     assert etcd.accepts(NEW) == etcd.members
 
@@ -208,7 +208,7 @@ def test_a_fault_on_the_last_member_changes_nothing_on_any(etcd, lab, cli, fault
         "agent offline": lambda: lab.ssm.offline.add(host.id),
         "member not listed": lambda: cli.config["etcd"][0].update(instances=others),
     }[fault]()
-    ran = cli("apply")
+    ran = cli("apply", "etcd-restart")
     if fault == "missing file":
         (host.directory / "away").rename(crt)
     crt.chmod(0o644)
@@ -249,7 +249,7 @@ def test_a_command_that_is_delivered_late_restarts_nothing(etcd, lab, cli, monke
     monkeypatch.setattr(product_ssm, "PATIENCE", 3)
     lab.ssm.before = lambda host, parameters: parameters["Operation"] != "change"
     for _ in ("begin", "send"):
-        assert cli("apply", "--timeout", "0s", etcd=[etcd.settings(puppet=None)]).code == 1
+        assert cli("apply", "etcd-restart", "--timeout", "0s", etcd=[etcd.settings(puppet=None)]).code == 1
     host, parameters, script = next(sent for sent in lab.ssm.sent if sent[1]["Operation"] == "change")
     late = lab.ssm.execute(host, script.replace(parameters["Deadline"], str(int(time.time()) - 1)))
     assert "too late" in late.stderr
@@ -263,16 +263,16 @@ def test_expired_certificates_are_replaced_without_a_restart_unless_the_ca_chang
     for host in etcd.members:
         etcd.issue(host, etcd.ca, LEAF, not_after=datetime.now(UTC) - timedelta(1))
     issue(etcd, NEW)
-    assert "coordinated_restart" in cli("apply").message
+    assert "coordinated_restart" in cli("apply", "etcd-restart").message
     issue(etcd, etcd.ca)
-    assert cli("apply").code == 0
+    assert cli("apply", "etcd-restart").code == 0
     assert installed(etcd)
     assert restarted(lab) == []
 
 
 def test_a_peer_port_that_is_silent_is_no_reason_to_restart_all_at_once(etcd, lab, cli):
     trust_both(etcd)
-    ran = cli("apply", etcd=[etcd.settings(puppet=None, coordinated_restart=True, peer_port=1)])
+    ran = cli("apply", "etcd-restart", etcd=[etcd.settings(puppet=None, coordinated_restart=True, peer_port=1)])
     assert ran.code == 3
     assert "not healthy" in ran.message
     assert restarted(lab) == []
@@ -281,15 +281,17 @@ def test_a_peer_port_that_is_silent_is_no_reason_to_restart_all_at_once(etcd, la
 def test_a_window_and_a_pause_hold_the_roll(etcd, lab, cli):
     issue(etcd, NEW)
     closed = f"{datetime.now(UTC) + timedelta(2):%a} 02:00-04:00"
-    assert "window opens" in cli("apply", "--timeout", "0s", etcd=[etcd.settings(window=closed)]).message
+    assert (
+        "window opens" in cli("apply", "etcd-restart", "--timeout", "0s", etcd=[etcd.settings(window=closed)]).message
+    )
     cli("pause", "audit")
-    assert cli("apply").code == 3
+    assert cli("apply", "etcd-restart").code == 3
     assert restarted(lab) == []
 
 
 def test_a_sweep_warns_of_expiry(etcd, cli):
     etcd.issue(etcd.members[0], etcd.ca, FILES, PUPPET, not_after=datetime.now(UTC) + timedelta(5))
-    (result,) = cli("apply").report["results"]
+    (result,) = cli("apply", "etcd-restart").report["results"]
     assert result["status"] == "done"
     assert len(result["warnings"]) == 1
     assert result["actions"] == []
@@ -339,7 +341,7 @@ def single(etcd, lab):
 
 def test_a_cluster_of_one_needs_the_opt_in(single, cli):
     trust_both(single)
-    assert "allow_downtime" in cli("apply", etcd=[single.settings(puppet=None)]).message
+    assert "allow_downtime" in cli("apply", "etcd-restart", etcd=[single.settings(puppet=None)]).message
     assert single.accepts(NEW) == []
-    assert cli("apply", etcd=[single.settings(puppet=None, allow_downtime=True)]).code == 0
+    assert cli("apply", "etcd-restart", etcd=[single.settings(puppet=None, allow_downtime=True)]).code == 0
     assert single.accepts(NEW) == single.members
