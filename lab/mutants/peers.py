@@ -21,10 +21,10 @@ _BINDING = {
         "test_a_presumed_life_does_not_move_a_seat_to_the_host_that_has_its_name",
     ),
     "seats: a presumed life undoes no proof": Guard(
-        "not node.presumed", "True", "test_a_presumed_life_does_not_undo_an_old_proof", within="_has_moved"
+        "node.is_seen_alive", "node.alive", "test_a_presumed_life_does_not_undo_an_old_proof", within="_has_moved"
     ),
     "seats: a sweep binds on no presumed life": Guard(
-        "not node.presumed", "True", f"{NO_STRANGER}[a sweep]", within="_bind_by_address"
+        "node.is_seen_alive", "node.alive", f"{NO_STRANGER}[a sweep]", within="_bind_by_address"
     ),
     "seats: a drain binds on no presumed life": Guard(
         "one.peer.is_seen_alive", "one.peer.life", f"{NO_STRANGER}[a drain]"
@@ -84,8 +84,8 @@ _VERDICT = {
         "self._ask_for_approval(plan)", "None", "test_weak_evidence_needs_an_approval_even_within_the_cap"
     ),
     "seats: no command for a host that exists": Guard(
-        "node.alive or host_exists or exempted(survey, node) or kept not in plan.skipped",
-        "node.alive or kept not in plan.skipped",
+        "not host_exists",
+        "True",
         "test_a_silent_peer_stays_while_its_host_exists[stopped]",
     ),
 }
@@ -114,10 +114,17 @@ _LAST_LOOK = {
         "test_a_vault_that_loses_its_leader_after_the_plan_has_removed_nothing",
         within="PeerFix",
     ),
-    "seats: a removal is read back": Guard(
-        "not self.raft.remove(peer)",
-        "self.raft.remove(peer) and False",
-        "test_a_removal_that_has_no_effect_is_not_done",
+    "seats: a removal is read back": Guard("not is_gone", "False", "test_a_removal_that_has_no_effect_is_not_done"),
+    "seats: a peer that has moved": Guard(
+        "peer.moved",
+        "False",
+        "test_a_peer_that_has_run_elsewhere_does_not_go_for_its_first_hosts_termination[False]",
+        within="_name_counts",
+    ),
+    "seats: a server with an unknown seat": Guard(
+        "not set(instance.addresses).isdisjoint(reading.unseated)",
+        "False",
+        "test_a_host_that_runs_a_server_with_an_unknown_seat_is_no_stranger",
     ),
 }
 _PARTICIPANT = {

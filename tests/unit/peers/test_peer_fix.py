@@ -92,6 +92,39 @@ def test_a_replacement_that_may_have_the_seat_keeps_it(by_name, address):
     assert f"{instance_of('new')} now holds c.internal" in kept(by_name.run())["c"]
 
 
+def test_a_sealed_stranger_at_a_dead_peers_address_does_not_hide_that_seat(cluster):
+    cluster.terminate("c", life="sealed", presumed=True)
+    cluster.launch("new", "10.0.0.3")
+    (warning,) = cluster.run().warnings
+    assert warning.endswith(COMMAND)
+
+
+def test_a_kept_seat_is_still_reported_once_ec2_has_forgotten_its_host(cluster):
+    cluster.terminate("c")
+    cluster.launch("new", "10.0.0.3")
+    cluster.swept().forget("c")
+    assert cluster.run().commands == {"c": COMMAND}
+
+
+@pytest.mark.parametrize("is_placed", [True, False])
+def test_a_peer_that_has_run_elsewhere_does_not_go_for_its_first_hosts_termination(is_placed):
+    cluster = named_after_its_instance()
+    cluster.terminate("c", **HEALTHY)
+    address = cluster.launch("new")
+    cluster.swept().change("c", address=address if is_placed else "", moved=True)
+    cluster.swept().change("c", address="10.0.0.3", moved=False, **SILENT)
+    cluster.run()
+    assert "c" in cluster.peers
+
+
+def test_a_denied_removal_fails_with_its_cause(cluster):
+    cluster.terminate("c")
+    cluster.remove = mock.Mock(side_effect=RemoteError("HTTP 403"))
+    (action,) = cluster.run().actions
+    assert action.outcome == "failed"
+    assert action.detail == "HTTP 403"
+
+
 def test_a_name_that_leads_out_of_ec2_keeps_the_seat(by_name):
     by_name.terminate("c", address="192.168.0.1")
     assert "now leads to 192.168.0.1" in kept(by_name.run())["c"]

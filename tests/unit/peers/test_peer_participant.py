@@ -136,6 +136,12 @@ def test_while_a_live_peers_name_does_not_resolve_no_host_counts_as_a_stranger(c
         cluster.look("c")
 
 
+def test_a_host_that_runs_a_server_with_an_unknown_seat_is_no_stranger(cluster):
+    cluster.facts = {"unseated": [cluster.launch("new")]}
+    with pytest.raises(RemoteError, match="nothing says which of the seats"):
+        cluster.look("new")
+
+
 def test_two_servers_on_one_host_are_refused(cluster):
     cluster.join("d", "10.0.0.3")
     with pytest.raises(RemoteError, match="runs several of its servers"):

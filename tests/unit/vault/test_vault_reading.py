@@ -196,7 +196,7 @@ def doubted(fake):
 
 def test_a_probe_believes_voters_that_follow_the_leader(fake):
     assert doubted(fake) == set()
-    assert fake.front.calls_to(HA_STATUS) == []
+    assert len(fake.front.calls_to(HA_STATUS)) == 1, "only the reading asks for the echoes"
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_a_probe_believes_voters_that_follow_the_leader(fake):
 )
 def test_a_probe_doubts_a_voter_that_does_not_follow_the_leader_even_if_it_echoes(fake, answer):
     fake.nodes["c"].answers["sys/leader"] = answer
-    fake.front.answers[HA_STATUS] = in_turn(echoes(c="10:00:00"), echoes(c="10:00:05"))
+    fake.front.answers[HA_STATUS] = in_turn(*[echoes(c="10:00:00")] * 2, echoes(c="10:00:05"))
     assert doubted(fake) == {"c"}
 
 
@@ -220,7 +220,7 @@ def test_a_probe_doubts_a_voter_that_does_not_follow_the_leader_even_if_it_echoe
 )
 def test_a_silent_voter_that_autopilot_calls_healthy_needs_a_new_echo(fake, later, expected):
     fake.nodes["c"].close()
-    fake.front.answers[HA_STATUS] = in_turn(echoes(c="10:00:00"), later)
+    fake.front.answers[HA_STATUS] = in_turn(*[echoes(c="10:00:00")] * 2, later)
     assert doubted(fake) == expected
 
 
@@ -239,3 +239,26 @@ def test_no_node_is_sent_the_token(fake):
     fake.miss("c")
     doubted(fake)
     assert [{call.token for call in node.calls} for node in fake.nodes.values()] == [{None}] * 3
+
+
+def hear_elsewhere(fake, **addresses):
+    nodes = [{"cluster_address": f"https://{host}:8201"} for host in (HOSTS | addresses).values()]
+    fake.front.answers[HA_STATUS] = {"data": {"nodes": nodes}}
+
+
+def test_a_node_that_the_leader_hears_at_another_address_has_moved_there(fake):
+    hear_elsewhere(fake, c="127.0.9.9")
+    assert {peer.id: peer.address for peer in fake.adapter().read().peers if peer.moved} == {"c": "127.0.9.9"}
+
+
+def test_two_nodes_that_have_moved_cannot_be_told_apart(fake):
+    hear_elsewhere(fake, b="127.0.9.8", c="127.0.9.9")
+    reading = fake.adapter().read()
+    assert {peer.id: peer.address for peer in reading.peers if peer.moved} == {"b": "", "c": ""}
+    assert reading.unseated == ["127.0.9.8", "127.0.9.9"]
+
+
+def test_a_vault_whose_peers_are_only_reported_cannot_be_rolled(fake):
+    vault = fake.adapter(peers="report")
+    assert vault.removal_is_off
+    assert "peers: remove" in vault.read().cannot_grow

@@ -219,6 +219,8 @@ class VaultCluster(RaftCluster):
     aws_server_id: Annotated[str, Matching(r"[!-~]{1,253}", "the login's iam_server_id_header_value")] | None = None
     aws_sts_region: Region | None = None
     """The login's `sts_region`, if it does not use STS's global address."""
+    peers: Literal["report", "remove"] = "remove"
+    """What becomes of a terminated host's peer. Do not remove it if its disk goes to the replacement."""
     node_port: Port = 8200
     """The API's port on each node, where `address` may be a load balancer."""
     joins_unattended: bool = False

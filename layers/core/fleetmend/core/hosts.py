@@ -37,6 +37,10 @@ class Node:
     presumed: bool = False
     """It is `alive` only by its cluster's presumption, so the ledger learns nothing from that."""
 
+    @property
+    def is_seen_alive(self) -> bool:
+        return self.alive and not self.presumed
+
 
 @dataclass(frozen=True, slots=True)
 class Instance:

@@ -59,7 +59,7 @@ class Survey:
     """A cache of what speaks against each VPC's listing."""
 
     def in_question(self, node: Node) -> bool:
-        return self.bindings[node.id].instance in self.named if self.named else not node.alive
+        return self.bindings[node.id].instance in self.named if self.named else not node.is_seen_alive
 
     def died(self, node: Node) -> float:
         """When the cluster was first seen to have lost the node, or else now. The host may have ended earlier."""
@@ -87,7 +87,7 @@ class Ledger:
         """Bring the ledger up to date. The provider is asked only about nodes that are new, dead or named."""
         survey = Survey(now, nodes, frozenset(named), live={node.address for node in nodes if node.alive})
         survey.bindings = {node.id: self._carry_over(node, now) for node in nodes}
-        suspects = [node for node in nodes if not node.alive and survey.in_question(node)]
+        suspects = [node for node in nodes if not node.is_seen_alive and survey.in_question(node)]
         _bind_by_address(survey, suspects, provider)
         # A node that carries its instance's id is looked up once too, to learn the instance's tags.
         new = [node for node in nodes if node.instance and node.id not in self.known]
@@ -115,13 +115,12 @@ def _has_moved(node: Node, binding: Binding, now: float) -> bool:
         return node.instance != binding.instance
     if not binding.terminated:
         return False
-    return node.alive and not node.presumed and now - binding.terminated > NOTICE
+    return node.is_seen_alive and now - binding.terminated > NOTICE
 
 
 def _bind_by_address(survey: Survey, suspects: list[Node], provider: Provider) -> None:
     """Bind each live node that has no instance yet. The same call finds who holds the suspects' addresses."""
-    seen_alive = [node for node in survey.nodes if node.alive and not node.presumed]
-    unbound = [node for node in seen_alive if not survey.bindings[node.id].instance]
+    unbound = [node for node in survey.nodes if node.is_seen_alive and not survey.bindings[node.id].instance]
     holders = defaultdict(list)
     for instance in provider.by_address({node.address for node in unbound + suspects} - {""}):
         holders[instance.address].append(instance)

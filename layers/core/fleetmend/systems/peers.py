@@ -10,7 +10,15 @@ from fleetmend.core.hosts import Instance
 
 @dataclass(frozen=True, kw_only=True)
 class RaftPeer:
-    """One seat, and what is known of whoever has it."""
+    """One seat, and what is known of whoever has it.
+
+    | Its fields            | The seat is kept | It is bound to its host | Others may count on its vote |
+    | `life`                | yes              | yes                     | yes                          |
+    | `life` and `doubt`    | yes              | yes                     | no                           |
+    | `life` and `presumed` | yes              | no                      | no                           |
+    | no `life`, `spared`   | yes              | no                      | no                           |
+    | no `life`             | EC2 decides      | no                      | no                           |
+    """
 
     id: str
     """As the system's own command takes it."""
@@ -19,6 +27,8 @@ class RaftPeer:
     """The address or the DNS name that raft has for it, without the port."""
     address: str
     """The IP address that `host` leads to now. Empty if a name leads to none, or to several."""
+    moved: bool = False
+    """It runs elsewhere than at `host`. Then `address` is where, or is empty if that is not known."""
     instance: Instance | None = None
     """Where it was seen running in this very reading. Without that, its address says where it runs."""
     voter: bool = True
@@ -48,6 +58,8 @@ class Reading:
     """A cluster's seats at one moment."""
 
     peers: Sequence[RaftPeer] = ()
+    unseated: Sequence[str] = ()
+    """The addresses of live servers that may have any of the seats."""
     no_raft: str = ""
     """Why it has no seats at all, such as another kind of storage."""
     cannot_grow: str = ""

@@ -45,7 +45,7 @@ def exit_with_seat(instance: str, raft: Raft, seat: Seat) -> Exit:
     """The way out that is always open, because it changes nothing in the cluster."""
     step = CountAsDead(
         target=f"{seat.address} in {raft}",
-        why=f"{instance} is about to go, and the other voters are a healthy majority",
+        why=f"{instance} is about to go with its seat, so nobody may count on its vote",
         host=instance,
         system=raft.system,
         cluster=raft.cluster,

@@ -111,6 +111,12 @@ def _autopilot(vault: Vault) -> Finding:
 
 def _voters(vault: Vault) -> Finding:
     voters = [peer for peer in vault.read().peers if peer.voter]
+    if moved := [peer.name for peer in voters if peer.moved]:
+        return Finding(
+            "warning",
+            f"{', '.join(moved)} runs at another address than raft has for it, as after a move of its disk",
+            "remove that peer and let it join anew; if disks move by design, set `peers: report`",
+        )
     if unplaced := [peer.host for peer in voters if peer.life and not peer.address]:
         return Finding(
             "failed",
@@ -127,4 +133,6 @@ def _voters(vault: Vault) -> Finding:
             f"no answer from {', '.join(silent)} on port {vault.config.node_port}; probes go through the leader",
             "if the node is up, open that port, or set node_port or server_name",
         )
+    if doubts := [f"{peer.name} {peer.doubt}" for peer in voters if peer.doubt]:
+        return Finding("warning", "; ".join(doubts), "see `fleetmend plan vault-peers`")
     return Finding("ok", f"all {len(voters)} answer")

@@ -1,7 +1,7 @@
 """Vault's raft storage. Nothing here reads or writes a secret, or handles an unseal key.
 
 `api` and `login` reach the cluster's address, and `nodes` and `names` each node's own. `autopilot` reads the cluster's
-opinion of its peers, and `probe` checks that opinion.
+opinion of its peers, and `probe` checks that opinion. `moves` finds a node that is not where raft says.
 """
 
 import shlex
@@ -16,6 +16,7 @@ from fleetmend.systems.calls import each, settle
 from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
 from fleetmend.systems.vault.api import REDIRECTED, Api
 from fleetmend.systems.vault.autopilot import Autopilot, Opinion
+from fleetmend.systems.vault.moves import with_moves
 from fleetmend.systems.vault.names import addresses_of
 from fleetmend.systems.vault.nodes import Found, Nodes, host_in
 from fleetmend.systems.vault.probe import doubts_about
@@ -29,6 +30,7 @@ SHAMIR = (
     "it has a Shamir seal, so a new node stays sealed until somebody gives it the keys. Use auto-unseal, or set "
     "`joins_unattended: true` for this cluster if something unseals new nodes"
 )
+SEATS_STAY = "each old node would keep its seat, and count as a dead voter. Set `peers: remove`"
 _SIGNS_OF_LIFE = {
     Found.SEALED: Opinion(life="sealed", doubt="is sealed"),
     Found.UNSEALED: Opinion(life="unsealed", doubt="is out of touch with the leader"),
@@ -46,6 +48,7 @@ class Vault(PeerCluster):
 
     def __init__(self, config: VaultCluster, context: Context) -> None:
         self.config = config
+        self.removal_is_off = "the cluster's config has `peers: report`" if config.peers == "report" else ""
         self.api = Api(config, context)
         self.nodes = Nodes(config, self.api)
 
@@ -62,14 +65,16 @@ class Vault(PeerCluster):
         if storage := _other_storage(seal):
             return Reading(no_raft=f"its storage is {storage}, which has no raft seats")
         try:
-            peers = self._peers()
+            reading = with_moves(self._peers(), self.api)
         except RemoteError as error:
             if error.status in (REDIRECTED, 500, 503) and not seal.get("sealed") and not self.leader():
                 return Reading()
             raise
         # Some versions give an auto-unseal the type of its recovery keys.
         needs_keys = seal.get("type") == "shamir" and not seal.get("recovery_seal")
-        return Reading(peers=peers, cannot_grow=SHAMIR if needs_keys and not self.config.joins_unattended else "")
+        if needs_keys and not self.config.joins_unattended:
+            return replace(reading, cannot_grow=SHAMIR)
+        return replace(reading, cannot_grow=SEATS_STAY if self.removal_is_off else "")
 
     def _servers(self) -> Sequence[Json]:
         servers: Sequence[Json] = self.api.call("get", CONFIGURATION).get("config", {}).get("servers")

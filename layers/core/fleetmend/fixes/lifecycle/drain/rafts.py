@@ -86,7 +86,7 @@ def retiring(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
         state = _with_lost_seat(state, seen, step, way.lost_seat)
         step = step.changed(may_stay=not state.is_taken_by_aws)
     state = in_phase(state, "retiring", waits_for="it to leave raft", now=seen.now, until=held_until(state))
-    return DrainDecision(state, [step], quorum=way.quorum).wait(1, f"{seen.name} is leaving raft")
+    return DrainDecision(state, [step], quorum=way.quorum).wait(1, f"{seen.name} is being taken out of its quorums")
 
 
 def leases_of(state: DrainState, seen: DrainSeen) -> list[str]:

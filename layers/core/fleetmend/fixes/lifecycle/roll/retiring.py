@@ -90,7 +90,7 @@ def _terminate(state: RollState, seen: RollSeen, host: RolledHost, group: Group)
         gone = gone.changed(node=in_nomad.node_id, server=in_nomad.server_id)
     step = TerminateInstance(
         target=host.id,
-        why="it holds no work and no vote",
+        why="it holds no work, and every quorum can spare it",
         host=host.id,
         group=group.name,
         desired=group.desired,

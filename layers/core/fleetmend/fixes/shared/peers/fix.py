@@ -117,20 +117,19 @@ class PeerFix(HostFix):
         return plan
 
     def _add_commands(self, plan: Plan, roster: PeerRoster, survey: Survey) -> None:
-        """A seat that stays although its peer is silent gets the command for a person, unless its host still exists."""
+        """A seat that stays although its host seems to be gone gets the command for a person."""
         for node in survey.nodes:
             binding = survey.bindings[node.id]
-            own = survey.instances.get(binding.instance)
-            kept = Skip(node.name, self.verdict(roster, survey, node).why, binding.instance)
-            host_exists = own.state != "terminated" if own else bool(survey.holders.get(node.address))
-            if node.alive or host_exists or exempted(survey, node) or kept not in plan.skipped:
+            verdict = self.verdict(roster, survey, node)
+            kept = Skip(node.name, verdict.why, binding.instance)
+            if verdict.kind != "keep" or kept not in plan.skipped or not _seems_abandoned(node, survey):
                 continue
             command = self.raft.removal_command(roster.peers[node.id])
-            advice = f"If it is gone for good, run: {command}"
-            plan.skipped[plan.skipped.index(kept)] = kept._replace(reason=f"{kept.reason}. {advice}")
+            reason = f"{kept.reason}. If it is gone for good, run: {command}"
+            plan.skipped[plan.skipped.index(kept)] = kept._replace(reason=reason)
             plan.commands[node.name] = command
             if binding.terminated:
-                plan.warnings.append(f"{node.name} keeps its seat, although {binding.instance} is terminated. {advice}")
+                plan.warnings.append(f"{node.name} keeps its seat, although {binding.instance} is terminated: {reason}")
 
     def _ask_for_approval(self, plan: Plan) -> None:
         weak = [action for action in plan.actions if action.weak]
@@ -156,7 +155,11 @@ class PeerFix(HostFix):
             return DONE
         if outcome := _last_look(action, peer, reading):
             return outcome
-        if not self.raft.remove(peer):
+        try:
+            is_gone = self.raft.remove(peer)
+        except RemoteError as error:
+            return Outcome("failed", str(error))
+        if not is_gone:
             return Outcome("waiting", "it still has its seat")
         Departures(self.context.store, self.context.clock, self.raft.system, self.cluster).forget(peer.id)
         return DONE
@@ -175,6 +178,14 @@ def _last_look(action: Action, peer: RaftPeer, reading: Reading) -> Outcome | No
     if objection := quorum_objection(quorum_of(reading), replace(action, voter=action.key)):
         return Outcome("waiting", f"the voters were probed, and {objection}")
     return None
+
+
+def _seems_abandoned(node: Node, survey: Survey) -> bool:
+    if node.is_seen_alive or exempted(survey, node):
+        return False
+    binding = survey.bindings[node.id]
+    host_exists = binding.instance in survey.instances or node.alive or survey.holders.get(node.address)
+    return binding.terminated is not None or not host_exists
 
 
 def _is_about_to_notice(survey: Survey) -> bool:

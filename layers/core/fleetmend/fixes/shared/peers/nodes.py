@@ -24,6 +24,8 @@ def quorum_of(reading: Reading) -> Quorum:
 
 def address_of(peer: RaftPeer, binding: Binding | None) -> str:
     """Where it was last alive. A dead peer's DNS name may lead nowhere, or to its replacement."""
+    if peer.moved:
+        return peer.address
     if binding and binding.address and not (peer.is_seen_alive and peer.address):
         return binding.address
     return peer.address
@@ -94,6 +96,8 @@ def _node(peer: RaftPeer, binding: Binding | None, held: Collection[str], now: f
 
 def _name_counts(peer: RaftPeer, binding: Binding | None, held: Collection[str], now: float) -> bool:
     """A name moves with its disk. So an instance id in it counts only while nothing better shows where it runs."""
+    if peer.moved:
+        return False
     if binding is None:
         return peer.address not in held
     has_outlived_it = peer.is_seen_alive and binding.terminated and now - binding.terminated > NOTICE

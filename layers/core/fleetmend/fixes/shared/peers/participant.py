@@ -45,10 +45,10 @@ class PeerParticipant(Participant):
         reading = Reading() if self._are_strangers(instances) else self._read()
         ledger = ledger_of(self._clean_up, self._raft, self._context)
         reading = with_moves_checked(self._raft, reading, ledger.known)
-        placed = place(reading.peers, instances, ledger.known, shared)
+        placed = place(reading, instances, ledger.known, shared)
         if not placed.keys().isdisjoint(leaving):
             reading = self._with_a_leader(self._raft.probe(reading))
-            placed = place(reading.peers, instances, ledger.known, shared)
+            placed = place(reading, instances, ledger.known, shared)
         # A host may be terminated before any sweep has seen it, and its seat can then go only by this binding.
         certain = [one for one in placed.values() if not one.ambiguous and one.instance.state == "running"]
         bind(ledger, [(one.peer, one.instance) for one in certain if one.peer.is_seen_alive])

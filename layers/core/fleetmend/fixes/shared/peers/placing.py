@@ -7,7 +7,7 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance, instance_in
 from fleetmend.core.ledger import Binding
 from fleetmend.fixes.shared.peers.nodes import address_of, key_of
-from fleetmend.systems.peers import RaftPeer
+from fleetmend.systems.peers import RaftPeer, Reading
 
 
 class Placed(NamedTuple):
@@ -20,9 +20,10 @@ class Placed(NamedTuple):
 
 
 def place(
-    peers: Sequence[RaftPeer], instances: Sequence[Instance], known: Mapping[str, Binding], shared: Collection[str]
+    reading: Reading, instances: Sequence[Instance], known: Mapping[str, Binding], shared: Collection[str]
 ) -> dict[str, Placed]:
     """By instance id. Raises if a host that seems to have no seat may have one."""
+    peers = reading.peers
     placed = {}
     for instance in instances:
         found = [one for peer in peers if (one := _on(instance, peer, known.get(key_of(peer)), shared))]
@@ -30,8 +31,12 @@ def place(
             raise RemoteError(f"{instance.id} runs several of its servers, and only one to a host can be counted")
         if found:
             placed[instance.id] = max(found, key=lambda one: bool(one.peer.life))
+        elif not set(instance.addresses).isdisjoint(reading.unseated):
+            raise RemoteError(f"{instance.id} runs a server, and nothing says which of the seats is its own")
     nowhere = [
-        peer for peer in peers if peer.life and not peer.instance and not address_of(peer, known.get(key_of(peer)))
+        peer
+        for peer in peers
+        if peer.life and not (peer.instance or peer.moved or address_of(peer, known.get(key_of(peer))))
     ]
     if nowhere and len(placed) < len(instances):
         raise RemoteError(f"{nowhere[0].host} does not lead to one address from here, so any host may be that server")
