@@ -30,12 +30,6 @@ PLUMBING = {
     "why_changes_would_fail": "a `read` too",
 }
 """Functions in `systems/` that only look like a write."""
-REMOVE_FROM_A_LIST = (
-    "app/news.py:news_in",
-    "cli/serve/outlets.py:keep_only",
-    "fixes/lifecycle/roll/preview.py:_clients",
-)
-"""Places whose `remove` is a collection's, which no syntax tells from a `PeerCluster`'s."""
 
 
 class Write(NamedTuple):
@@ -80,7 +74,6 @@ def writes(package=PACKAGE):
         for function in others
         for call in (*_direct_writes(function, operations), *_uses(function, writing))
     }
-    found -= {Write("remove", place) for place in REMOVE_FROM_A_LIST}
     return found | _borrowed(others, {write.place for write in found})
 
 

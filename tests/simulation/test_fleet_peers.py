@@ -78,7 +78,7 @@ def test_a_drain_that_removes_a_live_peer_is_caught():
     def remove(event):
         context = load_context(Settings())
         vault = Vault(context.config.vault[0], context)
-        vault.remove(vault.read().peers[0])
+        vault.remove_seat(vault.read().peers[0])
 
     with fleet_with(peers=VAULT) as fleet:
         instead(fleet, DRAIN, remove)

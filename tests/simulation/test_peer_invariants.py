@@ -14,7 +14,7 @@ from tests.simulation.clusters_of_peers import cluster_with, followers, forgotte
 def removal_breaks(cluster, seat, invariant):
     """Past every guard, straight through the adapter."""
     with cluster.adapter() as adapter, pytest.raises(Violation, match=rf"\[{invariant}\]"):
-        adapter.remove(adapter.read().peer(seat.id))
+        adapter.remove_seat(adapter.read().peer(seat.id))
 
 
 @pytest.mark.parametrize("mishap", ["stop", "freeze", "seal", "kill", "cut_off"])
@@ -80,7 +80,7 @@ def test_an_add_in_etcd_is_caught():
 
 
 def test_a_proven_dead_seat_that_stays_is_caught(monkeypatch):
-    monkeypatch.setattr(EtcdSeats, "remove", lambda *_: False)
+    monkeypatch.setattr(EtcdSeats, "remove_seat", lambda *_: False)
     with cluster_with(system=ETCD) as cluster:
         terminated(cluster)
         with pytest.raises(Violation, match=r"\[ends\].* is proven dead, and stays"):

@@ -111,7 +111,7 @@ class Cluster(PeerCluster):
         doubted = [replace(peer, doubt="fails") if peer.id in self.fail_the_probe else peer for peer in reading.peers]
         return replace(reading, peers=doubted)
 
-    def remove(self, peer):
+    def remove_seat(self, peer):
         return bool(self.peers.pop(peer.id))
 
     def hand_over(self, leader, successor):

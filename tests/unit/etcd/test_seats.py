@@ -173,7 +173,7 @@ def test_a_dead_member_keeps_a_cluster_from_growing(hosts):
 def remove_c(hosts, answer):
     hosts.terminate("c")
     hosts.change = answer
-    return hosts.seats.remove(hosts.read()["c"])
+    return hosts.seats.remove_seat(hosts.read()["c"])
 
 
 def test_a_removal_goes_to_the_leader_s_host_with_what_that_must_check(hosts):

@@ -119,7 +119,7 @@ def test_a_peer_that_has_run_elsewhere_does_not_go_for_its_first_hosts_terminati
 
 def test_a_denied_removal_fails_with_its_cause(cluster):
     cluster.terminate("c")
-    cluster.remove = mock.Mock(side_effect=RemoteError("HTTP 403"))
+    cluster.remove_seat = mock.Mock(side_effect=RemoteError("HTTP 403"))
     (action,) = cluster.run().actions
     assert action.outcome == "failed"
     assert action.detail == "HTTP 403"
@@ -299,7 +299,7 @@ def test_a_seat_stays_if_its_replacement_no_longer_shows_that_it_is_another_node
 
 def test_a_removal_that_has_no_effect_is_not_done(cluster):
     cluster.terminate("c")
-    cluster.remove = lambda peer: False
+    cluster.remove_seat = lambda peer: False
     assert cluster.run().status == "waiting"
 
 

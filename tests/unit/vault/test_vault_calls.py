@@ -21,7 +21,7 @@ def remove_c(fake, status, *, applied):
 
     fake.front.answers[REMOVE_PEER] = answer
     vault = fake.adapter()
-    return vault.remove(vault.read().peer("c"))
+    return vault.remove_seat(vault.read().peer("c"))
 
 
 @pytest.mark.parametrize(("status", "applied"), [(204, True), (204, False), (500, True)])

@@ -91,7 +91,7 @@ class PeerCluster(ABC):
         """Takes a reading that was just made. Each voter without a first-hand, fresh sign of health gets a `doubt`."""
 
     @abstractmethod
-    def remove(self, peer: RaftPeer) -> bool:
+    def remove_seat(self, peer: RaftPeer) -> bool:
         """Removes a peer of the last reading. True once a list that was read afterwards lacks it.
 
         An error from the call itself does not mean that nothing happened, so the list is read all the same.

@@ -40,7 +40,7 @@ class EtcdSeats(PeerCluster):
         """Every reading is first-hand already."""
         return reading
 
-    def remove(self, peer: RaftPeer) -> bool:
+    def remove_seat(self, peer: RaftPeer) -> bool:
         """The host first checks again that the peer is silent, and that the healthy voters are not."""
         reports, host = self._reports, self._host_for_a_change()
         counted_on = [other.id for other in reports.peers() if other.is_healthy_voter and other.id != peer.id]

@@ -125,7 +125,7 @@ class Vault(PeerCluster):
         doubts = doubts_about(voters, reading.leader, self.nodes, self.api)
         return replace(reading, peers=[replace(peer, doubt=doubts.get(peer.id, peer.doubt)) for peer in reading.peers])
 
-    def remove(self, peer: RaftPeer) -> bool:
+    def remove_seat(self, peer: RaftPeer) -> bool:
         """Vault answers 204 for an id that it does not know, and may answer 500 for a removal that it has applied."""
         failure = None
         try:

@@ -156,7 +156,7 @@ class PeerFix(HostFix):
         if outcome := _last_look(action, peer, reading):
             return outcome
         try:
-            is_gone = self.raft.remove(peer)
+            is_gone = self.raft.remove_seat(peer)
         except RemoteError as error:
             return Outcome("failed", str(error))
         if not is_gone:
