@@ -98,8 +98,15 @@ def test_a_leader_without_a_majority_is_none(hosts):
     assert hosts.seats.read().leader is None
 
 
+def test_a_leader_that_shows_no_life_is_none_although_a_follower_still_names_it(hosts):
+    hosts.terminate("a")
+    hosts.more["b"].append(f"leader {int(IDS['a'], 16)}")
+    assert hosts.seats.read().leader is None
+
+
 def test_a_healthy_follower_names_a_leader_that_cannot_be_asked(hosts):
     hosts.exempt("a")
+    hosts.own["b"] += f" link={IDS['a']}"
     hosts.more["b"].append(f"leader {int(IDS['a'], 16)}")
     reading = hosts.seats.read()
     assert reading.leader.name == "a"
