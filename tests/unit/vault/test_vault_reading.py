@@ -251,6 +251,11 @@ def test_a_node_that_the_leader_hears_at_another_address_has_moved_there(fake):
     assert {peer.id: peer.address for peer in fake.adapter().read().peers if peer.moved} == {"c": "127.0.9.9"}
 
 
+def test_nobody_counts_on_the_vote_of_a_node_that_has_moved(fake):
+    hear_elsewhere(fake, c="127.0.9.9")
+    assert not fake.adapter().read().peer("c").is_healthy_voter
+
+
 def test_two_nodes_that_have_moved_cannot_be_told_apart(fake):
     hear_elsewhere(fake, b="127.0.9.8", c="127.0.9.9")
     reading = fake.adapter().read()

@@ -1,6 +1,7 @@
-"""Finds a node whose disk has moved to another address. It goes on voting, and raft goes on giving the old address.
+"""Finds a node whose disk has moved to another address. Raft goes on giving the old one.
 
-Only the leader's list of the nodes that it hears has the new one, and that list has no node ids.
+Autopilot calls it healthy, and it can win an election, but as a follower it gets no logs. Only the leader's list of
+the nodes that it hears has the new address, and that list has no node ids.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from fleetmend.systems.vault.api import Api
 from fleetmend.systems.vault.names import addresses_of
 from fleetmend.systems.vault.nodes import host_in
 from fleetmend.systems.vault.probe import HA_STATUS
+
+MOVED = "runs at another address than raft has for it"
 
 
 def with_moves(peers: Sequence[RaftPeer], api: Api) -> Reading:
@@ -27,6 +30,6 @@ def with_moves(peers: Sequence[RaftPeer], api: Api) -> Reading:
     is_clear = len(moved) == 1 and len(unseated) == 1
     address = min(unseated) if is_clear else ""
     return Reading(
-        peers=[replace(peer, address=address, moved=True) if peer in moved else peer for peer in peers],
+        peers=[replace(peer, address=address, moved=True, doubt=MOVED) if peer in moved else peer for peer in peers],
         unseated=() if is_clear else sorted(unseated),
     )
