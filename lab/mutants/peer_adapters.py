@@ -74,7 +74,7 @@ GUARDS = {
         "test_an_address_whose_host_was_not_inspected_is_not_replaced",
     ),
     "etcd seats: two clusters are refused": Guard(
-        "hosts * 2 <= len(answering)", "False", "test_two_clusters_without_a_majority_are_refused"
+        "others and others[0][1] == hosts", "False", "test_two_clusters_without_a_majority_are_refused"
     ),
     "etcd seats: no command for an exempt host": Guard(
         "host.ignored", "False", "test_an_exempt_host_gets_no_command", within="_why_not_asked"

@@ -50,6 +50,12 @@ def test_no_roll_begins_while_a_voter_has_been_let_go(rig):
     assert changes(cluster) == []
 
 
+def test_a_member_whose_disk_has_passed_to_a_new_host_was_never_let_go(rig):
+    cluster = rig()
+    departures(cluster).count_as_dead(cluster.world.members[1].id, instance="i-0fffffffffffffff0")
+    assert cluster.run().status == "done"
+
+
 def test_a_roll_waits_from_a_voter_s_release_until_it_counts_again(rig):
     cluster = rig()
     restarted = after_changes(cluster, 1)

@@ -6,6 +6,7 @@ import pytest
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.fixes.etcd import doctor
+from fleetmend.systems.peers import NotYet
 from tests.unit.builders.etcd_seats import ADDRESSES, IDS, INSTANCES, Hosts, peer_url
 
 
@@ -192,7 +193,7 @@ def test_a_removal_goes_to_the_leader_s_host_with_what_that_must_check(hosts):
 
 
 @pytest.mark.parametrize(
-    "answer", ["accepted", "held it answers", "gateway etcdserver: unhealthy cluster (HTTP 503)", "gateway (HTTP 000)"]
+    "answer", ["accepted", "gateway etcdserver: unhealthy cluster (HTTP 503)", "gateway (HTTP 000)"]
 )
 def test_a_member_that_is_still_listed_is_tried_again(hosts, answer):
     assert remove_c(hosts, lambda: answer) is False
@@ -235,3 +236,29 @@ def test_the_doctor_finds_a_closed_gateway_and_changes_nothing(hosts):
     statuses = {name: found.status for name, found in findings(hosts, "removal", "leaving").items()}
     assert statuses == {"seats": "ok", "removal": "failed", "hand-over": "warning"}
     assert {parameters["Operation"] for _, parameters in hosts.sent} == {"locate", "read"}
+
+
+def test_a_removal_that_the_host_holds_back_says_why(hosts):
+    with pytest.raises(NotYet, match="it answers"):
+        remove_c(hosts, lambda: "held it answers")
+
+
+def test_a_voter_is_checked_at_the_peer_url_at_which_it_listens(hosts):
+    hosts.members["b"]["peerURLs"].insert(0, "http://10.0.0.2:12380")
+    hosts.more["a"].append(f"port {peer_url('b')} open 10.0.0.2 ours")
+    remove_c(hosts, lambda: "accepted")
+    (removal,) = [parameters for _, parameters in hosts.sent if parameters["Operation"] == "remove"]
+    assert removal["Voters"] == f"{peer_url('a')} {peer_url('b')}"
+
+
+def test_a_cluster_of_one_is_not_believed_while_the_other_hosts_are_silent(hosts):
+    hosts.errors = dict.fromkeys("ab", RemoteError("offline"))
+    hosts.members = {"c": hosts.members["c"]}
+    hosts.own["c"] += " leads"
+    with pytest.raises(RemoteError, match="may be the wrong one"):
+        hosts.read()
+
+
+def test_one_host_speaks_for_a_cluster_that_has_the_silent_ones(hosts):
+    hosts.errors = dict.fromkeys("bc", RemoteError("offline"))
+    assert hosts.read().keys() == {"a", "b", "c"}

@@ -3,6 +3,7 @@
 import pytest
 
 from fleetmend.core.errors import RemoteError
+from fleetmend.fixes.lifecycle.drain.floor import has_a_floor
 from fleetmend.fixes.lifecycle.voters import way_out
 from fleetmend.fixes.shared.leftovers import Trace
 from fleetmend.fixes.shared.participant import inability
@@ -163,7 +164,8 @@ def test_a_drain_binds_its_host_so_that_no_sweep_is_needed(cluster):
 
 
 def test_strangers_share_one_list_of_hosts_and_cost_no_reading(cluster):
-    cluster.possible_hosts = [instance_of("a")]
+    cluster.swept().possible_hosts = [instance_of("a")]
+    cluster.calls.clear()
     cluster.launch("web")
     assert membership(cluster, "web") is None
     assert membership(cluster, "web") is None
@@ -171,7 +173,7 @@ def test_strangers_share_one_list_of_hosts_and_cost_no_reading(cluster):
 
 
 def test_a_host_that_has_just_started_is_not_judged_by_an_older_list(cluster):
-    cluster.possible_hosts = []
+    cluster.swept().possible_hosts = []
     cluster.launch("web")
     cluster.look("web")
     cluster.join("new", cluster.launch("new", started=cluster.now))
@@ -182,6 +184,26 @@ def test_a_host_that_has_just_started_is_not_judged_by_an_older_list(cluster):
 def test_a_server_that_a_sweep_has_seen_is_no_stranger_although_it_is_not_selected(cluster):
     cluster.swept().possible_hosts = []
     assert membership(cluster, "c") is not None
+
+
+def test_before_the_first_sweep_no_host_is_a_stranger(cluster):
+    cluster.possible_hosts = []
+    assert membership(cluster, "c") is not None
+
+
+IN_THE_WAY = {
+    "its seat is only reported": lambda cluster: setattr(cluster, "removal_is_off", "off"),
+    "it has a fixed name": lambda cluster: cluster.change("c", host="c.internal"),
+    "it is frozen": lambda cluster: cluster.change("c", doubt="does not answer"),
+}
+
+
+@pytest.mark.parametrize("case", IN_THE_WAY)
+def test_a_drain_does_not_wait_for_a_replacement_that_its_host_keeps_out(cluster, case):
+    cluster.grows_only_while_all_answer = True
+    assert has_a_floor(instance_of("c"), [cluster.look("c")])
+    IN_THE_WAY[case](cluster)
+    assert not has_a_floor(instance_of("c"), [cluster.look("c")])
 
 
 # ---- A roll

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from fleetmend.core.config import PeerSettings
+from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 
 
@@ -42,7 +43,7 @@ class RaftPeer:
     spared: str = ""
     """Why it must not be removed, whatever has become of its host."""
     replaced: bool = False
-    """Something has answered at `address`, and has shown that it is not this peer and cannot become it."""
+    """Something has answered at `address`, and has shown that it is not this peer."""
 
     @property
     def is_seen_alive(self) -> bool:
@@ -73,6 +74,10 @@ class Reading:
         return next((peer for peer in self.peers if peer.id == peer_id), None)
 
 
+class NotYet(RemoteError):
+    """A check just before a change has held it back. It may work a little later."""
+
+
 class PeerCluster(ABC):
     """One cluster. A call that gets no usable answer raises `RemoteError`. Nothing here ever adds a peer."""
 
@@ -81,6 +86,7 @@ class PeerCluster(ABC):
     removal_is_off: str = ""
     """Why the config lets no seat be removed. A dead peer is then only reported."""
     seconds_between_hand_overs: float = 0
+    grows_only_while_all_answer: bool = False
 
     @abstractmethod
     def read(self) -> Reading:

@@ -71,7 +71,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
             cancelled=turn.cancelled,
             previous=turn.previous,
             triggers=turn.triggers.count,
-            let_go=released_in(Departures(self.context.store, self.context.clock, "etcd", self.cluster).read()),
+            let_go=self._let_go(),
         )
         if turn.state:
             seen = self.hosts.in_a_roll(seen, turn.state)
@@ -148,6 +148,10 @@ class EtcdRestart(Machine[State, SeenCluster]):
         """The detail names each file that was left."""
         left = self.etcd.restore(host, step.roll, epoch=step.epoch).left
         return Outcome("done", "; ".join(f"{path}: {why.reason}" for path, why in left.items()))
+
+    def _let_go(self) -> dict[str, str]:
+        departures = Departures(self.context.store, self.context.clock, "etcd", self.cluster).read()
+        return {server: departures[server].get("instance", "") for server in released_in(departures)}
 
     def _on_hosts(self, ids: Sequence[str], command: Callable[[Instance], Outcome | None]) -> Outcome:
         """Runs the command on each host. A look takes time, so exemptions are read once more."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fleetmend.core.guards import quorum_objection
+from fleetmend.core.hosts import instance_in
 from fleetmend.fixes.etcd import checks, trust
 from fleetmend.fixes.etcd.order import Due
 from fleetmend.fixes.etcd.seen import SeenCluster
@@ -101,7 +102,9 @@ def _voter_let_go(steps: Sequence[AnyCommand], seen: SeenCluster) -> str:
     """Once its host is gone, and until its seat is too, `_unknown_voters` holds the roll."""
     restarted = {step.host for step in steps if isinstance(step, RestartMember)}
     for member in seen.members:
-        if member.raft_id in seen.let_go and restarted - {str(member)}:
+        released_on, runs_on = seen.let_go.get(member.raft_id), instance_in(str(member))
+        has_moved = released_on and runs_on and released_on != runs_on
+        if released_on is not None and not has_moved and restarted - {str(member)}:
             return f"{member} has been let go by a drain or a roll, so no other member restarts until it has left etcd"
     return ""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations  # Otherwise `Work[State]` builds a model while a function starts.
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
@@ -64,8 +64,8 @@ class SeenCluster:
     absent: Mapping[str, AbsentHost] = field(default_factory=dict)
     dependants: Sequence[DependantUnit] = ()
     absent_dependants: Mapping[str, AbsentHost] = field(default_factory=dict)
-    let_go: Collection[str] = ()
-    """The raft ids of the voters that a drain or a roll of hosts has released. They may stop at any moment."""
+    let_go: Mapping[str, str] = field(default_factory=dict)
+    """By raft id, the instance of each voter that a drain or a roll has released. It may stop at any moment."""
     problem: str = ""
     """Why the lists of members and dependants may be incomplete."""
     sources_read: bool = True

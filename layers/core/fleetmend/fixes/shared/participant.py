@@ -119,6 +119,10 @@ class View(ABC):
         """Why no new host could join by itself while this one still runs, which is the order of a roll."""
         return ""
 
+    def is_in_its_replacements_way(self, instance: str) -> bool:
+        """Whether a new host may be unable to join until this one is gone. A drain then does not wait for one."""
+        return False
+
     def services_of(self, instance: str, *, unable: Collection[str] = ()) -> Services | None:
         """None if the cluster sends the host no requests, or has no say in that."""
         return None

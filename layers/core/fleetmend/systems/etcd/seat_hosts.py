@@ -51,8 +51,8 @@ class SeatHosts:
                 raise
             return []
 
-    def reports(self) -> list[HostReport]:
-        """Of the hosts that answer. Raises `RemoteError`, with each host's reason, unless a member answers on one."""
+    def reports(self) -> tuple[list[HostReport], list[Instance]]:
+        """Of the hosts that answer, and then the other running hosts. Raises unless a member answers on one."""
         selected = self.selected()
         reasons = {host.id: why for host in selected if (why := self._why_not_asked(host))}
         if candidates := [host.id for host in selected if host.id not in reasons]:
@@ -75,7 +75,7 @@ class SeatHosts:
             reasons |= {report.instance.id: f"{report.instance.id}: {report.problem}" for report in reports}
             why = "; ".join(sorted(reasons.values())[:3]) or "there is no such host"
             raise RemoteError(f"no etcd member answers on {self._config.address}: {why}")
-        return reports
+        return reports, [host for host in selected if host.id in reasons and host.state == "running"]
 
     def run(self, host: Instance, **parameters: object) -> Facts:
         """On a host whose member has answered in the last reading."""

@@ -15,14 +15,31 @@ UNSTARTED = "it has been added and has not started yet"
 class Reports:
     """At least one of them has a member's answer. Raises `RemoteError` if it is unclear which cluster is meant."""
 
-    def __init__(self, reports: Sequence[HostReport], *, has_instances: bool) -> None:
+    def __init__(self, reports: Sequence[HostReport], unheard: Sequence[Instance], *, has_instances: bool) -> None:
         self._all = reports
         self._has_instances = has_instances
-        self._cluster = _cluster_of_the_majority(reports)
+        self._cluster = _cluster_of_most_hosts(reports)
         self._ours = [report for report in reports if report.own and report.cluster == self._cluster]
         self._standings = {standing.id: standing for report in self._ours for standing in report.others}
         self._standings |= {report.own.id: report.own for report in self._ours if report.own}
         self.members = max(self._ours, key=_authority).members
+        self._require_its_hosts(unheard)
+
+    def _require_its_hosts(self, unheard: Sequence[Instance]) -> None:
+        """While the real members' hosts are silent, one with a cluster of its own could be the only one to answer."""
+        if self._has_instances:
+            addresses = {self._address(member) for member in self.members}
+            explained = len([host for host in unheard if not addresses.isdisjoint(host.addresses)])
+        else:  # Over SSH, a silent host has no known address.
+            explained = min(len(unheard), len(self.members) - len(self._ours))
+        if len(unheard) - explained >= len(self._ours) + explained:
+            raise RemoteError(
+                f"the cluster on {self._ours[0].instance.id} does not have the hosts that give no answer, such as "
+                f"{unheard[0].id}, so it may be the wrong one; see that they can be asked"
+            )
+
+    def is_open(self, peer_url: str) -> bool:
+        return any(report.open_ports.get(peer_url) == self._cluster for report in self._ours)
 
     def peers(self) -> list[RaftPeer]:
         leader = self._leader()
@@ -94,11 +111,11 @@ class Reports:
         return found.pop() if len(found) == 1 else ""
 
 
-def _cluster_of_the_majority(reports: Sequence[HostReport]) -> str:
+def _cluster_of_most_hosts(reports: Sequence[HostReport]) -> str:
     """A replacement that could not join may have started a cluster of its own."""
     answering = [report for report in reports if report.own]
-    ((cluster, hosts),) = Counter(report.cluster for report in answering).most_common(1)
-    if hosts * 2 <= len(answering):
+    (cluster, hosts), *others = Counter(report.cluster for report in answering).most_common()
+    if others and others[0][1] == hosts:
         found = ", ".join(f"{report.instance.id} in {report.cluster}" for report in answering)
         raise RemoteError(f"its hosts are in different clusters ({found}); stop the etcd that does not belong")
     return cluster

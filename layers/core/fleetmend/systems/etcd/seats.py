@@ -11,7 +11,7 @@ from fleetmend.systems.etcd.flags import plain_urls
 from fleetmend.systems.etcd.seat_hosts import SeatHosts
 from fleetmend.systems.etcd.seat_reading import Reports
 from fleetmend.systems.etcd.seat_report import Listed, members_in
-from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
+from fleetmend.systems.peers import NotYet, PeerCluster, RaftPeer, Reading
 
 REMOVAL_IS_OFF = "fleetmend removes no etcd member unless the cluster's config has `members: remove`"
 _PASSING = ("unhealthy cluster", "not enough started members", "timed out", "leader changed", "no leader", "deadline")
@@ -23,6 +23,7 @@ class EtcdSeats(PeerCluster):
 
     system = "etcd"
     config: EtcdCluster
+    grows_only_while_all_answer = True
 
     def __init__(self, config: EtcdCluster, context: Context) -> None:
         self.config = config
@@ -32,7 +33,8 @@ class EtcdSeats(PeerCluster):
 
     def read(self) -> Reading:
         self._last = None
-        self._last = Reports(self._hosts.reports(), has_instances=not self.config.ssh)
+        reports, unheard = self._hosts.reports()
+        self._last = Reports(reports, unheard, has_instances=not self.config.ssh)
         peers = self._last.peers()
         return Reading(peers=peers, cannot_grow=self._why_it_cannot_grow(peers))
 
@@ -56,7 +58,7 @@ class EtcdSeats(PeerCluster):
                 raise
             return True
         if facts.has("held"):
-            return False
+            raise NotYet(f"{host.id} has held the removal back: {facts.text('held')}")
         left = [member.id for member in members_in(facts)] or [other.id for other in self.read().peers]
         if peer.id not in left:
             return True
@@ -108,7 +110,11 @@ class EtcdSeats(PeerCluster):
         return next(member for member in self._reports.members if member.id == member_id)
 
     def _urls_of(self, ids: Sequence[str]) -> str:
-        return " ".join(url for member_id in ids for url in plain_urls(self._member(member_id).peer_urls)[:1])
+        """One peer URL of each member. It may advertise some at which it does not listen."""
+        choices = [
+            sorted(plain_urls(self._member(one).peer_urls), key=self._reports.is_open, reverse=True) for one in ids
+        ]
+        return " ".join(urls[0] for urls in choices if urls)
 
     def _host_for_a_change(self) -> Instance:
         host = self._reports.host_for_a_change()

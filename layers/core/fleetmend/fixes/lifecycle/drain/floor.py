@@ -12,7 +12,8 @@ from fleetmend.systems.capacity import Capacity
 
 def has_a_floor(instance: str, views: Sequence[View]) -> bool:
     """A server that is dead or out of raft takes no healthy voter with it. One that only counts as dead does."""
-    return any(voters_left(instance, view) is not None for view in views)
+    waiting_helps = [view for view in views if not view.is_in_its_replacements_way(instance)]
+    return any(voters_left(instance, view) is not None for view in waiting_helps)
 
 
 def below_group_size(instance: str, views: Sequence[View], capacity: Capacity | None) -> str:

@@ -16,7 +16,7 @@ from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, HostsSeen, Roste
 from fleetmend.fixes.shared.peers.nodes import bind, key_of, nodes_of, quorum_of, refresh_bindings, with_moves_checked
 from fleetmend.fixes.shared.peers.verdict import verdict_on
 from fleetmend.fixes.shared.raft import Departures
-from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
+from fleetmend.systems.peers import NotYet, PeerCluster, RaftPeer, Reading
 
 NOTICED_WITHIN = 15
 """Seconds after a termination for which the cluster is asked every second whether it has noticed."""
@@ -157,6 +157,8 @@ class PeerFix(HostFix):
             return outcome
         try:
             is_gone = self.raft.remove_seat(peer)
+        except NotYet as error:
+            return Outcome("waiting", str(error))
         except RemoteError as error:
             return Outcome("failed", str(error))
         if not is_gone:

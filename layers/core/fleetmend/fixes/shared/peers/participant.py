@@ -56,7 +56,7 @@ class PeerParticipant(Participant):
         seats = [_seat(peer, ledger.known.get(key_of(peer)), departures) for peer in reading.peers]
         return PeerView(
             raft=Raft(self.system, self.config.name, seats),
-            config=self._raft.config,
+            cluster=self._raft,
             placed=placed,
             departing=departures.keys(),
             cannot_grow=reading.cannot_grow,
@@ -109,6 +109,8 @@ class PeerParticipant(Participant):
     def _are_strangers(self, instances: Sequence[Instance]) -> bool:
         """Whether the cluster need not be asked. Hundreds of other clusters' hosts may be leaving at once."""
         servers = ServerList(self._context.store, self.key).read()
+        if not servers:
+            return False  # No sweep has shown yet whether a server runs on a host that the config does not select.
         if any(server.may_run_on(host.id, host.addresses) for server in servers for host in instances):
             return False
         possible = self._possible_hosts(last_start=max((host.started for host in instances), default=0))

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from fleetmend.core.config import PeerSettings
 from fleetmend.fixes.shared.participant import Exit, Membership, View, inability
 from fleetmend.fixes.shared.peers.placing import Placed
 from fleetmend.fixes.shared.peers.steps import HandOver
 from fleetmend.fixes.shared.raft import Raft, Seat
 from fleetmend.fixes.shared.seats import exit_with_seat
+from fleetmend.systems.peers import PeerCluster
 
 OWN_WORD = "If a new host does join beside the old one, set `joins_unattended: true` for this cluster"
 
@@ -18,13 +18,14 @@ class PeerView(View):
     """A look at one cluster. It has no seats if the hosts are known to be none of the cluster's."""
 
     raft: Raft
-    config: PeerSettings
+    cluster: PeerCluster
+    """Only its settings are read."""
     placed: Mapping[str, Placed] = field(default_factory=dict)
     departing: Collection[str] = ()
     cannot_grow: str = ""
 
     def __post_init__(self) -> None:
-        self.min_voters = self.config.min_voters
+        self.min_voters = self.cluster.config.min_voters
 
     def membership(self, instance: str) -> Membership | None:
         seat = self._seat(instance)
@@ -71,12 +72,23 @@ class PeerView(View):
             return ""
         if self.cannot_grow:
             return self.cannot_grow
-        if self.config.joins_unattended or _goes_by_its_instance(placed):
+        if not self._has_a_fixed_identity(placed):
             return ""
         return (
             f"{placed.peer.name} goes by {placed.peer.host}, which looks like a fixed name or address that a "
             f"replacement gets only after the old host is gone. {OWN_WORD}"
         )
+
+    def is_in_its_replacements_way(self, instance: str) -> bool:
+        """Where seats are only reported, that is because a disk goes to the replacement."""
+        placed = self.placed.get(instance)
+        if placed is None:
+            return False
+        blocks_joins = self.cluster.grows_only_while_all_answer and bool(placed.peer.doubt)
+        return blocks_joins or bool(self.cluster.removal_is_off) or self._has_a_fixed_identity(placed)
+
+    def _has_a_fixed_identity(self, placed: Placed) -> bool:
+        return not self.cluster.config.joins_unattended and not _goes_by_its_instance(placed)
 
     def _seat(self, instance: str) -> Seat | None:
         placed = self.placed.get(instance)
