@@ -31,9 +31,9 @@ _IN_ORDER = (
     "lifecycle.drain",
     "lifecycle.roll",
     "lifecycle.join",
-    "etcd.members",
     "etcd",
     "salt",
+    "etcd.members",
     "ledger",
 )
 """In the order in which a sweep runs them. Any other system's folder that has a spec comes after them."""
