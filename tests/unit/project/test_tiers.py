@@ -61,8 +61,8 @@ def test_a_skip_fails_the_run(suite, text):
 
 
 def test_a_module_that_keeps_the_cores_busy_runs_after_those_that_wait(suite):
-    result = suite(dict.fromkeys(("clusters/test_etcd_restart", "clusters/test_nomad_roll"), PASSES))
-    result.stdout.fnmatch_lines(["*test_nomad_roll.py::test_it PASSED*", "*test_etcd_restart.py::test_it PASSED*"])
+    result = suite(dict.fromkeys(("clusters/test_a_etcd", "clusters/test_b"), PASSES))
+    result.stdout.fnmatch_lines(["*test_b.py::test_it PASSED*", "*test_a_etcd.py::test_it PASSED*"])
 
 
 def test_a_test_outside_the_folders_fails_the_run(suite):

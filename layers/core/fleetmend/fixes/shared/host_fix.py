@@ -24,14 +24,14 @@ class Roster:
     quorum: Quorum | None = None
     refusal: str = ""
     """Why the cluster's answers cannot be used. Nothing is removed then."""
-    nothing_to_do: str = ""
-    """Why it has no nodes to show, although nothing is wrong."""
     problem: str = ""
     """A failure that left the other evidence standing."""
     neighbours: Collection[str] = ()
     """Addresses of the cluster's other live members."""
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     """What the cluster's own rules say about a node. They replace a verdict to remove it."""
+    nothing_to_do: str = field(default="", kw_only=True)
+    """Why it has no nodes to show. Unlike a refusal, that is no reason to try again."""
 
 
 HostsSeen = tuple[Roster, Survey | None]
