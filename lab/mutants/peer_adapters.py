@@ -76,6 +76,11 @@ GUARDS = {
     "etcd seats: two clusters are refused": Guard(
         "others and others[0][1] == hosts", "False", "test_two_clusters_without_a_majority_are_refused"
     ),
+    "etcd seats: a stray is not believed": Guard(
+        "self._require_its_hosts(unheard)",
+        "None",
+        "test_a_cluster_of_one_is_not_believed_while_the_other_hosts_are_silent",
+    ),
     "etcd seats: no command for an exempt host": Guard(
         "host.ignored", "False", "test_an_exempt_host_gets_no_command", within="_why_not_asked"
     ),

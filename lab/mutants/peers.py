@@ -121,6 +121,9 @@ _LAST_LOOK = {
         "test_a_peer_that_has_run_elsewhere_does_not_go_for_its_first_hosts_termination[False]",
         within="_name_counts",
     ),
+    "seats: no stranger before the first sweep": Guard(
+        "not servers", "False", "test_before_the_first_sweep_no_host_is_a_stranger", within="_are_strangers"
+    ),
     "seats: a server with an unknown seat": Guard(
         "not set(instance.addresses).isdisjoint(reading.unseated)",
         "False",
