@@ -1,10 +1,12 @@
 """What has happened in a simulated world, and how a judge says that it should not have."""
 
 import re
+from contextlib import contextmanager
 
 from lab.simulation.hosts.world import Violation
 
 START = 1_800_000_000
+LINES_SHOWN = 60
 
 
 class Story:
@@ -22,6 +24,14 @@ class Story:
         """Returns the line's moment."""
         self.lines.append(f"{self.now - START:7.0f} {line}")
         return self.moment - 1
+
+    @contextmanager
+    def shown_on_failure(self, setup):
+        try:
+            yield
+        except AssertionError as error:
+            error.add_note("\n".join([str(setup), *self.lines[-LINES_SHOWN:]]))
+            raise
 
 
 def names(report, *wanted):

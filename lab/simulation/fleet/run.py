@@ -23,7 +23,6 @@ REPAIRED_AFTER = 900
 """Seconds after which an operator sees to what keeps a host held for good reason."""
 IDLE_EVENT_RATE = 0.6
 THEME_WEIGHT = 12
-STORY_SHOWN = 60
 
 
 class Simulation:
@@ -196,12 +195,8 @@ def simulate(seeds, steps, peers=""):
     """The tally of what happened. If an invariant breaks, it raises with the seed and the end of the story."""
     tally = Counter()
     for seed in seeds:
-        with Simulation(seed, peers=peers) as simulation:
-            try:
-                tally += play_out(simulation, steps, f"seed {seed}")
-            except AssertionError as error:
-                error.add_note("\n".join([str(simulation.world.setup), *simulation.story.lines[-STORY_SHOWN:]]))
-                raise
+        with Simulation(seed, peers=peers) as simulation, simulation.story.shown_on_failure(simulation.world.setup):
+            tally += play_out(simulation, steps, f"seed {seed}")
     return tally
 
 

@@ -20,7 +20,6 @@ CALLS = {"deliver": 6, "sweep": 3, "approve": 1.5, "lie": 1}
 """The weights of the ways in which the product is called, beside those of the events."""
 FUNCTION_TIMEOUT = 180
 MOST_WAITING = 12
-STORY_SHOWN = 60
 
 
 class Simulation:
@@ -172,10 +171,6 @@ def simulate(seeds, steps):
     """Even seeds are Vault's, and odd ones etcd's. If an invariant breaks, it raises with the end of the story."""
     tally = Counter()
     for seed in seeds:
-        with Simulation(seed) as simulation:
-            try:
-                tally += play_out(simulation, steps, f"seed {seed}")
-            except AssertionError as error:
-                error.add_note("\n".join([str(simulation.world.setup), *simulation.story.lines[-STORY_SHOWN:]]))
-                raise
+        with Simulation(seed) as simulation, simulation.story.shown_on_failure(simulation.world.setup):
+            tally += play_out(simulation, steps, f"seed {seed}")
     return tally

@@ -20,6 +20,7 @@ if not TYPE_CHECKING:
 
 FAILURE_DELAY = 30
 PROMPT_DELIVERIES = 15
+"""So often a message may return after one second. Vault takes about ten to notice a death."""
 SWEEP_DELIVERIES = 25
 """A busy fleet always has something to wait for. After this many deliveries, the next sweep goes on with it."""
 

@@ -87,6 +87,7 @@ class PeerCluster(ABC):
     """Why the config lets no seat be removed. A dead peer is then only reported."""
     seconds_between_hand_overs: float = 0
     grows_only_while_all_answer: bool = False
+    """It refuses a new peer while one that it has is silent."""
 
     @abstractmethod
     def read(self) -> Reading:

@@ -154,10 +154,8 @@ class ConsulView(View):
         return None
 
     def _successor(self, leader: Seat, avoid: Collection[str]) -> str:
-        """The raft id of the healthy voter that is likeliest to stay. Empty if there is none."""
         avoided = {seat.id for instance in avoid if (seat := self._seat(instance))}
-        others = [seat.id for seat in self.raft.seats if seat.is_healthy_voter and seat.id != leader.id]
-        return min(others, key=lambda voter: (voter in self._departing, voter in avoided, voter), default="")
+        return self.raft.successor(leader, departing=self._departing, avoided=avoided)
 
     def _can(self, kind: type[Step], unable: Collection[str]) -> bool:
         return inability(self.raft.lease, kind) not in unable

@@ -77,6 +77,11 @@ class Raft:
         """A dead server's seat may have the same address as its successor's. Then this is the successor's."""
         return min((seat for seat in self.seats if seat.address in addresses), key=_is_doubted, default=None)
 
+    def successor(self, leader: Seat, *, departing: Collection[str], avoided: Collection[str]) -> str:
+        """The id of the healthy voter that is likeliest to stay. Empty if there is none."""
+        others = [seat.id for seat in self.seats if seat.is_healthy_voter and seat.id != leader.id]
+        return min(others, key=lambda voter: (voter in departing, voter in avoided, voter), default="")
+
     def objection(self, leaving: str, *, keeps_seat: bool) -> str:
         """Why the cluster cannot spare this server now. One that keeps its seat goes on counting as a dead voter."""
         leave = Action("leave", target=leaving, evidence="", voter=leaving, returns=keeps_seat)

@@ -18,6 +18,11 @@ class DeadSeat(Record):
     def lease(self) -> str:
         return f"{self.system}/{self.cluster}"
 
+    def count_as_dead(self, context: Context, instance: str, *, may_stay: bool = False) -> None:
+        """Tells every other drain and roll. `instance` is its host, and `may_stay` is as in `Departures`."""
+        departures = Departures(context.store, context.clock, self.system, self.cluster)
+        departures.count_as_dead(self.server, may_stay=may_stay, instance=instance)
+
 
 class CountAsDead(ClusterStep, SeatStep):
     """For a voter that goes with its seat."""

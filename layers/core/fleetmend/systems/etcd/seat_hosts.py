@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from fleetmend.core.config import EtcdCluster, TlsFiles
 from fleetmend.core.context import Context
@@ -25,17 +26,14 @@ class SeatHosts:
     def __init__(self, config: EtcdCluster, context: Context) -> None:
         self._config = config
         self._context = context
-        self._made_transport: Transport | None = None
         self._located: dict[str, tuple[HostReport, Layout]] = {}
         """Kept for as long as the host's etcd answers, so that a later reading takes one command."""
         self._timed_out: dict[str, float] = {}
 
-    @property
+    @cached_property
     def _transport(self) -> Transport:
-        if self._made_transport is None:
-            ssh = self._config.ssh
-            self._made_transport = Ssh(SEATS_SCRIPT, ssh) if ssh else self._context.transport(SEATS_SCRIPT)
-        return self._made_transport
+        ssh = self._config.ssh
+        return Ssh(SEATS_SCRIPT, ssh) if ssh else self._context.transport(SEATS_SCRIPT)
 
     def selected(self) -> list[Instance]:
         """Those that the config selects, and that still exist."""

@@ -24,7 +24,6 @@ from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import SeatStep
-from fleetmend.fixes.shared.raft import Departures
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
 
@@ -143,8 +142,7 @@ class HostDrain(Machine[DrainState, DrainSeen]):
 
     def _release(self, step: ReleaseHost) -> Outcome:
         for seat in step.dead_seats:
-            departures = Departures(self.context.store, self.context.clock, seat.system, seat.cluster)
-            departures.count_as_dead(seat.server, instance=step.host)
+            seat.count_as_dead(self.context, step.host)
         AutoScaling(self.context.aws).complete(step.hook)
         return DONE
 

@@ -11,7 +11,10 @@ from fleetmend.systems.capacity import Capacity
 
 
 def has_a_floor(instance: str, views: Sequence[View]) -> bool:
-    """A server that is dead or out of raft takes no healthy voter with it. One that only counts as dead does."""
+    """A server that is dead or out of raft takes no healthy voter with it. One that only counts as dead does.
+
+    A cluster in which no replacement can join until this host is gone sets no floor, since that wait would never end.
+    """
     waiting_helps = [view for view in views if not view.is_in_its_replacements_way(instance)]
     return any(voters_left(instance, view) is not None for view in waiting_helps)
 

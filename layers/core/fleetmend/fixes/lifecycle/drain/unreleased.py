@@ -3,7 +3,6 @@
 from fleetmend.core.context import Context
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
-from fleetmend.fixes.shared.raft import Departures
 from fleetmend.fixes.shared.seats import DeadSeat
 
 
@@ -25,5 +24,4 @@ def lost_seats(state: DrainState, seen: DrainSeen) -> tuple[DeadSeat, ...]:
 def count_lost_seats_as_dead(state: DrainState, seen: DrainSeen, context: Context) -> None:
     """This is no step, since a drain that has ended would not take it again after a crash."""
     for seat in lost_seats(state, seen):
-        departures = Departures(context.store, context.clock, seat.system, seat.cluster)
-        departures.count_as_dead(seat.server, may_stay=state.hook is None, instance=seen.instance)
+        seat.count_as_dead(context, seen.instance, may_stay=state.hook is None)

@@ -15,7 +15,6 @@ from fleetmend.fixes.lifecycle.join.steps import AbandonHost, AdmitHost
 from fleetmend.fixes.lifecycle.participants import participants
 from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.shared.participant import Participant
-from fleetmend.fixes.shared.raft import Departures
 from fleetmend.systems.autoscaling import AutoScaling
 
 State = JoinState
@@ -90,8 +89,7 @@ class HostJoin(Machine[JoinState, JoinSeen]):
         if any(instance.ignored for instance in self.context.provider.own([self.instance])):
             return Outcome("waiting", "it has just been made exempt")
         for seat in step.dead_seats:
-            departures = Departures(self.context.store, self.context.clock, seat.system, seat.cluster)
-            departures.count_as_dead(seat.server, instance=self.instance)
+            seat.count_as_dead(self.context, self.instance)
         if not AutoScaling(self.context.aws).abandon(step.hook):
             return _HOOK_HAS_ENDED
         return DONE

@@ -36,7 +36,7 @@ class PeerView(View):
             name=placed.peer.name,
             is_server=True,
             seat=seat,
-            unready="the server that may be its own may be another host's" if placed.ambiguous else _unready(seat),
+            unready="it is not certain which host runs that server" if placed.ambiguous else _unready(seat),
             exempt=placed.instance.ignored,
             ambiguous=placed.ambiguous,
         )
@@ -95,10 +95,8 @@ class PeerView(View):
         return next((seat for seat in self.raft.seats if placed and seat.id == placed.peer.id), None)
 
     def _successor(self, leader: Seat, avoid: Collection[str]) -> str:
-        """The id of the healthy voter that is likeliest to stay. Empty if there is none."""
         avoided = {self.placed[instance].peer.id for instance in avoid if instance in self.placed}
-        others = [seat.id for seat in self.raft.seats if seat.is_healthy_voter and seat.id != leader.id]
-        return min(others, key=lambda voter: (voter in self.departing, voter in avoided, voter), default="")
+        return self.raft.successor(leader, departing=self.departing, avoided=avoided)
 
 
 def _unready(seat: Seat) -> str:
