@@ -135,9 +135,15 @@ _PARTICIPANT = {
         "self._raft.probe(reading)", "reading", "test_a_host_is_held_while_another_voter_fails_its_probe"
     ),
     "seats: one that was let go counts as dead": Guard(
-        'departure.get("released", False) and not has_moved',
+        "not self._was_taken_over(binding, departure)",
         "False",
         "test_a_host_is_held_while_another_has_been_let_go",
+    ),
+    "seats: a lagging ledger is no takeover": Guard(
+        'host.state == "terminated"',
+        "True",
+        "test_a_replacement_that_was_let_go_while_sealed_does_not_count_once_it_is_unsealed",
+        within="_was_taken_over",
     ),
     "seats: no leader, no word on a host": Guard(
         "not reading.leader and not reading.no_raft",

@@ -264,3 +264,13 @@ def test_a_roll_removes_no_seat_on_weak_evidence(cluster):
     cluster.forget("c")
     cluster.swept().now += 601
     assert leftover(cluster).removal.name == "keep-seat"
+
+
+def test_a_replacement_that_was_let_go_while_sealed_does_not_count_once_it_is_unsealed(cluster):
+    """Its seat is still bound to its predecessor, which must not pass for a takeover."""
+    cluster.swept().terminate("c", life="sealed", presumed=True)
+    cluster.launch("new", "10.0.0.3")
+    cluster.swept()
+    way_out(instance_of("new"), [cluster.look("new", leaving=True)]).step.take(cluster.context())
+    cluster.change("c", presumed=False, **HEALTHY)
+    assert "has been let go" in way_out(instance_of("b"), [cluster.look("b", leaving=True)]).objection

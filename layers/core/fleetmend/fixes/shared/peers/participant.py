@@ -1,6 +1,6 @@
 """A cluster's part in a drain, a roll or a join: it hands over the leadership, and otherwise only says when."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
@@ -53,7 +53,7 @@ class PeerParticipant(Participant):
         certain = [one for one in placed.values() if not one.ambiguous and one.instance.state == "running"]
         bind(ledger, [(one.peer, one.instance) for one in certain if one.peer.is_seen_alive])
         departures = self._departures.read()
-        seats = [_seat(peer, ledger.known.get(key_of(peer)), departures) for peer in reading.peers]
+        seats = [self._seat(peer, ledger.known.get(key_of(peer)), departures.get(peer.id)) for peer in reading.peers]
         return PeerView(
             raft=Raft(self.system, self.config.name, seats),
             cluster=self._raft,
@@ -98,6 +98,24 @@ class PeerParticipant(Participant):
             return Outcome("kept", f"{self} did not hand over, so its leader's exit may cause an election: {why}")
         return DONE
 
+    def _seat(self, peer: RaftPeer, binding: Binding | None, departure: Departure | None) -> Seat:
+        return Seat(
+            id=peer.id,
+            address=address_of(peer, binding) or peer.host,
+            voter=peer.voter,
+            leader=peer.leader,
+            released=bool(departure and departure.get("released") and not self._was_taken_over(binding, departure)),
+            doubt=peer.doubt,
+            dead=not peer.life,
+        )
+
+    def _was_taken_over(self, binding: Binding | None, departure: Departure) -> bool:
+        """A replacement that has the id was never let go. The ledger may lag, so the released host must be gone too."""
+        released = departure.get("instance")
+        if not released or binding is None or binding.instance in ("", released):
+            return False
+        return all(host.state == "terminated" for host in self._context.provider.by_id([released]))
+
     def _read(self) -> Reading:
         return self._with_a_leader(self._raft.read())
 
@@ -127,18 +145,3 @@ class PeerParticipant(Participant):
         if possible is not None:
             cell.write({"at": now, "of": self.config.address, "instances": sorted(possible)}, now + LIST_LASTS)
         return possible
-
-
-def _seat(peer: RaftPeer, binding: Binding | None, departures: Mapping[str, Departure]) -> Seat:
-    departure = departures.get(peer.id, Departure(at=0))
-    # A replacement that has taken over the id was never let go.
-    has_moved = binding and binding.instance and departure.get("instance", binding.instance) != binding.instance
-    return Seat(
-        id=peer.id,
-        address=address_of(peer, binding) or peer.host,
-        voter=peer.voter,
-        leader=peer.leader,
-        released=departure.get("released", False) and not has_moved,
-        doubt=peer.doubt,
-        dead=not peer.life,
-    )
