@@ -209,10 +209,10 @@ def test_a_hooks_server_is_held_until_its_own_cluster_answers(fleet):
     assert "release-host" in go_on(fleet, 120)
 
 
-def test_a_swept_nomad_server_is_not_released_on_the_word_of_another_cluster(monkeypatch):
-    with fleet_with() as fleet:
+def test_a_swept_nomad_server_is_not_released_on_the_word_of_another_cluster():
+    with fleet_with() as fleet, pytest.MonkeyPatch.context() as patch:
         rewired = Rewired()
-        rewired.install(monkeypatch)
+        rewired.install(patch)
         host = first(fleet, SERVERS)
         seat = fleet.world.nomad.servers[host]
         row = KnownServer(host.address, host.id, seated=True, id=seat.id, lineage=seat.id)
