@@ -56,7 +56,7 @@ def is_held_for(stack, host, reason, since):
     return sum(message.startswith(host.nomad_name) and reason in message for message in messages) >= 3
 
 
-def test_a_roll_replaces_every_host_and_changes_each_leader_once(fleet):
+def test_a_roll_replaces_every_host_and_changes_each_leader_as_seldom_as_the_zones_allow(fleet):
     old = fleet.hosts
     for group in fleet.groups:
         group.new_image()
@@ -67,7 +67,13 @@ def test_a_roll_replaces_every_host_and_changes_each_leader_once(fleet):
 
     assert all(host.terminated for host in old)
     assert_unharmed(watch)
-    assert {system: len(raft.leaders) - 1 for system, raft in watch.rafts.items()} == {"consul": 1, "nomad": 1}
+    in_consul, in_nomad = watch.rafts["consul"].leaders, watch.rafts["nomad"].leaders
+    zone_of = fleet.servers.zone_of
+    story = {system: [(host.id, zone_of[host]) for host in raft.leaders] for system, raft in watch.rafts.items()}
+    assert len(in_consul) == 2, story
+    # Any new host may win Consul's election. If it shares a zone with Nomad's new leader, one of the two must go.
+    share_a_zone = in_consul[1] is not in_nomad[1] and zone_of[in_consul[1]] == zone_of[in_nomad[1]]
+    assert len(in_nomad) == (3 if share_a_zone else 2), story
     assert fleet.servers.spread == dict.fromkeys(ZONES, 1)
     assert sorted(fleet.clients.spread.values()) == [0, 1, 1]
 

@@ -11,7 +11,7 @@ NEW_BUILD = "1.20.0:cddc6181"
 
 
 class RolledDatacenter(Datacenter):
-    """`world.consul["s1"]` is that host's agent. An election goes to the server that has run longest."""
+    """`world.consul["s1"]` is that host's agent."""
 
     def __init__(self, monkeypatch, build=OLD_BUILD):
         self.nodes, self.calls, self.instead, self.proxied = {}, [], {}, {}
@@ -21,6 +21,8 @@ class RolledDatacenter(Datacenter):
         """By node, also for one that has yet to join: the status of each service's check."""
         self.leaders = []
         """Each that has taken over."""
+        self.favourite = None
+        """The voter that wins an election. If it has no vote, the one that has run longest wins."""
         monkeypatch.setattr(Consul, "call", lambda consul, *given, **query: self._call(consul, *given, **query))
         for module in (leaving, withdrawal, dead_members):
             monkeypatch.setattr(module, "settle", lambda read, *_, **__: read())
@@ -57,8 +59,9 @@ class RolledDatacenter(Datacenter):
 
     def _elect(self):
         if all(node.seat != "leader" for node in self._seated()):
-            self.lead(self.voters[0])
-            self.leaders.append(self.voters[0])
+            winner = self.favourite if self.favourite in self.voters else self.voters[0]
+            self.lead(winner)
+            self.leaders.append(winner)
 
     def _call(self, consul, method, path, body=None, allow=(), **query):
         if not self.answers:

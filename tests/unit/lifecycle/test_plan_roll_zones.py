@@ -163,15 +163,21 @@ def test_the_old_host_in_the_replacements_zone_goes(world):
 
 @pytest.mark.parametrize("nomad_leader", ["s1", "s2", "s3"])
 @pytest.mark.parametrize("consul_leader", ["s1", "s2", "s3"])
-def test_servers_end_balanced_wherever_the_leaders_are(world, nomad_leader, consul_leader):
+@pytest.mark.parametrize("elected", ["s4", "s5", "s6"])
+def test_servers_end_balanced_wherever_the_leaders_are_and_whoever_is_elected(
+    world, nomad_leader, consul_leader, elected
+):
     made = world(servers=3, consul=OLD_BUILD)
     made.leader = made[nomad_leader]
     made.consul.lead(consul_leader)
+    made.consul.favourite = elected
     assert made.apply().message == "replaced 3 instances"
     assert made.groups["servers"].spread == EVEN
     assert made.groups["servers"].size == (3, 3)
-    assert made.targets("transfer-leadership") == [nomad_leader]
-    assert len(made.consul.leaders) == 1
+    assert made.consul.leaders == [elected]
+    both_new_leaders_in_one_zone = {("s1", "s2", "s6"), ("s1", "s3", "s6"), ("s2", "s3", "s5"), ("s3", "s2", "s5")}
+    hands_over_again = ["s4"] if (nomad_leader, consul_leader, elected) in both_new_leaders_in_one_zone else []
+    assert made.targets("transfer-leadership") == [nomad_leader, *hands_over_again]
 
 
 def test_a_zone_without_capacity_costs_one_more_host_and_a_warning(world, monkeypatch):
