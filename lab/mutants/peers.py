@@ -135,7 +135,7 @@ _PARTICIPANT = {
         "self._raft.probe(reading)", "reading", "test_a_host_is_held_while_another_voter_fails_its_probe"
     ),
     "seats: one that was let go counts as dead": Guard(
-        "not self._was_taken_over(binding, departure)",
+        "not self._was_taken_over(binding, hosts)",
         "False",
         "test_a_host_is_held_while_another_has_been_let_go",
     ),

@@ -76,7 +76,13 @@ class Ledger:
 
     def bind(self, node_id: str, address: str, instance: Instance) -> None:
         """For a node that has just been seen alive on this instance."""
-        binding = Binding(address, instance.id, tagged=instance.ignored)
+        self._save(node_id, Binding(address, instance.id, tagged=instance.ignored))
+
+    def unbind(self, node_id: str, address: str) -> None:
+        """For a node that has just been seen alive at a new address. The next survey looks for its instance."""
+        self._save(node_id, Binding(address))
+
+    def _save(self, node_id: str, binding: Binding) -> None:
         if self.known.get(node_id) != binding:
             stored = self._stored | {node_id: list(binding)}
             self._sheet.save(self._stored, stored)

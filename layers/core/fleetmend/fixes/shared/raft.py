@@ -30,6 +30,8 @@ class Seat:
     leader: bool = False
     released: bool = False
     """fleetmend has let it go, so it counts as dead, however well it looks."""
+    released_with: Collection[str] = ()
+    """The instances that were let go with it. Given only by a system in which a replacement can take over a seat."""
     doubt: str = ""
     """What speaks against its health."""
     dead: bool = False
@@ -52,6 +54,10 @@ class Seat:
     @property
     def is_healthy_voter(self) -> bool:
         return self.voter and not self.objection
+
+    def is_released_for(self, instance: str) -> bool:
+        """A predecessor's release ends with that host. So a replacement that goes too needs a release of its own."""
+        return self.released and (not self.released_with or instance in self.released_with)
 
 
 @dataclass(frozen=True)
@@ -150,6 +156,8 @@ class Departure(TypedDict):
     """When it left at our word. If it is alive after that, something has restarted it."""
     instance: NotRequired[str]
     """Its host, once it has left or is let go with its seat."""
+    hosts: NotRequired[list[str]]
+    """Every instance that was let go with this seat: a replacement may have taken it over, and gone too."""
 
 
 class Departures:
@@ -188,7 +196,10 @@ class Departures:
     def _update(self, server: str, departure: Departure) -> None:
         def with_it(stored: Mapping[str, Departure] | None) -> dict[str, Departure]:
             recent = self._recent(stored)
-            recent[server] = recent[server] | departure if server in recent else departure
+            merged = recent[server] | departure if server in recent else departure.copy()
+            if departure.get("released") and (instance := departure.get("instance")):
+                merged["hosts"] = sorted({*merged.get("hosts", ()), instance})
+            recent[server] = merged
             return recent
 
         self._cell.change(with_it)

@@ -56,4 +56,4 @@ def exit_with_seat(instance: str, raft: Raft, seat: Seat) -> Exit:
         cluster=raft.cluster,
         server=seat.id,
     )
-    return Exit(server=seat.id, steps=[] if seat.released else [step], keeps_seat=True)
+    return Exit(server=seat.id, steps=[] if seat.is_released_for(instance) else [step], keeps_seat=True)

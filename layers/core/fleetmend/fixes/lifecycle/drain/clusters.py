@@ -14,6 +14,7 @@ from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.wrong_cluster import refuse_a_strangers_word
 from fleetmend.fixes.lifecycle.half_out import HalfOut
 from fleetmend.fixes.lifecycle.instances import Ec2Answer, describe
+from fleetmend.fixes.lifecycle.late_voters import discount_late_voters
 from fleetmend.fixes.lifecycle.voters import seats_of_host
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import Participant
@@ -74,6 +75,10 @@ class Clusters:
         if self._own:
             look_at_the_work(self._own, seen, state, [host.instance for host in hosts], _shared_by(hosts))
         self._drop_strangers(seen, state, hosts[0])
+        try:
+            discount_late_voters(seen.views, [seen.instance], self._context)
+        except NO_ANSWER as error:
+            seen.problem = seen.problem or explain(error)
         return seen
 
     def _drop_strangers(self, seen: DrainSeen, state: DrainState | None, found: Ec2Answer) -> None:
@@ -156,7 +161,7 @@ class Clusters:
             departures = Departures(self._context.store, self._context.clock, raft.system, raft.cluster)
             if seen.spot_warning is None or seen.warning_is_old:
                 departures.note(seat.id)
-            elif not seat.released:
+            elif not seat.is_released_for(seen.instance):
                 departures.count_as_dead(seat.id, may_stay=True, instance=seen.instance)
 
 

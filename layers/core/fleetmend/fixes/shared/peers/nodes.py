@@ -52,6 +52,15 @@ def bind(ledger: Ledger, seen_on: Iterable[tuple[RaftPeer, Instance]]) -> None:
         ledger.bind(key_of(peer), address_of(peer, ledger.known.get(key_of(peer))), instance)
 
 
+def follow_moves(ledger: Ledger, peers: Sequence[RaftPeer]) -> None:
+    """For a pass that makes no survey. Once a peer is seen to run elsewhere, its old host's end proves nothing."""
+    for peer in peers:
+        binding = ledger.known.get(key_of(peer))
+        if binding and peer.is_seen_alive and (address := address_of(peer, binding)) != binding.address:
+            ledger.unbind(key_of(peer), address)
+    bind(ledger, [(peer, peer.instance) for peer in peers if peer.instance and peer.life])
+
+
 def refresh_bindings(ledger: Ledger, peers: Iterable[RaftPeer], provider: Provider, now: float) -> None:
     """Follows a takeover, and notes a tag that came after the binding, which EC2 drops soon after a termination.
 

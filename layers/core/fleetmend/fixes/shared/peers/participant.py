@@ -14,7 +14,7 @@ from fleetmend.fixes.shared.leftovers import Leftover, Trace
 from fleetmend.fixes.shared.participant import Participant, View
 from fleetmend.fixes.shared.peers import leftovers
 from fleetmend.fixes.shared.peers.fix import PeerFix, ledger_of
-from fleetmend.fixes.shared.peers.nodes import address_of, bind, key_of, with_moves_checked
+from fleetmend.fixes.shared.peers.nodes import address_of, bind, follow_moves, key_of, with_moves_checked
 from fleetmend.fixes.shared.peers.placing import place
 from fleetmend.fixes.shared.peers.steps import STEPS, HandOver, KeepSeat, RemoveSeat
 from fleetmend.fixes.shared.peers.view import PeerView
@@ -45,6 +45,7 @@ class PeerParticipant(Participant):
         reading = Reading() if self._are_strangers(instances) else self._read()
         ledger = ledger_of(self._clean_up, self._raft, self._context)
         reading = with_moves_checked(self._raft, reading, ledger.known)
+        follow_moves(ledger, reading.peers)
         placed = place(reading, instances, ledger.known, shared)
         if not placed.keys().isdisjoint(leaving):
             reading = self._with_a_leader(self._raft.probe(reading))
@@ -99,22 +100,23 @@ class PeerParticipant(Participant):
         return DONE
 
     def _seat(self, peer: RaftPeer, binding: Binding | None, departure: Departure | None) -> Seat:
+        hosts = departure.get("hosts", ()) if departure else ()
         return Seat(
             id=peer.id,
             address=address_of(peer, binding) or peer.host,
             voter=peer.voter,
             leader=peer.leader,
-            released=bool(departure and departure.get("released") and not self._was_taken_over(binding, departure)),
+            released=bool(departure and departure.get("released") and not self._was_taken_over(binding, hosts)),
+            released_with=hosts,
             doubt=peer.doubt,
             dead=not peer.life,
         )
 
-    def _was_taken_over(self, binding: Binding | None, departure: Departure) -> bool:
-        """A replacement that has the id was never let go. The ledger may lag, so the released host must be gone too."""
-        released = departure.get("instance")
-        if not released or binding is None or binding.instance in ("", released):
+    def _was_taken_over(self, binding: Binding | None, released: Collection[str]) -> bool:
+        """By a replacement that was never let go. The ledger may lag, so the released hosts must be gone too."""
+        if not released or binding is None or binding.instance in ("", *released):
             return False
-        return all(host.state == "terminated" for host in self._context.provider.by_id([released]))
+        return all(host.state == "terminated" for host in self._context.provider.by_id(released))
 
     def _read(self) -> Reading:
         return self._with_a_leader(self._raft.read())
