@@ -261,6 +261,11 @@ GUARDS = {
         without='return ""',
         test=_server("autopilot does not answer"),
     ),
+    "voters: a vote that came after the release": Guard(
+        "discount_late_voters(seen.views, [seen.instance], self._context)",
+        "None",
+        "test_no_drain_counts_on_a_vote_that_came_after_the_release",
+    ),
     "voters: the released are dead": Guard(
         "seat.doubt if seat.id == leaving else seat.objection", "seat.doubt", _server("another has been released")
     ),

@@ -139,6 +139,14 @@ _PARTICIPANT = {
         "False",
         "test_a_host_is_held_while_another_has_been_let_go",
     ),
+    "seats: each host has a release of its own": Guard(
+        "instance in self.released_with",
+        "True",
+        "test_a_replacement_of_a_host_that_was_let_go_gets_a_release_of_its_own",
+    ),
+    "seats: a drain follows a move": Guard(
+        "follow_moves(ledger, reading.peers)", "None", "test_a_move_that_another_hosts_drain_has_seen_keeps_the_seat"
+    ),
     "seats: a lagging ledger is no takeover": Guard(
         'host.state == "terminated"',
         "True",

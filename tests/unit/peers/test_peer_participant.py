@@ -7,6 +7,7 @@ from fleetmend.fixes.lifecycle.drain.floor import has_a_floor
 from fleetmend.fixes.lifecycle.voters import way_out
 from fleetmend.fixes.shared.leftovers import Trace
 from fleetmend.fixes.shared.participant import inability
+from fleetmend.fixes.shared.peers.nodes import SETTLED_AFTER
 from fleetmend.fixes.shared.peers.steps import HandOver
 from tests.unit.builders.peers import HEALTHY, SILENT, Cluster, instance_of
 
@@ -274,3 +275,40 @@ def test_a_replacement_that_was_let_go_while_sealed_does_not_count_once_it_is_un
     way_out(instance_of("new"), [cluster.look("new", leaving=True)]).step.take(cluster.context())
     cluster.change("c", presumed=False, **HEALTHY)
     assert "has been let go" in way_out(instance_of("b"), [cluster.look("b", leaving=True)]).objection
+
+
+def test_a_replacement_of_a_host_that_was_let_go_gets_a_release_of_its_own(cluster):
+    let_go(cluster.swept(), "c")
+    cluster.terminate("c", life="sealed", presumed=True)
+    cluster.launch("new", "10.0.0.3")
+    (step,) = way_out(instance_of("new"), [cluster.look("new", leaving=True)]).steps
+    step.take(cluster.context())
+    cluster.change("c", presumed=False, **HEALTHY)
+    cluster.now += SETTLED_AFTER
+    cluster.swept()
+    assert "has been let go" in way_out(instance_of("b"), [cluster.look("b", leaving=True)]).objection
+
+
+def test_two_hosts_that_may_have_one_seat_do_not_undo_each_others_release(cluster):
+    cluster.launch("twin", "10.0.0.3")
+
+    def steps(name):
+        return way_out(instance_of(name), [cluster.look(name, leaving=True, shared=["10.0.0.3"])]).steps
+
+    for name in ("c", "twin"):
+        (step,) = steps(name)
+        step.take(cluster.context())
+    assert steps("c") == []
+
+
+@pytest.mark.parametrize("shown_by", ["its address", "its host's own word"])
+def test_a_move_that_another_hosts_drain_has_seen_keeps_the_seat(cluster, shown_by):
+    cluster.swept().terminate("c")
+    address = cluster.launch("new")
+    if shown_by == "its address":
+        cluster.change("c", life="healthy", doubt="has moved", moved=True, address=address)
+    else:
+        cluster.change("c", instance=cluster.ec2.instances["new"], **HEALTHY)
+    cluster.look("b", leaving=True)
+    cluster.change("c", moved=False, address="10.0.0.3", instance=None, **SILENT)
+    assert cluster.run().actions == []
