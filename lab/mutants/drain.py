@@ -262,9 +262,15 @@ GUARDS = {
         test=_server("autopilot does not answer"),
     ),
     "voters: a vote that came after the release": Guard(
-        "discount_late_voters(seen.views, [seen.instance], self._context)",
-        "None",
+        "ReleasedHosts(self._context).servers_among(peers)",
+        "set()",
         "test_no_drain_counts_on_a_vote_that_came_after_the_release",
+    ),
+    "voters: a late vote in Nomad": Guard(
+        "ReleasedHosts(self._context).servers_among(cluster.peers)", "()", "test_no_roll_counts_on_such_a_vote_in_nomad"
+    ),
+    "voters: an old event ends no release": Guard(
+        'release["at"] <= back_at', "True", "test_an_event_from_before_the_release_does_not_end_it"
     ),
     "voters: the released are dead": Guard(
         "seat.doubt if seat.id == leaving else seat.objection", "seat.doubt", _server("another has been released")

@@ -73,7 +73,7 @@ _VERDICT = {
     ),
     "seats: another host has its address": Guard("holder.id != own", "False", f"{NO_TAKEOVER}[its address]"),
     "seats: its name leads elsewhere": Guard(
-        "peer.address and peer.address != node.address", "False", "test_a_name_that_leads_out_of_ec2_keeps_the_seat"
+        "peer.address != node.address", "False", "test_a_name_that_leads_out_of_ec2_keeps_the_seat"
     ),
     "seats: members: report": Guard(
         "verdict.removes and self.raft.removal_is_off",
@@ -143,6 +143,9 @@ _PARTICIPANT = {
         "instance in self.released_with",
         "True",
         "test_a_replacement_of_a_host_that_was_let_go_gets_a_release_of_its_own",
+    ),
+    "seats: a late vote": Guard(
+        "seat.address in going", "False", "test_a_seat_that_was_taken_over_on_a_released_host_is_not_counted_on"
     ),
     "seats: a drain follows a move": Guard(
         "follow_moves(ledger, reading.peers)", "None", "test_a_move_that_another_hosts_drain_has_seen_keeps_the_seat"

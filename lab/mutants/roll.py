@@ -295,9 +295,6 @@ GUARDS = {
         'entry["Checks"]',
         "test_a_service_that_fails_after_the_withdrawal_keeps_the_old_host",
     ),
-    "roll: a vote that came after the release": Guard(
-        "discount_late_voters(seen.views, known.batch, self.context)", "None", "test_no_roll_counts_on_such_a_vote"
-    ),
     "roll: a back-out keeps the hosts that serve": Guard(
         "host.id not in rolled.not_serving",
         "True",

@@ -1,4 +1,4 @@
-"""A host is let go while no cluster knows it. Another hook keeps it running, and its server gets a vote."""
+"""A host goes while no cluster knows it. It runs on for a while, and its server gets a vote."""
 
 from dataclasses import replace
 
@@ -6,36 +6,34 @@ import pytest
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
-from fleetmend.core.state import Cell
-from fleetmend.core.work import Ended, Work
-from fleetmend.fixes.lifecycle.drain.state import DrainState
-from fleetmend.fixes.shared.raft import RELEASED_FOR
+from fleetmend.fixes.shared.raft import NOTED_FOR, RELEASED_FOR
+from fleetmend.fixes.shared.released_hosts import ReleasedHosts
+from lab.simulation.context import context_over
 from tests.unit.builders.consul_api import ADDRESS, host_of, server
 from tests.unit.builders.drain import HOOK
 from tests.unit.builders.drain_passes import Drains
 from tests.unit.builders.roll import World
 
 
-class Pair(Drains):
-    """The host of s1 has been let go, and that of s3 is the second to go."""
+class LateVoter(Drains):
+    """The host of s1 goes before s1 has joined. That of s3 is the second to go."""
 
-    def __init__(self, monkeypatch, *, votes_at_its_release):
+    def __init__(self, monkeypatch):
         super().__init__(monkeypatch, server())
-        nodes = self.consul.nodes
-        self.second = Instance(host_of(nodes["s3"]), "running", nodes["s3"].address)
-        self.consul.context.provider.by_address = self._holders
-        if not votes_at_its_release:
-            del nodes["s1"]
-        self.notify("leaving", hook=HOOK)
-        self.go_on_for(5)
-        assert self.released
-        nodes["s1"] = server()
+        del self.consul.nodes["s1"]
+        s3 = self.consul.nodes["s3"]
+        self.second = Instance(host_of(s3), "running", s3.address)
 
     def _instances(self, ids):
         return [host for host in (self.consul.instance, self.second) if host.id in ids]
 
-    def _holders(self, addresses):
-        return [host for host in (self.consul.instance, self.second) if host.address in addresses]
+    def is_released(self):
+        self.notify("leaving", hook=HOOK)
+        assert self.released
+        self.joins()
+
+    def joins(self):
+        self.consul.nodes["s1"] = server()
 
     def drain_the_second(self):
         self.released = False
@@ -44,53 +42,89 @@ class Pair(Drains):
 
 @pytest.fixture
 def late(monkeypatch):
-    return Pair(monkeypatch, votes_at_its_release=False)
+    return LateVoter(monkeypatch)
 
 
-def test_no_drain_counts_on_a_vote_that_came_after_the_release(late):
+def assert_the_second_is_held(late):
     result = late.drain_the_second()
     assert result.actions == []
     assert f"{ADDRESS} has been let go" in result.message
 
 
-def test_while_ec2_cannot_say_whose_the_other_seats_are_no_voter_goes(late):
-    def throttled(addresses):
-        if ADDRESS in addresses:
-            raise RemoteError("EC2 is throttling")
-        return []
+@pytest.mark.parametrize("interface", ["first", "second"])
+def test_no_drain_counts_on_a_vote_that_came_after_the_release(late, interface):
+    if interface == "second":
+        late.ec2_says(address="10.0.1.1", other_addresses=[ADDRESS])
+    late.is_released()
+    assert_the_second_is_held(late)
 
-    late.consul.context.provider.by_address = throttled
+
+def test_no_drain_counts_on_a_vote_that_came_after_a_spot_warning(late):
+    late.notify("spot")
+    late.joins()
+    assert_the_second_is_held(late)
+
+
+def test_no_drain_counts_on_a_vote_that_came_after_the_hook_had_lapsed(late):
+    late.consul.instead["status/leader"] = RemoteError("connection refused")
+    late.notify("leaving", hook=HOOK)
+    assert not late.released
+    late.notify("lapsed", hook=HOOK)
+    late.consul.instead.clear()
+    late.joins()
+    assert_the_second_is_held(late)
+
+
+@pytest.mark.parametrize("then", [lambda late: late.ask(), lambda late: late.notify("spot")], ids=["by hand", "Spot"])
+def test_a_later_drain_of_the_host_does_not_shorten_its_release(late, then):
+    late.is_released()
+    late.released = False
+    then(late)
+    late.go_on_for(5)
+    late.joins()
+    late.consul.now += NOTED_FOR
+    assert_the_second_is_held(late)
+
+
+def test_an_event_from_before_the_release_does_not_end_it(late):
+    late.is_released()
+    late.ask(notice="back", noticed=late.consul.now - 1, trigger="event")
+    assert_the_second_is_held(late)
+
+
+def test_while_ec2_cannot_say_whether_that_host_still_runs_no_voter_goes(late):
+    def throttled(ids):
+        if late.consul.instance.id in ids:
+            raise RemoteError("EC2 is throttling")
+        return late._instances(ids)
+
+    late.is_released()
+    late.consul.context.provider.by_id = throttled
     result = late.drain_the_second()
     assert result.actions == []
     assert "EC2 is throttling" in result.message
 
 
-@pytest.mark.parametrize("change", ["it is started again", "another host has its address", "two hours pass"])
+@pytest.mark.parametrize("change", ["it is started again", "it leaves a warm pool", "it is replaced", "two hours pass"])
 def test_the_vote_counts_once_its_host_is_no_longer_going(late, change):
+    late.is_released()
     late.consul.now += 60
     match change:
         case "it is started again":
             late.ec2_says(started=late.consul.now)
-        case "another host has its address":
+        case "it leaves a warm pool":
+            late.notify("back")
+        case "it is replaced":
             late.consul.instance = replace(late.consul.instance, id="i-000000000000000ff")
         case "two hours pass":
             late.consul.now += RELEASED_FOR
     assert late.drain_the_second().status == "waiting"
 
 
-def test_a_voter_that_its_drain_knew_counts_again_when_its_host_returns(monkeypatch):
-    drains = Pair(monkeypatch, votes_at_its_release=True)
-    drains.notify("back")
-    drains.go_on_for(3)
-    assert drains.drain_the_second().status == "waiting"
-
-
-def test_no_roll_counts_on_such_a_vote(monkeypatch):
+def test_no_roll_counts_on_such_a_vote_in_nomad(monkeypatch):
     made = World(monkeypatch, servers=3)
-    ended = Ended(at=made.now, run="earlier", status="done", message="")
-    drain = DrainState(phase="done", since=made.now, deadline=made.now, hook=HOOK)
-    work = Work(run="earlier", since=made.now, started_by="a hook", state=drain, ended=ended)
-    Cell(made.store, "work", f"nomad-drain/default/{made['s3'].id}").write(work.model_dump(mode="json"))
+    context = context_over(made.config, made.store, clock=lambda: made.now)
+    ReleasedHosts(context).note(made["s3"].id, ["s3"], at=made.now, lasts=RELEASED_FOR)
 
     made.apply(until=lambda: made.result.message.startswith("s2 stays"))
 

@@ -9,6 +9,8 @@ from fleetmend.fixes.shared.leftovers import Trace
 from fleetmend.fixes.shared.participant import inability
 from fleetmend.fixes.shared.peers.nodes import SETTLED_AFTER
 from fleetmend.fixes.shared.peers.steps import HandOver
+from fleetmend.fixes.shared.raft import RELEASED_FOR
+from fleetmend.fixes.shared.released_hosts import ReleasedHosts
 from tests.unit.builders.peers import HEALTHY, SILENT, Cluster, instance_of
 
 
@@ -312,3 +314,19 @@ def test_a_move_that_another_hosts_drain_has_seen_keeps_the_seat(cluster, shown_
     cluster.look("b", leaving=True)
     cluster.change("c", moved=False, address="10.0.0.3", instance=None, **SILENT)
     assert cluster.run().actions == []
+
+
+def test_a_seat_that_was_taken_over_on_a_released_host_is_not_counted_on(cluster):
+    cluster.swept().terminate("c")
+    address = cluster.launch("new")
+    ReleasedHosts(cluster.context()).note(instance_of("new"), [address], at=cluster.now, lasts=RELEASED_FOR)
+    cluster.join("c", address)
+    assert "has been let go" in way_out(instance_of("b"), [cluster.look("b", leaving=True)]).objection
+
+
+def test_a_seat_that_has_moved_goes_with_its_new_host(cluster):
+    cluster.swept().terminate("c")
+    cluster.change("c", life="healthy", doubt="has moved", moved=True, address=cluster.launch("new"))
+    cluster.swept().change("c", moved=False, address="10.0.0.3", **SILENT)
+    cluster.change_host("new", state="terminated", address="")
+    assert [action.host for action in cluster.run().actions] == [instance_of("new")]

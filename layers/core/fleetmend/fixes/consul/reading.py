@@ -13,6 +13,7 @@ from fleetmend.fixes.consul.view import ConsulView
 from fleetmend.fixes.shared.host_fix import NO_LEADER
 from fleetmend.fixes.shared.raft import Departures, Raft, released_in, seats_of
 from fleetmend.fixes.shared.reach import doubted_voters
+from fleetmend.fixes.shared.released_hosts import ReleasedHosts
 from fleetmend.systems.calls import THREADS, each
 from fleetmend.systems.consul import Consul, addressable
 from fleetmend.systems.consul.agents import Agents
@@ -26,6 +27,7 @@ class DatacenterReader:
 
     def __init__(self, consul: Consul, context: Context) -> None:
         self.consul = consul
+        self._context = context
         self.departures = Departures(context.store, context.clock, "consul", consul.config.name)
 
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> ConsulView:
@@ -67,14 +69,17 @@ class DatacenterReader:
         if not any(peer.leader for peer in peers):
             raise self._cannot_say("it names a leader, but no raft peer leads")
         silent: Collection[str] = ()
+        released: set[str] = set()
         if probed:
+            released = ReleasedHosts(self._context).servers_among(peers)
             agents = Agents(self.consul)
             silent = doubted_voters(
                 peers,
                 ask_for_leader=lambda address: agents.at(address, server=True).leader(),
                 read_autopilot=self.consul.autopilot,
             )
-        seats = seats_of(members, peers, released=released_in(self.departures.read()), silent=silent)
+        released |= released_in(self.departures.read())
+        seats = seats_of(members, peers, released=released, silent=silent)
         return Raft("consul", self.consul.config.name, seats)
 
     def _agents(self, members: Mapping[str, Member]) -> dict[str, Agent]:

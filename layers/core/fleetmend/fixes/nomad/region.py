@@ -10,6 +10,7 @@ from fleetmend.core.ledger import Ledger
 from fleetmend.core.model import Json, Quorum
 from fleetmend.fixes.shared.raft import Departure, Departures, Raft, Seat, released_in, seats_of
 from fleetmend.fixes.shared.reach import PROBE_TIMEOUT, doubted_voters
+from fleetmend.fixes.shared.released_hosts import ReleasedHosts
 from fleetmend.fixes.shared.server_list import ServerList
 from fleetmend.systems.calls import each
 from fleetmend.systems.gossip import Member, Peer
@@ -88,6 +89,8 @@ class Cluster:
     silent: Collection[str] = ()
     """The voters that failed a probe. They are probed only while a server is among the hosts that are leaving."""
     name: str = "default"
+    on_released_hosts: Collection[str] = ()
+    """The peers that `ReleasedHosts` has. Like `silent`, they are looked for only while a server is leaving."""
 
     @property
     def prunes(self) -> bool:
@@ -95,7 +98,7 @@ class Cluster:
 
     @property
     def raft(self) -> Raft:
-        released = released_in(self.departing)
+        released = released_in(self.departing).union(self.on_released_hosts)
         return Raft("nomad", self.name, seats_of(self.members, self.peers, released=released, silent=self.silent))
 
     @property
@@ -145,6 +148,7 @@ class RegionReader:
                 ask_for_leader=lambda address: nomad.leader_known_to(address, PROBE_TIMEOUT),
                 read_autopilot=nomad.autopilot,
             )
+            cluster.on_released_hosts = ReleasedHosts(self._context).servers_among(cluster.peers)
         return cluster
 
     def _candidates(self, instances: Sequence[Instance], stubs: Sequence[Json]) -> dict[str, list[str]]:

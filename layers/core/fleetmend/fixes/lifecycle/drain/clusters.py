@@ -14,11 +14,11 @@ from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.lifecycle.drain.wrong_cluster import refuse_a_strangers_word
 from fleetmend.fixes.lifecycle.half_out import HalfOut
 from fleetmend.fixes.lifecycle.instances import Ec2Answer, describe
-from fleetmend.fixes.lifecycle.late_voters import discount_late_voters
 from fleetmend.fixes.lifecycle.voters import seats_of_host
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import Participant
-from fleetmend.fixes.shared.raft import Departures
+from fleetmend.fixes.shared.raft import NOTED_FOR, Departures
+from fleetmend.fixes.shared.released_hosts import ReleasedHosts
 from fleetmend.systems.capacity import GROUP_TAG, capacity_of
 
 
@@ -75,10 +75,6 @@ class Clusters:
         if self._own:
             look_at_the_work(self._own, seen, state, [host.instance for host in hosts], _shared_by(hosts))
         self._drop_strangers(seen, state, hosts[0])
-        try:
-            discount_late_voters(seen.views, [seen.instance], self._context)
-        except NO_ANSWER as error:
-            seen.problem = seen.problem or explain(error)
         return seen
 
     def _drop_strangers(self, seen: DrainSeen, state: DrainState | None, found: Ec2Answer) -> None:
@@ -157,6 +153,8 @@ class Clusters:
 
     def _warn_the_other_drains(self, seen: DrainSeen) -> None:
         """A Spot host cannot be held, so its seats count as dead from the warning on, whatever else happens."""
+        if seen.spot_warning is not None and not seen.warning_is_old:
+            ReleasedHosts(self._context).note(seen.instance, seen.addresses, at=seen.spot_warning, lasts=NOTED_FOR)
         for raft, seat in seats_of_host(seen.instance, seen.views):
             departures = Departures(self._context.store, self._context.clock, raft.system, raft.cluster)
             if seen.spot_warning is None or seen.warning_is_old:

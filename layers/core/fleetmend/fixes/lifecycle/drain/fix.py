@@ -24,6 +24,8 @@ from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import SeatStep
+from fleetmend.fixes.shared.raft import RELEASED_FOR
+from fleetmend.fixes.shared.released_hosts import ReleasedHosts
 from fleetmend.systems.autoscaling import AutoScaling
 from fleetmend.systems.nomad import Nomad
 
@@ -92,6 +94,9 @@ class HostDrain(Machine[DrainState, DrainSeen]):
         seen = DrainReader(self._own, self._others, self.context, self.key).look(turn, seen)
         if turn.state and self.request.mode == "apply":
             count_lost_seats_as_dead(turn.state, seen, self.context)
+        last = turn.state or seen.previous
+        if last and self.request.mode == "apply" and self.request.notice == "back" and not seen.still_held:
+            ReleasedHosts(self.context).forget(self.instance, last.addresses, back_at=self.request.noticed or seen.now)
         return seen
 
     def _confirmed_request(self, state: DrainState | None) -> Request:
@@ -120,10 +125,10 @@ class HostDrain(Machine[DrainState, DrainSeen]):
 
     def take(self, steps: Sequence[Step]) -> list[Outcome]:
         (step,) = steps
-        if isinstance(step, ReleaseHost):
-            return [self._release(step)]
         assert self._work
         state = self._work.state
+        if isinstance(step, ReleaseHost):
+            return [self._release(step, state.addresses)]
         if state.phase != "released" and (not_taken := self._last_look_at_the_hook()):
             return [not_taken]
         if outcomes.withdrawal_by(step, state):
@@ -140,7 +145,8 @@ class HostDrain(Machine[DrainState, DrainSeen]):
             return Outcome("unknown", explain(error))
         return outcome if outcome.state in ("done", "kept") else Outcome("unknown", outcome.detail)
 
-    def _release(self, step: ReleaseHost) -> Outcome:
+    def _release(self, step: ReleaseHost, addresses: Sequence[str]) -> Outcome:
+        ReleasedHosts(self.context).note(step.host, addresses, at=self.context.clock(), lasts=RELEASED_FOR)
         for seat in step.dead_seats:
             seat.count_as_dead(self.context, step.host)
         AutoScaling(self.context.aws).complete(step.hook)

@@ -9,7 +9,6 @@ from fleetmend.core.errors import NO_ANSWER, RemoteError, explain
 from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle import origins
 from fleetmend.fixes.lifecycle.addresses import addresses_shared_by
-from fleetmend.fixes.lifecycle.late_voters import discount_late_voters
 from fleetmend.fixes.lifecycle.roll.hosts import RolledHost
 from fleetmend.fixes.lifecycle.roll.nomad_look import NomadReader, objection_of_nomad
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
@@ -59,7 +58,6 @@ class RollReader:
                 with _way_out_of_silence(other) if state is None else nullcontext():
                     seen = self._other(other, known, seen, shared)
             if not seen.wrong_cluster:
-                discount_late_voters(seen.views, known.batch, self.context)
                 seen = self._services(known, seen)
         except NO_ANSWER as error:
             if state is None:
@@ -85,7 +83,6 @@ class RollReader:
             views.insert(0, NomadView(region))
         if RolledHost.of(instances[0], views).exempt:
             return "it has become exempt"
-        discount_late_voters(views, [step.target], self.context)
         way = way_out(step.target, views, unable=step.unable, untouched=self.untouched)
         if way.objection or way.step:
             return way.objection or "it has a seat in raft again"

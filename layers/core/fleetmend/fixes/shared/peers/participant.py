@@ -1,6 +1,7 @@
 """A cluster's part in a drain, a roll or a join: it hands over the leadership, and otherwise only says when."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
@@ -19,6 +20,7 @@ from fleetmend.fixes.shared.peers.placing import place
 from fleetmend.fixes.shared.peers.steps import STEPS, HandOver, KeepSeat, RemoveSeat
 from fleetmend.fixes.shared.peers.view import PeerView
 from fleetmend.fixes.shared.raft import Departure, Departures, Raft, Seat
+from fleetmend.fixes.shared.released_hosts import ReleasedHosts
 from fleetmend.fixes.shared.server_list import ServerList
 from fleetmend.systems.peers import PeerCluster, RaftPeer, Reading
 
@@ -47,7 +49,8 @@ class PeerParticipant(Participant):
         reading = with_moves_checked(self._raft, reading, ledger.known)
         follow_moves(ledger, reading.peers)
         placed = place(reading, instances, ledger.known, shared)
-        if not placed.keys().isdisjoint(leaving):
+        server_is_leaving = not placed.keys().isdisjoint(leaving)
+        if server_is_leaving:
             reading = self._with_a_leader(self._raft.probe(reading))
             placed = place(reading, instances, ledger.known, shared)
         # A host may be terminated before any sweep has seen it, and its seat can then go only by this binding.
@@ -55,6 +58,9 @@ class PeerParticipant(Participant):
         bind(ledger, [(one.peer, one.instance) for one in certain if one.peer.is_seen_alive])
         departures = self._departures.read()
         seats = [self._seat(peer, ledger.known.get(key_of(peer)), departures.get(peer.id)) for peer in reading.peers]
+        if server_is_leaving:
+            going = ReleasedHosts(self._context).among({seat.address for seat in seats})
+            seats = [replace(seat, released=True) if seat.address in going else seat for seat in seats]
         return PeerView(
             raft=Raft(self.system, self.config.name, seats),
             cluster=self._raft,

@@ -33,6 +33,7 @@ def _from_its_successors(peer: RaftPeer, node: Node, survey: Survey, holders: Se
     own = survey.bindings[node.id].instance
     if others := [holder for holder in holders if holder.id != own]:
         return [alive(f"{others[0].id} now holds {peer.host}, and may have taken over this seat")]
-    if peer.address and peer.address != node.address:
+    goes_by_a_name = peer.host != peer.address
+    if goes_by_a_name and peer.address and peer.address != node.address:
         return [unheard(f"{peer.host} now leads to {peer.address}, where another host may have taken over this seat")]
     return []
