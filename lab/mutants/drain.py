@@ -270,7 +270,7 @@ GUARDS = {
         "ReleasedHosts(self._context).servers_among(cluster.peers)", "()", "test_no_roll_counts_on_such_a_vote_in_nomad"
     ),
     "voters: an old event ends no release": Guard(
-        'release["at"] <= back_at', "True", "test_an_event_from_before_the_release_does_not_end_it"
+        'release["since"] <= back_at', "True", "test_an_event_from_before_the_release_does_not_end_it"
     ),
     "voters: the released are dead": Guard(
         "seat.doubt if seat.id == leaving else seat.objection", "seat.doubt", _server("another has been released")

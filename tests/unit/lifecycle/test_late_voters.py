@@ -32,6 +32,16 @@ class LateVoter(Drains):
         assert self.released
         self.joins()
 
+    def is_held(self):
+        self.consul.instead["status/leader"] = RemoteError("connection refused")
+        self.notify("leaving", hook=HOOK)
+        assert not self.released
+        self.consul.instead.clear()
+
+    def lapses(self):
+        self.notify("lapsed", hook=HOOK)
+        self.joins()
+
     def joins(self):
         self.consul.nodes["s1"] = server()
 
@@ -66,13 +76,17 @@ def test_no_drain_counts_on_a_vote_that_came_after_a_spot_warning(late):
 
 
 def test_no_drain_counts_on_a_vote_that_came_after_the_hook_had_lapsed(late):
-    late.consul.instead["status/leader"] = RemoteError("connection refused")
-    late.notify("leaving", hook=HOOK)
-    assert not late.released
-    late.notify("lapsed", hook=HOOK)
-    late.consul.instead.clear()
-    late.joins()
+    late.is_held()
+    late.lapses()
     assert_the_second_is_held(late)
+
+
+def test_a_host_that_was_started_again_before_its_drain_learnt_of_the_lapse_counts(late):
+    late.is_held()
+    late.ec2_says(started=late.consul.now + 60)
+    late.consul.now += 120
+    late.lapses()
+    assert late.drain_the_second().status == "waiting"
 
 
 @pytest.mark.parametrize("then", [lambda late: late.ask(), lambda late: late.notify("spot")], ids=["by hand", "Spot"])
@@ -124,7 +138,7 @@ def test_the_vote_counts_once_its_host_is_no_longer_going(late, change):
 def test_no_roll_counts_on_such_a_vote_in_nomad(monkeypatch):
     made = World(monkeypatch, servers=3)
     context = context_over(made.config, made.store, clock=lambda: made.now)
-    ReleasedHosts(context).note(made["s3"].id, ["s3"], at=made.now, lasts=RELEASED_FOR)
+    ReleasedHosts(context).note(made["s3"].id, ["s3"], since=made.now, until=made.now + RELEASED_FOR)
 
     made.apply(until=lambda: made.result.message.startswith("s2 stays"))
 

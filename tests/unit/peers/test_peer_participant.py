@@ -9,7 +9,6 @@ from fleetmend.fixes.shared.leftovers import Trace
 from fleetmend.fixes.shared.participant import inability
 from fleetmend.fixes.shared.peers.nodes import SETTLED_AFTER
 from fleetmend.fixes.shared.peers.steps import HandOver
-from fleetmend.fixes.shared.raft import RELEASED_FOR
 from fleetmend.fixes.shared.released_hosts import ReleasedHosts
 from tests.unit.builders.peers import HEALTHY, SILENT, Cluster, instance_of
 
@@ -319,7 +318,7 @@ def test_a_move_that_another_hosts_drain_has_seen_keeps_the_seat(cluster, shown_
 def test_a_seat_that_was_taken_over_on_a_released_host_is_not_counted_on(cluster):
     cluster.swept().terminate("c")
     address = cluster.launch("new")
-    ReleasedHosts(cluster.context()).note(instance_of("new"), [address], at=cluster.now, lasts=RELEASED_FOR)
+    ReleasedHosts(cluster.context()).note(instance_of("new"), [address], since=cluster.now, until=cluster.now + 600)
     cluster.join("c", address)
     assert "has been let go" in way_out(instance_of("b"), [cluster.look("b", leaving=True)]).objection
 

@@ -13,7 +13,7 @@ from fleetmend.systems.gossip import Peer
 
 class _Release(TypedDict):
     instance: str
-    at: float
+    since: float
     until: float
 
 
@@ -23,19 +23,18 @@ class ReleasedHosts:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def note(self, instance: str, addresses: Collection[str], *, at: float, lasts: float) -> None:
-        """It never shortens an earlier note about the same host."""
-        new = _Release(instance=instance, at=at, until=at + lasts)
+    def note(self, instance: str, addresses: Collection[str], *, since: float, until: float) -> None:
+        """`since` is when AWS gave notice: the host may be back before we learn that it went. No note is shortened."""
         for address in addresses:
             earlier = self._read(address)
-            if not (earlier and earlier["instance"] == instance and earlier["until"] >= new["until"]):
-                self._cell(address).write(new, new["until"])
+            if not (earlier and earlier["instance"] == instance and earlier["until"] >= until):
+                self._cell(address).write(_Release(instance=instance, since=since, until=until), until)
 
     def forget(self, instance: str, addresses: Collection[str], *, back_at: float) -> None:
-        """The host is in service again, as from a warm pool. An event from before its release says nothing."""
+        """The host is in service again, as from a warm pool. An event from before the notice says nothing."""
         for address in addresses:
             release = self._read(address)
-            if release and release["instance"] == instance and release["at"] <= back_at:
+            if release and release["instance"] == instance and release["since"] <= back_at:
                 self._cell(address).change(lambda _: None)
 
     def among(self, addresses: Collection[str]) -> set[str]:
@@ -48,7 +47,7 @@ class ReleasedHosts:
             address
             for address, release in releases.items()
             for host in hosts
-            if host.id == release["instance"] and address in host.addresses and host.started <= release["at"]
+            if host.id == release["instance"] and address in host.addresses and host.started <= release["since"]
         }
 
     def servers_among(self, peers: Sequence[Peer]) -> set[str]:

@@ -154,7 +154,8 @@ class Clusters:
     def _warn_the_other_drains(self, seen: DrainSeen) -> None:
         """A Spot host cannot be held, so its seats count as dead from the warning on, whatever else happens."""
         if seen.spot_warning is not None and not seen.warning_is_old:
-            ReleasedHosts(self._context).note(seen.instance, seen.addresses, at=seen.spot_warning, lasts=NOTED_FOR)
+            warned = seen.spot_warning
+            ReleasedHosts(self._context).note(seen.instance, seen.addresses, since=warned, until=warned + NOTED_FOR)
         for raft, seat in seats_of_host(seen.instance, seen.views):
             departures = Departures(self._context.store, self._context.clock, raft.system, raft.cluster)
             if seen.spot_warning is None or seen.warning_is_old:

@@ -128,7 +128,7 @@ class HostDrain(Machine[DrainState, DrainSeen]):
         assert self._work
         state = self._work.state
         if isinstance(step, ReleaseHost):
-            return [self._release(step, state.addresses)]
+            return [self._release(step, state)]
         if state.phase != "released" and (not_taken := self._last_look_at_the_hook()):
             return [not_taken]
         if outcomes.withdrawal_by(step, state):
@@ -145,8 +145,9 @@ class HostDrain(Machine[DrainState, DrainSeen]):
             return Outcome("unknown", explain(error))
         return outcome if outcome.state in ("done", "kept") else Outcome("unknown", outcome.detail)
 
-    def _release(self, step: ReleaseHost, addresses: Sequence[str]) -> Outcome:
-        ReleasedHosts(self.context).note(step.host, addresses, at=self.context.clock(), lasts=RELEASED_FOR)
+    def _release(self, step: ReleaseHost, state: DrainState) -> Outcome:
+        until = self.context.clock() + RELEASED_FOR
+        ReleasedHosts(self.context).note(step.host, state.addresses, since=state.since, until=until)
         for seat in step.dead_seats:
             seat.count_as_dead(self.context, step.host)
         AutoScaling(self.context.aws).complete(step.hook)

@@ -31,4 +31,4 @@ def count_lost_seats_as_dead(state: DrainState, seen: DrainSeen, context: Contex
     for seat in lost_seats(state, seen):
         seat.count_as_dead(context, seen.instance, may_stay=state.hook is None)
     if state.phase not in ("returning", "released") and _hook_is_over(state, seen):
-        ReleasedHosts(context).note(seen.instance, state.addresses, at=seen.now, lasts=RELEASED_FOR)
+        ReleasedHosts(context).note(seen.instance, state.addresses, since=state.since, until=seen.now + RELEASED_FOR)
