@@ -100,6 +100,15 @@ def test_a_later_drain_of_the_host_does_not_shorten_its_release(late, then):
     assert_the_second_is_held(late)
 
 
+def test_a_spot_warning_counts_for_a_host_that_was_released_and_started_again(late):
+    late.is_released()
+    late.ec2_says(started=late.consul.now + 60)
+    late.consul.now += 120
+    late.notify("spot")
+    late.consul.departures.forget(server().id)  # As if the drain had seen no seat.
+    assert_the_second_is_held(late)
+
+
 def test_an_event_from_before_the_release_does_not_end_it(late):
     late.is_released()
     late.ask(notice="back", noticed=late.consul.now - 1, trigger="event")

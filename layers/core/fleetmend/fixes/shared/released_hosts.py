@@ -26,9 +26,12 @@ class ReleasedHosts:
     def note(self, instance: str, addresses: Collection[str], *, since: float, until: float) -> None:
         """`since` is when AWS gave notice: the host may be back before we learn that it went. No note is shortened."""
         for address in addresses:
+            release = _Release(instance=instance, since=since, until=until)
             earlier = self._read(address)
-            if not (earlier and earlier["instance"] == instance and earlier["until"] >= until):
-                self._cell(address).write(_Release(instance=instance, since=since, until=until), until)
+            if earlier and earlier["instance"] == instance:
+                release["until"] = max(until, earlier["until"])
+            if release != earlier:
+                self._cell(address).write(release, release["until"])
 
     def forget(self, instance: str, addresses: Collection[str], *, back_at: float) -> None:
         """The host is in service again, as from a warm pool. An event from before the notice says nothing."""
