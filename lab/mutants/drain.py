@@ -129,9 +129,14 @@ GUARDS = {
         "seen.still_held", "False", _put_back("it starts while its hook holds it"), within="has_returned"
     ),
     "drain: a Spot host's vote": Guard(
-        "departures.count_as_dead(seat.id, may_stay=True, instance=seen.instance)",
+        "self._warn_the_other_drains(seen)",
         "None",
         "test_no_server_is_released_on_the_vote_of_one_that_has_had_a_spot_warning",
+    ),
+    "drain: a Spot host's late vote": Guard(
+        "ReleasedHosts(self._context).note(seen.instance, seen.addresses, since=warned, until=warned + NOTED_FOR)",
+        "None",
+        "test_no_drain_counts_on_a_vote_that_came_after_a_spot_warning",
     ),
     "drain: a hook that may have lapsed": Guard(
         "is_new and hook_has_lapsed(self.context, request)",
