@@ -12,6 +12,7 @@ import psutil
 import trustme
 import yaml
 
+from lab import LabError
 from lab.clusters.etcd import FILES, HERE, PUPPET, EtcdCluster
 from lab.process import hand_over, until
 from lab.programs import program
@@ -187,6 +188,8 @@ class EtcdElsewhere(EtcdCluster):
         """The certificate that a new connection to the client port gets, as PEM."""
         command = [program("openssl"), "s_client", "-connect", f"{host.address}:2379"]
         output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
+        if b"-----BEGIN" not in output:  # As between the renames of a new certificate and of its key.
+            raise LabError(f"the handshake with {host.address} failed")
         return output[output.index(b"-----BEGIN") : output.index(b"-----END CERTIFICATE-----") + 26]
 
     def leader(self):
