@@ -75,12 +75,20 @@ class Notifier:
 
     def _send(self, report: PublicReport, headline: str, *, is_on_record: bool) -> bool:
         """True if any channel took it."""
-        subject = f"{self._name} {self._fix}: {headline}"[:100]
         history = f"fleetmend history {report['run']}" if is_on_record else f"fleetmend history --fix {self._fix}"
-        body = with_flags(f"{_body(self._fix, report)}\n{history}", self._flags)
+        return self._deliver(f"{self._name} {self._fix}: {headline}", f"{_body(self._fix, report)}\n{history}", report)
+
+    def tell(self, headline: str, text: str) -> bool:
+        """News of the installation, and not of a run. True if any channel took it."""
+        return self._deliver(f"{self._name}: {headline}", text, report=None)
+
+    def _deliver(self, subject: str, text: str, report: PublicReport | None) -> bool:
+        subject, body = subject[:100], with_flags(text, self._flags)
         channels: list[Callable[[], None]] = []
         if self._settings.topic:
-            channels += [lambda: self._publish(subject, body), lambda: self._put_event(report)]
+            channels.append(lambda: self._publish(subject, body))
+        if self._settings.topic and report:
+            channels.append(lambda: self._put_event(report))
         if self._webhook:
             channels.append(lambda: _post(self._webhook_url(), f"{subject}\n{body}"))
         sent = False
