@@ -15,6 +15,7 @@ MOVED = {
     "aws.notify": ["app.news", "app.notifications", "deprecated.functions"],
     "aws.queue": ["deprecated.functions"],
     "aws.telemetry": ["deprecated.functions"],
+    "cli.render": ["cli.doctor.page"],
     "core.config_source": ["core.yaml_text"],
     "core.pods": ["core.listing", "deprecated.pods"],
     "fixes": ["deprecated.kinds"],

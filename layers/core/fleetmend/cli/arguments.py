@@ -147,6 +147,9 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
 
     doctor = command("doctor", "check each system's reach, TLS, version and rights")
     doctor.add_argument("fixes", nargs="*", metavar="FIX", help="default: all that are configured")
+    doctor.add_argument(
+        "--deep", action="store_true", help="with --stack: also follow a harmless probe through it to a notification"
+    )
 
     history = command("history", "show what was done or kept, why, and who asked")
     history.add_argument("run", nargs="?", metavar="RUN", help="only this run")

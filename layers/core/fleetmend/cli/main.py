@@ -14,14 +14,14 @@ from typing import Any, cast
 
 from fleetmend.app import pausing
 from fleetmend.app.commands import with_flags
-from fleetmend.app.context import load_context
-from fleetmend.app.doctor import CheckRow, Doctor, DoctorAnswer, failure, row, summary
+from fleetmend.app.doctor import DoctorAnswer
 from fleetmend.app.plugins import function_of
 from fleetmend.app.schema import config_schema
 from fleetmend.app.status import status, this_command
 from fleetmend.aws.events import MAX_EVENT_BYTES, loads
 from fleetmend.cli import history, render, render_status
 from fleetmend.cli.arguments import parse
+from fleetmend.cli.doctor.command import doctor, show_checks
 from fleetmend.cli.passes import PASS_SECONDS
 from fleetmend.cli.place import Place, flags_of
 from fleetmend.cli.running import Run, RunAnswer
@@ -32,8 +32,7 @@ from fleetmend.core.public import PublicReport
 from fleetmend.core.settings import Settings
 from fleetmend.core.state import Pause
 from fleetmend.core.values import decoded
-from fleetmend.fixes.registry import find, spec_of, stored_name_of
-from fleetmend.systems.calls import each
+from fleetmend.fixes.registry import find, spec_of
 
 EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
 
@@ -95,17 +94,6 @@ def _show_run(args: Namespace, place: Place, answer: RunAnswer) -> int:
     return EXIT[answer.report["status"]]
 
 
-def _show_checks(args: Namespace, place: Place, answer: DoctorAnswer) -> int:
-    for check in answer["checks"]:
-        check["detail"] = with_flags(check["detail"], place.flags)
-        check["remedy"] = with_flags(check["remedy"], place.flags)
-    if args.json:
-        render.as_json(answer)
-    else:
-        render.checks(answer, render.console())
-    return EXIT[answer["status"]]
-
-
 def _run(args: Namespace, place: Place) -> int:
     run = Run(args, place)
     try:
@@ -164,30 +152,11 @@ def _invoke(args: Namespace, place: Place) -> int:
             answer = handler_for(args.fix, settings=place.settings)(event, cast(Any, LocalContext()))
     # The event may be any that a function takes, so only here must an answer's keys tell what it is.
     if "checks" in answer:
-        return _show_checks(args, place, cast(DoctorAnswer, answer))
+        return show_checks(args, place, cast(DoctorAnswer, answer))
     if "results" in answer:
         return _show_run(args, place, RunAnswer(cast(PublicReport, answer)))
     render.as_json(answer)
     return 1 if answer.get("batchItemFailures") else EXIT[answer.get("status", "done")]
-
-
-def _doctor(args: Namespace, place: Place) -> int:
-    if (stack := place.stack) is None:
-        doctor = Doctor(load_context(place.settings), args.fixes)
-        doctor.examine()
-        return _show_checks(args, place, summary(doctor.checks))
-
-    def ask(fix: str) -> list[CheckRow]:
-        try:
-            checks: list[CheckRow] = stack.invoke(fix, {"doctor": True})["checks"]
-        except FleetmendError as error:
-            checks = [row("function", "invoked", failure(error))]
-        return [{**check, "subject": f"{fix}: {check['subject']}"} for check in checks]
-
-    # Two names of one workflow share a role and a network, so one function answers for both.
-    distinct = [fix for fix in stack.fixes if stored_name_of(fix) == fix or stored_name_of(fix) not in stack.fixes]
-    answers = each(ask, stack.deployed(args.fixes or distinct))
-    return _show_checks(args, place, summary([check for checks in answers for check in checks]))
 
 
 def _history(args: Namespace, place: Place) -> int:
@@ -252,7 +221,7 @@ _COMMANDS: dict[str, Callable[[Namespace, Place], int]] = {
     "invoke": _invoke,
     "pause": _pause,
     "resume": _pause,
-    "doctor": _doctor,
+    "doctor": doctor,
     "history": _history,
     "schema": _schema,
     "demo": _demo,

@@ -12,12 +12,14 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from fleetmend.app.commands import cancel_command, commands_in, with_flags
-from fleetmend.app.doctor import DoctorAnswer
+from fleetmend.app.commands import cancel_command, with_flags
 from fleetmend.app.unfinished import is_unfinished, stage
 from fleetmend.app.without_aws import LeftOut, sentence_about
 from fleetmend.cli.history import HistoryAnswer, HistoryRow
 from fleetmend.core.public import PublicAction, PublicReport, PublicResult, PublicSkip
+from fleetmend.moved import superseded_in
+
+__getattr__ = superseded_in(__name__)
 
 ROWS = 200
 _STYLES = {
@@ -105,19 +107,6 @@ def _targets(result: PublicResult, out: Console, flags: str) -> None:
         out.print("  To remove an entry that you know is dead:")
         for command in commands:
             out.print(plain(f"    {command} {flags}".rstrip()), soft_wrap=True)
-
-
-def checks(answer: DoctorAnswer, out: Console) -> None:
-    rows = []
-    for check in answer["checks"]:
-        remedy = f" → {check['remedy']}" if check["remedy"] else ""
-        rows.append((state(check["status"]), check["subject"], check["check"], check["detail"] + remedy))
-    out.print(table(("status", "of", "check", "detail"), rows))
-    if commands := dict.fromkeys(found for check in answer["checks"] for found in commands_in(check["remedy"])):
-        out.print("The commands above, unbroken:")
-        for command in commands:
-            out.print(plain(f"  {command}"), soft_wrap=True)
-    out.print(f"{sum(check['status'] == 'failed' for check in answer['checks'])} of {len(rows)} checks failed")
 
 
 def history(answer: HistoryAnswer, out: Console) -> None:

@@ -1,0 +1,1 @@
+"""`fleetmend doctor`."""
