@@ -10,6 +10,14 @@ from fleetmend.fixes.registry import BUILT_IN, all_names
 
 _RUN = r"\d{8}T\d{6}Z-[0-9a-f]{8}"
 _VALUE = r"""(?:'[^']*'|"'")+|[\w@%+=:,./-]*[\w/]"""
+_SWITCH = r"--(?:deep|json)\b"
+_OTHER_PROGRAM = (
+    r"aws (?:autoscaling|cloudformation|ec2|lambda|logs|sns|sqs|ssm)|consul (?:maint|services|operator)|curl -X"
+    r"|etcdctl (?:member|move-leader)|nomad (?:node|operator|server)(?= [a-z-]+ -)|sam (?:build|deploy|delete)"
+    r"|vault operator"
+)
+_SHELL_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'"|.;,)]|[.;,)](?![.;,)]*(?:\s|$)))+"""
+"""It ends before the punctuation of the sentence around it."""
 
 
 def cancel_command(run: str) -> str:
@@ -56,10 +64,15 @@ def flags_in_function(settings: Settings) -> str:
     return f"--stack {shlex.quote(settings.stack)}" if settings.stack and settings.function else ""
 
 
+def any_command() -> re.Pattern[str]:
+    """Finds what a reader may copy: a command of fleetmend or of a cluster's own tool, or anything in backticks."""
+    return re.compile(rf"`[^`]+`|{_command().pattern}|\b(?:{_OTHER_PROGRAM})\b(?: {_SHELL_WORD})*")
+
+
 def _command() -> re.Pattern[str]:
     """Finds a command in a sentence. Every release stores its messages as text, so nothing else marks it."""
     fixes = "|".join(map(re.escape, sorted(all_names(), key=len, reverse=True)))
-    argument = rf"(?:{_RUN}|RUN|{fixes})\b|--[a-z-]+ (?:{_VALUE})"
+    argument = rf"(?:{_RUN}|RUN|{fixes})\b|{_SWITCH}|--[a-z-]+ (?:{_VALUE})"
     return re.compile(rf"\bfleetmend (?:plan|apply|cancel|undo|resume|status|doctor|history)\b(?: (?:{argument}))*")
 
 

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleetmend.app.commands import cancel_command, with_flags
+from fleetmend.app.prose import printable, wrapped
 from fleetmend.app.unfinished import is_unfinished, stage
 from fleetmend.app.without_aws import LeftOut, sentence_about
 from fleetmend.cli.history import HistoryAnswer, HistoryRow
@@ -39,7 +40,13 @@ def console(*, errors: bool = False) -> Console:
 
 
 def plain(value: object, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value)), style)
+    return Text(printable(value), style)
+
+
+def say(out: Console, text: str, *, indent: int = 0, hang: int = 0, style: str = "") -> None:
+    """Sentences, wrapped to the console's width. Ids and commands stay whole."""
+    for line in wrapped(text, out.width, indent=indent, hang=hang):
+        out.print(Text(line, style), soft_wrap=True)
 
 
 def state(word: str) -> Text:
