@@ -288,8 +288,9 @@ class Stack:
                 time.sleep(0.25)
 
     def notifications(self):
+        """Each on one line, so that a test need not know where its sentences were wrapped."""
         return [
-            message
+            " ".join(message.split())
             for _, message, *_ in sns_backends[ACCOUNT][REGION].topics[self.template.arn("Topic")].sent_notifications
         ]
 

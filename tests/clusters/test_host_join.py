@@ -84,7 +84,7 @@ def test_past_the_cap_the_printed_command_abandons_a_host_unless_it_has_a_servic
     consul.api("PUT", "agent/service/deregister/web-1", on=host)
     until(lambda: not consul.api("GET", "catalog/service/web"), "the service to go")
 
-    approval = stack.command(*command[1:-2])
+    approval = stack.command(*command[1 : command.index("--stack")])
 
     assert approval.returncode == 0, approval.stdout + approval.stderr
     assert clusters.scaling.completed == [(host, "ABANDON")]

@@ -40,9 +40,9 @@ def apart(stack):
     """The command in a process of its own. In this one, a function that the state machine calls has the environment."""
     environment = os.environ | {"PYTHONPATH": str(ROOT / "layers/core")}
 
-    def run(command):
+    def run(command, **variables):
         arguments = [sys.executable, "-m", "tests.toy", *shlex.split(command)[1:]]
-        return subprocess.run(arguments, cwd=ROOT, env=environment).returncode
+        return subprocess.run(arguments, cwd=ROOT, env=environment | variables).returncode
 
     return run
 
@@ -59,9 +59,9 @@ def test_a_workflow_is_announced_once_and_its_command_cancels_it(stack, apart, a
     (started,) = stack.notifications()
     assert "started by the console" in started
     command = commands_in(started)[0]
-    assert command == f"fleetmend cancel {run} --stack {stack.name}"
+    assert command == f"fleetmend cancel {run} --stack {stack.name} --region us-east-1"
 
-    assert apart(command) == 0
+    assert apart(command, AWS_REGION="eu-west-1", AWS_DEFAULT_REGION="eu-west-1") == 0
     assert set(stack.finished()) == {"SUCCEEDED"}
     assert toy.lamps(stack.store).read() == []
     (_, ending) = stack.notifications()

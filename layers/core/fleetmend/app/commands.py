@@ -2,12 +2,15 @@
 
 import re
 import shlex
+from typing import Literal
 
 from fleetmend.core.config_source import ONLY_WHEN_NAMED
 from fleetmend.core.public import WorkProgress
 from fleetmend.core.settings import Settings
 from fleetmend.fixes.registry import BUILT_IN, all_names
 
+WHERE_FLAGS = ("--config", "--stack", "--state-file", "--region")
+"""The flags that say where a command works. Each takes a value."""
 _RUN = r"\d{8}T\d{6}Z-[0-9a-f]{8}"
 _VALUE = r"""(?:'[^']*'|"'")+|[\w@%+=:,./-]*[\w/]"""
 _SWITCH = r"--(?:deep|json)\b"
@@ -54,14 +57,33 @@ def with_flags(text: str, flags: str) -> str:
     """Complete each command in the text, unless it says where to work already."""
 
     def complete(command: re.Match[str]) -> str:
-        return command[0] if re.search(" --(stack|config|state-file) ", command[0]) else f"{command[0]} {flags}"
+        return command[0] if any(f" {flag} " in command[0] for flag in WHERE_FLAGS) else f"{command[0]} {flags}"
 
     return _command().sub(complete, text) if flags and "fleetmend " in text else text
 
 
 def flags_in_function(settings: Settings) -> str:
     """Outside Lambda, FLEETMEND_STACK only names the SSM documents, and the store is not the stack's."""
-    return f"--stack {shlex.quote(settings.stack)}" if settings.stack and settings.function else ""
+    return flags_of_stack(settings) if settings.stack and settings.function else ""
+
+
+def flags_of_stack(settings: Settings) -> str:
+    """With the region, since the reader's default may be another."""
+    stack = f"--stack {shlex.quote(settings.stack or 'fleetmend')}"
+    region = region_of(settings)
+    return f"{stack} --region {shlex.quote(region)}" if region else stack
+
+
+def region_of(settings: Settings) -> str:
+    """The region of the stack's topic, or else the one that a variable gives. Empty if there is none."""
+    if settings.topic:
+        return topic_part(settings, "region")
+    return settings.environ.get("AWS_REGION") or settings.environ.get("AWS_DEFAULT_REGION", "")
+
+
+def topic_part(settings: Settings, part: Literal["region", "account"]) -> str:
+    found = re.fullmatch(r"arn:[^:]*:sns:(?P<region>[^:]*):(?P<account>[^:]*):.*", settings.topic)
+    return found[part] if found else ""
 
 
 def any_command() -> re.Pattern[str]:
@@ -72,7 +94,7 @@ def any_command() -> re.Pattern[str]:
 def _command() -> re.Pattern[str]:
     """Finds a command in a sentence. Every release stores its messages as text, so nothing else marks it."""
     fixes = "|".join(map(re.escape, sorted(all_names(), key=len, reverse=True)))
-    argument = rf"(?:{_RUN}|RUN|{fixes})\b|{_SWITCH}|--[a-z-]+ (?:{_VALUE})"
+    argument = rf"(?:{_RUN}|RUN|{fixes})\b|{_SWITCH}|--[a-z-]+[ =](?:{_VALUE})"
     return re.compile(rf"\bfleetmend (?:plan|apply|cancel|undo|resume|status|doctor|history)\b(?: (?:{argument}))*")
 
 

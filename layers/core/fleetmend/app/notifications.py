@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pydantic import SecretStr
 
-from fleetmend.app.commands import cancel_command, how_to_cancel, with_flags
+from fleetmend.app.commands import cancel_command, flags_of_stack, how_to_cancel, with_flags
 from fleetmend.app.news import Announced, news_in
 from fleetmend.app.unfinished import is_unfinished, stage
 from fleetmend.core.context import ReferenceReader
@@ -44,7 +44,7 @@ class Notifier:
         self._on_failure = on_failure
         self._webhook = SecretStr(settings.webhook) if settings.webhook and settings.topic else webhook
         self._name = settings.stack or "fleetmend"
-        self._flags = f"--stack {self._name}" if flags is None else flags
+        self._flags = flags_of_stack(settings) if flags is None else flags
         self._aws = Aws()
         self._open_store = open_store or (lambda: store_for(settings, self._aws.client))
 

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 
+from fleetmend.app.commands import WHERE_FLAGS
 from fleetmend.cli.history import moment
 from fleetmend.core.options import Option
 from fleetmend.core.values import seconds
@@ -43,6 +44,12 @@ def _some_seconds(text: str) -> float:
     return length
 
 
+def _region(text: str) -> str:
+    if not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", text, re.ASCII):
+        raise argparse.ArgumentTypeError("expected an AWS region, such as eu-west-1")
+    return text
+
+
 def _host_and_port(text: str) -> tuple[str, int]:
     found = re.fullmatch(r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.-]+)):(?P<port>\d{1,5})", text, re.ASCII)
     if not found or int(found["port"]) > 65535:
@@ -72,7 +79,7 @@ def _add_option(command: argparse.ArgumentParser, option: Option, fixes: Sequenc
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Plugins are imported only for the options of `plan` and `apply`, so none can stand in the way of a pause."""
     start = argparse.ArgumentParser(prog="fleetmend", add_help=False, allow_abbrev=False)
-    for flag in ("--config", "--stack", "--state-file", "command"):
+    for flag in (*WHERE_FLAGS, "command"):
         start.add_argument(flag, nargs="?")
     with_plugins = start.parse_known_args(argv)[0].command in ("plan", "apply")
     return parser(with_plugins=with_plugins).parse_args(argv)
@@ -86,6 +93,7 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
         common = argparse.ArgumentParser(add_help=False, argument_default=default)
         common.add_argument("--config", metavar="FILE", help="the YAML config, as a path or a reference")
         common.add_argument("--stack", metavar="NAME", help="work through this deployed stack")
+        common.add_argument("--region", type=_region, help="the AWS region, in place of AWS_REGION")
         common.add_argument("--state-file", metavar="FILE", help="the local state, in place of FLEETMEND_STATE")
         common.add_argument("--json", action="store_true", help="print JSON instead of tables")
         return common

@@ -39,7 +39,9 @@ EXIT = {"done": 0, "waiting": 0, "failed": 1, "refused": 3}
 
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
-    flags = flags_of(stack=args.stack, config=args.config, state_file=args.state_file)
+    flags = flags_of(stack=args.stack, config=args.config, state_file=args.state_file, region=args.region)
+    if args.region:
+        os.environ["AWS_REGION"] = args.region  # Every AWS client of this process goes by it.
     try:
         place = Place(stack=args.stack, flags=flags, settings=_settings(args))
         with stoppable():

@@ -6,6 +6,7 @@ import shlex
 import socket
 from functools import cached_property
 
+from fleetmend.app.commands import region_of
 from fleetmend.cli.stack import Stack
 from fleetmend.core.settings import Settings
 from fleetmend.core.state import Store
@@ -14,9 +15,9 @@ from fleetmend.systems.aws import Aws
 from fleetmend.systems.references import local_path
 
 
-def flags_of(*, stack: str | None, config: str | None, state_file: str | None = None) -> str:
+def flags_of(*, stack: str | None, config: str | None, state_file: str | None = None, region: str | None = None) -> str:
     """What a command that is printed needs in order to come here too."""
-    given = {"--config": config, "--stack": stack, "--state-file": state_file}
+    given = {"--config": config, "--stack": stack, "--state-file": state_file, "--region": region}
     return " ".join(f"{flag} {shlex.quote(value)}" for flag, value in given.items() if value)
 
 
@@ -43,7 +44,7 @@ class Place:
         if config and (path := local_path(config)):
             config = str(path.absolute())
         state_file = None if self.settings.table else str(state_path(self.settings).absolute())
-        return flags_of(stack=None, config=config, state_file=state_file)
+        return flags_of(stack=None, config=config, state_file=state_file, region=region_of(self.settings))
 
     def caller(self) -> str:
         """Who runs the command, for the record."""

@@ -1,6 +1,7 @@
 """Reports as tables. Text from a cluster is never read as markup or as a terminal's control code."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -13,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleetmend.app.commands import cancel_command, with_flags
-from fleetmend.app.prose import printable, wrapped
+from fleetmend.app.prose import WIDTH, printable, wrapped
 from fleetmend.app.unfinished import is_unfinished, stage
 from fleetmend.app.without_aws import LeftOut, sentence_about
 from fleetmend.cli.history import HistoryAnswer, HistoryRow
@@ -35,8 +36,10 @@ _STYLES = {
 
 
 def console(*, errors: bool = False) -> Console:
+    """A pipe gets the same width wherever it is run, unless COLUMNS gives one."""
     stream = sys.stderr if errors else sys.stdout
-    return Console(stderr=errors, highlight=False, width=None if stream.isatty() else 160)
+    knows_its_width = stream.isatty() or os.environ.get("COLUMNS", "").isdigit()
+    return Console(stderr=errors, highlight=False, width=None if knows_its_width else WIDTH)
 
 
 def plain(value: object, style: str = "") -> Text:

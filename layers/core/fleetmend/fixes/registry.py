@@ -45,7 +45,19 @@ BUILT_IN: tuple[Spec, ...] = tuple(
 )
 
 ENTRY_POINTS = "fleetmend.fixes"
-_TAKEN_OPTIONS = {"command", "config", "doctor", "fixes", "help", "json", "stack", "status", "step", "timeout"}
+_TAKEN_OPTIONS = {
+    "command",
+    "config",
+    "doctor",
+    "fixes",
+    "help",
+    "json",
+    "stack",
+    "region",
+    "status",
+    "step",
+    "timeout",
+}
 _TAKEN_OPTIONS |= {"detail", "function", "source", "state_file"}
 """Words that the command line or a function's event uses for something else."""
 
