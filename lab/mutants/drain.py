@@ -138,6 +138,11 @@ GUARDS = {
         "None",
         "test_no_drain_counts_on_a_vote_that_came_after_a_spot_warning",
     ),
+    "drain: a Spot host's seat": Guard(
+        "departures.count_as_dead(seat.id, may_stay=True, instance=seen.instance)",
+        "None",
+        "test_a_spot_warning_names_the_seat_for_a_restart_of_etcd_which_reads_no_addresses",
+    ),
     "drain: a hook that may have lapsed": Guard(
         "is_new and hook_has_lapsed(self.context, request)",
         "False",

@@ -1,12 +1,13 @@
 """A host goes while no cluster knows it. It runs on for a while, and its server gets a vote."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
-from fleetmend.fixes.shared.raft import NOTED_FOR, RELEASED_FOR
+from fleetmend.fixes.shared.raft import NOTED_FOR, RELEASED_FOR, released_in
 from fleetmend.fixes.shared.released_hosts import ReleasedHosts
 from lab.simulation.context import context_over
 from tests.unit.builders.consul_api import ADDRESS, host_of, server
@@ -153,3 +154,48 @@ def test_no_roll_counts_on_such_a_vote_in_nomad(monkeypatch):
 
     assert "would be left with 2 healthy voters" in made.result.message
     assert made.targets("retire-server") == []
+
+
+def right_after_the_next_read(monkeypatch, store, act):
+    get = store.get
+
+    def get_and_act(*key):
+        monkeypatch.setattr(store, "get", get)
+        value = get(*key)
+        act()
+        return value
+
+    monkeypatch.setattr(store, "get", get_and_act)
+
+
+def test_a_note_that_is_renewed_while_it_is_being_forgotten_stays(late, monkeypatch):
+    context, host, now = late.consul.context, late.consul.instance.id, late.consul.now
+    released = ReleasedHosts(context)
+    released.note(host, [ADDRESS], since=now - 60, until=now + NOTED_FOR)
+    renew = partial(released.note, host, [ADDRESS], since=now, until=now + NOTED_FOR)
+    right_after_the_next_read(monkeypatch, context.store, renew)
+
+    released.forget(host, [ADDRESS], back_at=now - 30)
+
+    assert released.among([ADDRESS]) == {ADDRESS}
+
+
+def test_a_short_note_does_not_replace_a_long_one_that_is_written_meanwhile(late, monkeypatch):
+    context, host, now = late.consul.context, late.consul.instance.id, late.consul.now
+    released = ReleasedHosts(context)
+    release = partial(released.note, host, [ADDRESS], since=now, until=now + RELEASED_FOR)
+    right_after_the_next_read(monkeypatch, context.store, release)
+
+    released.note(host, [ADDRESS], since=now, until=now + NOTED_FOR)
+
+    late.consul.now += NOTED_FOR + 1
+    assert released.among([ADDRESS]) == {ADDRESS}
+
+
+def test_a_spot_warning_names_the_seat_for_a_restart_of_etcd_which_reads_no_addresses(monkeypatch):
+    drains = Drains(monkeypatch, server())
+
+    result = drains.notify("spot")
+
+    assert [action.action for action in result.actions] == ["start-maintenance"]
+    assert released_in(drains.consul.departures.read()) == {"id-s1"}

@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from fleetmend.core.context import Context
 from fleetmend.core.state import Cell
+from fleetmend.fixes.shared.raft import RELEASED_FOR
 from fleetmend.systems.gossip import Peer
 
 
@@ -25,20 +26,24 @@ class ReleasedHosts:
 
     def note(self, instance: str, addresses: Collection[str], *, since: float, until: float) -> None:
         """`since` is when AWS gave notice: the host may be back before we learn that it went. No note is shortened."""
+
+        def with_it(stored: _Release | None) -> _Release:
+            latest = max(until, stored["until"]) if stored and stored["instance"] == instance else until
+            return _Release(instance=instance, since=since, until=latest)
+
+        outlasts_any_note = max(until, self._context.clock() + RELEASED_FOR)
         for address in addresses:
-            release = _Release(instance=instance, since=since, until=until)
-            earlier = self._read(address)
-            if earlier and earlier["instance"] == instance:
-                release["until"] = max(until, earlier["until"])
-            if release != earlier:
-                self._cell(address).write(release, release["until"])
+            self._cell(address).change(with_it, expires=outlasts_any_note)
 
     def forget(self, instance: str, addresses: Collection[str], *, back_at: float) -> None:
         """The host is in service again, as from a warm pool. An event from before the notice says nothing."""
+
+        def without_it(release: _Release | None) -> _Release | None:
+            is_over = release and release["instance"] == instance and release["since"] <= back_at
+            return None if is_over else release
+
         for address in addresses:
-            release = self._read(address)
-            if release and release["instance"] == instance and release["since"] <= back_at:
-                self._cell(address).change(lambda _: None)
+            self._cell(address).change(without_it)
 
     def among(self, addresses: Collection[str]) -> set[str]:
         """Those that such a host still has, unless it has been started again. Raises if EC2 must say and does not."""
