@@ -13,7 +13,7 @@ from fleetmend.core.errors import RemoteError
 from fleetmend.core.model import DONE, Outcome
 from fleetmend.fixes.consul.reading import DatacenterReader
 from fleetmend.fixes.consul.steps import LeaveRaft, TransferLeader, why_not
-from fleetmend.fixes.shared.raft import Raft, Seat, released_in
+from fleetmend.fixes.shared.raft import Raft, Seat, latest_host, released_in
 from fleetmend.systems.calls import settle
 from fleetmend.systems.consul import Consul
 from fleetmend.systems.consul.agents import LEAVE_TIMEOUT, leave_cluster, node_id_of
@@ -80,7 +80,7 @@ def _just_left(reader: DatacenterReader, raft: Raft, now: float) -> dict[str, st
     """The raft ids of the servers that a supervisor may be about to restart, by instance."""
     seated = {seat.id for seat in raft.seats}
     return {
-        departure["instance"]: server
+        latest_host(departure): server
         for server, departure in reader.departures.read().items()
         if server not in seated and "left_at" in departure and now - departure["left_at"] < RESTARTS_WITHIN
     }

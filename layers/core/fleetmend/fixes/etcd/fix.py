@@ -24,7 +24,7 @@ from fleetmend.fixes.etcd.steps import (
     RestartMember,
     RestoreFiles,
 )
-from fleetmend.fixes.shared.raft import Departures, released_in
+from fleetmend.fixes.shared.raft import Departures, latest_host, released_in
 from fleetmend.systems.calls import each
 from fleetmend.systems.etcd import MEMBER_SCRIPT, ChangeCommand, Etcd, FailedPartWay, OutcomeUnknown, Restart
 from fleetmend.systems.remote.ssh import Ssh
@@ -151,7 +151,7 @@ class EtcdRestart(Machine[State, SeenCluster]):
 
     def _let_go(self) -> dict[str, str]:
         departures = Departures(self.context.store, self.context.clock, "etcd", self.cluster).read()
-        return {server: departures[server].get("instance", "") for server in released_in(departures)}
+        return {server: latest_host(departures[server]) for server in released_in(departures)}
 
     def _on_hosts(self, ids: Sequence[str], command: Callable[[Instance], Outcome | None]) -> Outcome:
         """Runs the command on each host. A look takes time, so exemptions are read once more."""

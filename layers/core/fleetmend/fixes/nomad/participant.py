@@ -60,7 +60,7 @@ class NomadView(View):
         )
         if cluster.leads(host):
             can_transfer = inability(self.raft.lease, TransferLeadership) not in unable
-            if can_transfer and (successor := self._successor(host, avoid)):
+            if can_transfer and seat and (successor := self._successor(seat, avoid)):
                 why = "it leads, and it is about to go"
                 transfer = TransferLeadership(
                     target=member.name, why=why, host=instance, server=member.id, to=successor
@@ -75,12 +75,10 @@ class NomadView(View):
         """A Nomad that is too old to prune cannot do this either. `exit_of` tries it all the same."""
         return self.cluster.prunes and inability(self.raft.lease, TransferLeadership) not in unable
 
-    def _successor(self, leader: Host, avoid: Collection[str]) -> str:
-        """The raft id of the healthy voter that is likeliest to stay. Empty if there is none."""
+    def _successor(self, leader: Seat, avoid: Collection[str]) -> str:
         cluster = self.cluster
         avoided = {cluster.hosts[instance].server_id for instance in avoid if instance in cluster.hosts}
-        others = [voter for voter, healthy in cluster.quorum.voters.items() if healthy and voter != leader.server_id]
-        return min(others, key=lambda voter: (voter in cluster.departing, voter in avoided, voter), default="")
+        return cluster.raft.successor(leader, departing=cluster.departing, avoided=avoided)
 
 
 def _unready(host: Host, seat: Seat | None) -> str:

@@ -33,21 +33,26 @@ class _Name(NamedTuple):
 def take_over_records(own: Location, masters: Sequence[Location], listing: KeyListing, store: Store) -> None:
     """Call it before a wake-up changes any record. The originals stay.
 
-    A minion's rows are copied when its key appears in the listing, and again from a name that has been in use since.
+    So that a wake-up does not copy everything again, the store notes which names and keys this master has dealt with.
+    A name that is new, or has been in use since, gives all that it has. The others give only the rows of new keys.
     """
     configured = {master.cluster: master for master in (*masters, own)}
     on_record = _claim_names(store, configured.values())
     earlier = {name: known for name, known in on_record.items() if name not in configured}
     if not earlier:
         return
-    names_done = cell(store, Record.TAKEN_OVER, own.cluster)
-    keys_done = sheet(store, Record.TAKEN_OVER, own.cluster)
-    names_before, keys_before = names_done.read() or {}, keys_done.read()
-    names = {name: digest([known.version, own.place]) for name, known in earlier.items()}
-    keys = dict.fromkeys(listing.unusable(), "") | listing.keys
 
+    names_done = cell(store, Record.TAKEN_OVER, own.cluster)
+    names_before = names_done.read() or {}
+    names = {name: digest([known.version, own.place]) for name, known in earlier.items()}
     new_names = [name for name in names if names_before.get(name) != names[name]]
+
+    keys_done = sheet(store, Record.TAKEN_OVER, own.cluster)
+    keys_before = keys_done.read()
+    keys = dict.fromkeys(listing.unusable(), "") | listing.keys
     new_keys = {minion for minion in keys if keys_before.get(minion) != keys[minion]}
+
+    # The minions whose rows are due, by earlier name.
     due: dict[str, Collection[str]] = dict.fromkeys(earlier, new_keys) if new_keys else {}
     due |= dict.fromkeys(new_names, keys)
     for name, minions in due.items():
@@ -158,10 +163,17 @@ def _copy_bindings(store: Store, *, sources: Mapping[str, Collection[str]], targ
 
 
 def _safest(own: Binding | None, offered: Sequence[Binding]) -> Binding | None:
-    """Bindings have no time. So the master's own stands, and others that disagree can only exempt."""
+    """Which binding of a key to keep. None has a time, so the choice is the one that can delete least.
+
+    - The master's own stands. An earlier name can only add that the same instance is exempt.
+    - Otherwise an exempt one is taken, since it keeps the key.
+    - Otherwise one is taken only if all name the same instance.
+    """
     exempt = [binding for binding in offered if binding.tagged]
     if own:
-        return own._replace(tagged=own.tagged or any(binding.instance == own.instance for binding in exempt))
+        is_exempt = own.tagged or any(binding.instance == own.instance for binding in exempt)
+        return own._replace(tagged=is_exempt)
     if exempt:
         return exempt[0]
-    return offered[0] if len({binding.instance for binding in offered}) == 1 else None
+    all_agree = len({binding.instance for binding in offered}) == 1
+    return offered[0] if all_agree else None

@@ -154,10 +154,17 @@ class Departure(TypedDict):
     """It does so for `RELEASED_FOR`, and not only for `NOTED_FOR`."""
     left_at: NotRequired[float]
     """When it left at our word. If it is alive after that, something has restarted it."""
-    instance: NotRequired[str]
-    """Its host, once it has left or is let go with its seat."""
     hosts: NotRequired[list[str]]
-    """Every instance that was let go with this seat: a replacement may have taken it over, and gone too."""
+    """Each instance that has left with this seat or was let go with it, the latest last.
+
+    There are several if a replacement has taken the seat over, and is going too.
+    """
+
+
+def latest_host(departure: Departure) -> str:
+    """Empty if no host is on record."""
+    hosts = departure.get("hosts")
+    return hosts[-1] if hosts else ""
 
 
 class Departures:
@@ -177,13 +184,10 @@ class Departures:
 
     def count_as_dead(self, server: str, *, may_stay: bool = False, instance: str = "") -> None:
         """One that a person drains `may_stay`, for a repair, so its release lasts no longer than a note."""
-        departure = Departure(at=self._clock(), released=True, for_good=not may_stay)
-        if instance:
-            departure["instance"] = instance
-        self._update(server, departure)
+        self._update(server, Departure(at=self._clock(), released=True, for_good=not may_stay), instance)
 
     def note_leave(self, server: str, instance: str) -> None:
-        self._update(server, Departure(at=self._clock(), left_at=self._clock(), instance=instance))
+        self._update(server, Departure(at=self._clock(), left_at=self._clock()), instance)
 
     def forget(self, server: str) -> None:
         def without_it(stored: Mapping[str, Departure] | None) -> dict[str, Departure] | None:
@@ -193,12 +197,13 @@ class Departures:
 
         self._cell.change(without_it)
 
-    def _update(self, server: str, departure: Departure) -> None:
+    def _update(self, server: str, departure: Departure, instance: str = "") -> None:
         def with_it(stored: Mapping[str, Departure] | None) -> dict[str, Departure]:
             recent = self._recent(stored)
             merged = recent[server] | departure if server in recent else departure.copy()
-            if departure.get("released") and (instance := departure.get("instance")):
-                merged["hosts"] = sorted({*merged.get("hosts", ()), instance})
+            if instance:
+                earlier = [host for host in merged.get("hosts", ()) if host != instance]
+                merged["hosts"] = [*earlier, instance]
             recent[server] = merged
             return recent
 

@@ -30,8 +30,8 @@ class CountAsDead(ClusterStep, SeatStep):
     name = "count-as-dead"
 
     def take(self, context: Context) -> Outcome:
-        departures = Departures(context.store, context.clock, self.system, self.cluster)
-        departures.count_as_dead(self.server, may_stay=self.may_stay, instance=self.host)
+        seat = DeadSeat(system=self.system, cluster=self.cluster, server=self.server)
+        seat.count_as_dead(context, self.host, may_stay=self.may_stay)
         return DONE
 
 

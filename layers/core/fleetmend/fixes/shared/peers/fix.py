@@ -13,7 +13,14 @@ from fleetmend.core.model import DONE, NEEDS_APPROVAL, Action, Outcome, Plan, Re
 from fleetmend.core.testimony import Verdict
 from fleetmend.core.witness import exempted
 from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, HostsSeen, Roster
-from fleetmend.fixes.shared.peers.nodes import bind, key_of, nodes_of, quorum_of, refresh_bindings, with_moves_checked
+from fleetmend.fixes.shared.peers.nodes import (
+    bind_where_seen,
+    key_of,
+    nodes_of,
+    quorum_of,
+    refresh_bindings,
+    with_moves_checked,
+)
 from fleetmend.fixes.shared.peers.verdict import verdict_on
 from fleetmend.fixes.shared.raft import Departures
 from fleetmend.systems.peers import NotYet, PeerCluster, RaftPeer, Reading
@@ -51,7 +58,7 @@ class PeerFix(HostFix):
             return Roster(nothing_to_do=reading.no_raft)
         if not reading.leader:
             return self._unread(NO_LEADER)
-        bind(self.ledger, [(peer, peer.instance) for peer in reading.peers if peer.instance and peer.life])
+        bind_where_seen(self.ledger, reading.peers)
         return PeerRoster(
             nodes=nodes_of(reading.peers, self.ledger.known, self.context.provider, self.context.clock()),
             quorum=quorum_of(reading),

@@ -1,4 +1,15 @@
-"""Turns peers into the ledger's nodes, which ties each seat to an instance while both live."""
+"""Turns peers into the ledger's nodes, and *binds* each seat to the instance that it runs on.
+
+A dead peer's seat goes when its bound instance is terminated, so a wrong binding could remove a live peer. A peer is
+bound to, in this order:
+
+1. the instance that it was seen running on, if the cluster's adapter knows that (`bind_where_seen`);
+2. the instance whose id is in its name, while nothing shows that it runs elsewhere (`_name_counts`);
+3. the instance that has its address while it is alive, which the ledger finds out by itself.
+
+A peer can outlive its host, when a replacement gets its disk. `follow_moves` notices that by a new address, and
+`refresh_bindings` if the address has stayed the same.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -24,15 +35,17 @@ def quorum_of(reading: Reading) -> Quorum:
 
 def address_of(peer: RaftPeer, binding: Binding | None) -> str:
     """Where it was last alive. A dead peer's DNS name may lead nowhere, or to its replacement."""
-    if peer.moved:
-        return peer.address
-    if binding and binding.address and not (peer.is_seen_alive and peer.address):
+    is_there_now = peer.moved or (peer.is_seen_alive and peer.address)
+    if binding and binding.address and not is_there_now:
         return binding.address
     return peer.address
 
 
 def with_moves_checked(raft: PeerCluster, reading: Reading, known: Mapping[str, Binding]) -> Reading:
-    """A killed peer may be called healthy for some seconds, in which its DNS name can move to another host."""
+    """Probes each healthy voter whose address has changed. One that fails is only `presumed` alive, so it is not bound.
+
+    A killed peer may be called healthy for some seconds, in which its DNS name can move to another host.
+    """
 
     def seems_to_have_moved(peer: RaftPeer) -> bool:
         binding = known.get(key_of(peer))
@@ -52,28 +65,43 @@ def bind(ledger: Ledger, seen_on: Iterable[tuple[RaftPeer, Instance]]) -> None:
         ledger.bind(key_of(peer), address_of(peer, ledger.known.get(key_of(peer))), instance)
 
 
+def bind_where_seen(ledger: Ledger, peers: Iterable[RaftPeer]) -> None:
+    """Binds each live peer for which the reading itself names the instance."""
+    bind(ledger, [(peer, peer.instance) for peer in peers if peer.instance and peer.life])
+
+
 def follow_moves(ledger: Ledger, peers: Sequence[RaftPeer]) -> None:
     """For a pass that makes no survey. Once a peer is seen to run elsewhere, its old host's end proves nothing."""
     for peer in peers:
         binding = ledger.known.get(key_of(peer))
         if binding and peer.is_seen_alive and (address := address_of(peer, binding)) != binding.address:
             ledger.unbind(key_of(peer), address)
-    bind(ledger, [(peer, peer.instance) for peer in peers if peer.instance and peer.life])
+    bind_where_seen(ledger, peers)
 
 
 def refresh_bindings(ledger: Ledger, peers: Iterable[RaftPeer], provider: Provider, now: float) -> None:
-    """Follows a takeover, and notes a tag that came after the binding, which EC2 drops soon after a termination.
-
-    A replacement with the old disk and address changes nothing in raft. Only the old instance's end shows it.
-    """
+    """Asks EC2 about the instances that healthy voters are bound to, where the reading itself names none."""
     healthy = [peer for peer in peers if peer.is_healthy_voter and peer.is_seen_alive and not peer.instance]
     bound = {peer: binding for peer in healthy if (binding := ledger.known.get(key_of(peer))) and binding.instance}
     asked = {binding.instance for binding in bound.values()}
     existing = {instance.id: instance for instance in provider.by_id(asked) if instance.state != "terminated"}
+    _note_later_tags(ledger, bound, existing)
+    orphans = {peer: binding.address for peer, binding in bound.items() if binding.instance not in existing}
+    _follow_takeovers(ledger, orphans, provider, now)
+
+
+def _note_later_tags(ledger: Ledger, bound: Mapping[RaftPeer, Binding], existing: Mapping[str, Instance]) -> None:
+    """EC2 drops an instance's tags soon after its termination, so the ledger must know of an exemption before."""
     for peer, binding in bound.items():
         if (own := existing.get(binding.instance)) and own.ignored != binding.tagged:
             ledger.bind(key_of(peer), binding.address, own)
-    orphans = {peer: binding.address for peer, binding in bound.items() if binding.instance not in existing}
+
+
+def _follow_takeovers(ledger: Ledger, orphans: Mapping[RaftPeer, str], provider: Provider, now: float) -> None:
+    """`orphans` has the address of each peer that is healthy although its instance is gone.
+
+    A replacement with the old disk and address changes nothing in raft. Only the old instance's end shows it.
+    """
     holders = provider.by_address(set(orphans.values()) - {""})
     for peer, address in orphans.items():
         found = [holder for holder in holders if holder.address == address]
@@ -104,7 +132,11 @@ def _node(peer: RaftPeer, binding: Binding | None, held: Collection[str], now: f
 
 
 def _name_counts(peer: RaftPeer, binding: Binding | None, held: Collection[str], now: float) -> bool:
-    """A name moves with its disk. So an instance id in it counts only while nothing better shows where it runs."""
+    """Whether an instance id in the peer's name says where it runs. `held` are addresses that an instance has now.
+
+    A name moves with its disk, so it counts only while nothing better is known. For a new peer, the holder of its
+    address is better. For one that was bound by its name, so is the fact that it lives on after that instance's end.
+    """
     if peer.moved:
         return False
     if binding is None:
