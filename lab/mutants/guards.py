@@ -103,12 +103,12 @@ GUARDS = {
     "last look: a check's index": Guard(
         code="map(delete_check, own_checks(item))",
         without="[]",
-        test="test_what_changes_after_the_plan_is_kept[False-recovery]",
+        test="test_an_instance_is_deleted_only_while_its_check_has_the_index_of_the_plan",
     ),
     "last look: an agent": Guard(
         code="_has_changed(owned, is_sidecar=owned.item is not removal.item)",
         without="False",
-        test="test_what_changes_after_the_plan_is_kept[True-recovery]",
+        test="test_an_agent_keeps_an_instance_that_has_recovered_since_the_plan",
     ),
     "no redirects": Guard(
         code="_Session()",

@@ -6,7 +6,7 @@ RUNS = "test_a_running_pods_entry_stays_however_long_it_is_critical"
 TWIN = "test_only_a_newer_passing_twin_supersedes"
 NOMADS_LISTING = "test_an_allocation_stays_unless_nomads_listing_is_whole_and_vouched_for"
 OUT_OF_SIGHT = "test_the_absence_of_what_nomad_had_lost_sight_of_says_nothing"
-IMPOSTOR = "test_only_the_nodes_own_agent_can_disown_an_entry"
+IMPOSTOR = "test_an_entry_is_forgotten_only_if_its_own_agent_denies_it_twice"
 NO_PODS_ADDRESS = "test_an_address_that_is_no_pods_says_nothing"
 SAME_POD = "test_the_pod_that_was_seen_behind_an_entry_keeps_it_while_it_is_listed"
 
@@ -138,9 +138,11 @@ GUARDS = {
         without="False",
         test="test_an_allocation_stays_if_the_listing_lacks_the_client_that_ran_it",
     ),
-    "row 1: the node's own agent": Guard("is_agent_of(agent, node, address)", "True", f"{IMPOSTOR}[with checks]"),
+    "row 1: the node's own agent": Guard("is_agent_of(agent, node, address)", "True", f"{IMPOSTOR}[another node's]"),
     "row 1: asked twice": Guard(
-        "knows(agent, entry.id, namespace_query(entry.namespace))", "False", f"{IMPOSTOR}[that hides its list]"
+        "knows(agent, entry.id, namespace_query(entry.namespace))",
+        "False",
+        f"{IMPOSTOR}[its own, which hides its list]",
     ),
     "row 2: a newer successor": Guard("newer.created > entry.modified", "True", TWIN),
     "row 2: no pod of its own": Guard(
@@ -197,6 +199,6 @@ GUARDS = {
     "a transaction is read back": Guard(
         code="_took_effect(consul, believed)",
         without="True",
-        test="test_a_write_that_only_a_gateway_has_answered_is_not_done[body1]",
+        test="test_a_transaction_that_was_accepted_and_has_changed_nothing_is_a_failure",
     ),
 }

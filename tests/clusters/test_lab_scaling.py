@@ -13,6 +13,8 @@ from lab.aws.replacing import Rebalancing
 from lab.aws.scaling import Group, Scaling
 from lab.process import until
 
+pytestmark = pytest.mark.no_cluster
+
 
 @pytest.fixture(scope="module")
 def scaling(lab):

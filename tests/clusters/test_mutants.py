@@ -1,4 +1,4 @@
-"""Each guard is taken out in turn, and its test must notice. A few of those tests start a real cluster."""
+"""Each guard is taken out in turn, and its test must notice."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -10,11 +10,14 @@ from lab.mutants.source import TESTS, file_of_test
 from lab.mutants.trial import trial
 from tests.tiers import WITHOUT_CLUSTERS
 
+WHOLE_MODULE = "pytestmark = pytest.mark.no_cluster"
+
 control = cache(trial)
 
 
 def starts_no_cluster(guard):
-    return file_of_test(guard.test).relative_to(TESTS).parts[0] in WITHOUT_CLUSTERS
+    file = file_of_test(guard.test)
+    return file.relative_to(TESTS).parts[0] in WITHOUT_CLUSTERS or WHOLE_MODULE in file.read_text().splitlines()
 
 
 def with_and_without(guard):

@@ -143,6 +143,7 @@ def test_with_only_consuls_address_each_command_does_what_needs_no_aws(consul, c
     assert consul.services() == {"new"}
 
 
+@pytest.mark.no_cluster
 def test_sigterm_in_a_step_that_hangs_leaves_the_lease_to_expire_and_the_next_serve_goes_on(cli):
     store = SqliteStore(cli.state)
     cli.config = toy.CONFIG

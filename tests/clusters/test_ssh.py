@@ -13,6 +13,8 @@ from fleetmend.systems.remote import ssh
 from fleetmend.systems.remote.ssh import Ssh
 from lab.process import hand_over, until
 
+pytestmark = pytest.mark.no_cluster
+
 KILL_OWN_SESSION = """pid=$$
 while [ "$(cat /proc/$pid/comm)" = sh ]; do pid=$(cut -d' ' -f4 /proc/$pid/stat); done
 [ "$(cat /proc/$pid/comm)" != sshd-session ] || kill -9 $pid"""

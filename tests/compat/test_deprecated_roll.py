@@ -14,6 +14,8 @@ from fleetmend.systems.gossip import Member, Peer
 from tests.unit.builders import NOW, steps
 from tests.unit.builders.roll import World
 
+pytestmark = pytest.mark.no_cluster
+
 
 def seeing(*clients, state=None, maximum=None):
     """A group of clients, of which the one named `old` is."""

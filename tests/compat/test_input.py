@@ -16,6 +16,8 @@ from tests.compat import released
 from tests.compat.compare import losses, narrowings, plain
 from tests.compat.probes import MODELS, accepted
 
+pytestmark = pytest.mark.no_cluster
+
 COMMANDS, CONFIGS, EVENTS = map(released, ("command-lines", "configs", "events"))
 
 

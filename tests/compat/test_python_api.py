@@ -7,6 +7,8 @@ import pytest
 from tests.compat import released
 from tests.compat.signatures import NAMES, breaks, parsed, signature_of
 
+pytestmark = pytest.mark.no_cluster
+
 SIGNATURES = released("signatures")
 
 

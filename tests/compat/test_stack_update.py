@@ -9,6 +9,8 @@ from tests.compat import released
 from tests.compat.compare import losses
 from tests.compat.effects import effects
 
+pytestmark = pytest.mark.no_cluster
+
 RELEASED = released("template")
 VALUES = ["", "a", "prod-*", "a/b+c=d.e@f", "secret:consul/fleetmend#key", "secret:fleetmend/webhook-2"]
 VALUES += ["ssm:/fleetmend/config", "ssm:/nomad/fleetmend", "s3://files/fleetmend/config.yaml", "s3://files/ca.pem"]

@@ -10,6 +10,8 @@ from fleetmend.store import open_store
 from tests.compat import released, stored
 from tests.compat.compare import losses
 
+pytestmark = pytest.mark.no_cluster
+
 
 def test_the_history_opens_whole_from_the_very_bytes(upgrade, lab, cli, monkeypatch):
     fixture = released("history")

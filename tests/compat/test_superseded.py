@@ -14,6 +14,8 @@ from fleetmend.systems.catalog import read_entries
 from tests.unit.builders import NOW, build, hosts
 from tests.unit.builders.services import ALLOCATION, TASK, by_name, by_uid, critical, fates, passing
 
+pytestmark = pytest.mark.no_cluster
+
 
 def entries(*items):
     consul = SimpleNamespace(

@@ -15,6 +15,8 @@ from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW, steps
 from tests.unit.builders.drain import HOOK, client, cluster, server
 
+pytestmark = pytest.mark.no_cluster
+
 
 def context():
     return Context(

@@ -19,6 +19,8 @@ from tests.compat import released
 from tests.unit.builders import NOW, steps
 from tests.unit.builders.etcd import SETTINGS, files, member, members
 
+pytestmark = pytest.mark.no_cluster
+
 
 def roll(**request):
     context = Context(Config(etcd=[SETTINGS]), MemoryStore(), None, None, None, lambda: NOW, run_id=new_run(NOW))

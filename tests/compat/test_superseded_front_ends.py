@@ -17,6 +17,8 @@ from fleetmend.fixes import FIXES, Kind, module, sweeps_for, undo
 from fleetmend.fixes.context import Context
 from fleetmend.systems.aws import Aws
 
+pytestmark = pytest.mark.no_cluster
+
 RUN = "20260131T120000Z-0a1b2c3d"
 FAILED = Report(RUN, "apply", [Result("consul-hosts", "prod", status="failed", message="no answer")])
 

@@ -13,6 +13,8 @@ from fleetmend.fixes.salt_wake import SaltWake, Seen, build
 from lab.simulation.minions.world import World
 from tests.compat import released, stored
 
+pytestmark = pytest.mark.no_cluster
+
 APPLY = Request(mode="apply")
 
 

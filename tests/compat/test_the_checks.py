@@ -6,6 +6,8 @@ from tests.compat import released, stored
 from tests.compat.compare import losses, narrowings
 from tests.compat.signatures import breaks, parsed
 
+pytestmark = pytest.mark.no_cluster
+
 OLD = "(a, b=1, *, c=None, **more)"
 
 

@@ -2,7 +2,7 @@
 
 from fleetmend.core.errors import RemoteError
 from fleetmend.fixes.consul import leaving, withdrawal
-from fleetmend.fixes.shared import dead_members
+from fleetmend.fixes.shared import dead_members, reach
 from fleetmend.systems.consul import Consul
 from tests.unit.builders.consul_api import Datacenter, Node
 
@@ -24,7 +24,7 @@ class RolledDatacenter(Datacenter):
         self.favourite = None
         """The voter that wins an election. If it has no vote, the one that has run longest wins."""
         monkeypatch.setattr(Consul, "call", lambda consul, *given, **query: self._call(consul, *given, **query))
-        for module in (leaving, withdrawal, dead_members):
+        for module in (leaving, withdrawal, dead_members, reach):
             monkeypatch.setattr(module, "settle", lambda read, *_, **__: read())
 
     def __getitem__(self, name):
