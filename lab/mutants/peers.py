@@ -16,8 +16,8 @@ _BINDING = {
         'f"{peer.id} at {peer.host}"', "peer.id", "test_a_seat_stays_if_something_changes_after_the_plan[its id moves]"
     ),
     "seats: a silent peer stays where it was last alive": Guard(
-        "not (peer.is_seen_alive and peer.address)",
-        "not peer.address",
+        "peer.is_seen_alive and peer.address",
+        "peer.address",
         "test_a_presumed_life_does_not_move_a_seat_to_the_host_that_has_its_name",
     ),
     "seats: a presumed life undoes no proof": Guard(
