@@ -2,17 +2,102 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: fleetmend repairs what routine infrastructure events leave broken.
 
+Metadata:
+  AWS::CloudFormation::Interface:
+    ParameterGroups:
+      - Label: {default: What it does}
+        Parameters: [Mode, Config, FilesBucket]
+      - Label: {default: Network}
+        Parameters: [SubnetIds, SecurityGroupIds]
+      - Label: {default: Notifications}
+        Parameters: [Email, Webhook]
+      - Label: {default: Consul}
+        Parameters:
+          [ConsulAddress, ConsulToken, ConsulCaCert, ConsulClientCert, ConsulClientKey, ConsulServerName,
+           ConsulSecretPrefix, EksClusters]
+      - Label: {default: Nomad}
+        Parameters:
+          [NomadAddress, NomadToken, NomadCaCert, NomadClientCert, NomadClientKey, NomadServerName, NomadSecretPrefix,
+           NomadManagementToken, NomadManagementSecretPrefix]
+      - Label: {default: etcd}
+        Parameters: [Etcd, EtcdBucket, EtcdPrefix, EtcdCertificates]
+      - Label: {default: Vault}
+        Parameters:
+          [VaultAddress, VaultToken, VaultAwsRole, VaultCaCert, VaultClientCert, VaultClientKey, VaultServerName,
+           VaultSecretPrefix]
+      - Label: {default: Salt}
+        Parameters: [Salt]
+      - Label: {default: "Auto Scaling groups, for every system"}
+        Parameters: [NomadGroups, NomadHookName, JoinHookName]
+      - Label: {default: IAM and other accounts}
+        Parameters: [PermissionsBoundary, RolePath, OtherAccounts, ReadRoleName]
+      - Label: {default: Schedules and records}
+        Parameters: [Schedule, WorkflowSchedule, SweepAlarmSeconds, LogRetentionDays, ExistingTable]
+    ParameterLabels:
+      Mode: {default: "Report only (plan), or act (apply)"}
+      Config: {default: Where the config is}
+      FilesBucket: {default: Bucket for TLS files and the config}
+      SubnetIds: {default: Subnets}
+      SecurityGroupIds: {default: Security groups}
+      Email: {default: Email address}
+      Webhook: {default: Webhook's secret}
+      ConsulAddress: {default: Consul's address}
+      ConsulToken: {default: Consul's token}
+      ConsulCaCert: {default: Consul's CA certificate}
+      ConsulClientCert: {default: Client certificate for Consul}
+      ConsulClientKey: {default: Client key for Consul}
+      ConsulServerName: {default: Name in Consul's certificates}
+      ConsulSecretPrefix: {default: Prefix of Consul's secrets}
+      EksClusters: {default: EKS cluster that runs Consul's services}
+      NomadAddress: {default: Nomad's address}
+      NomadToken: {default: Nomad's token}
+      NomadCaCert: {default: Nomad's CA certificate}
+      NomadClientCert: {default: Client certificate for Nomad}
+      NomadClientKey: {default: Client key for Nomad}
+      NomadServerName: {default: Name in Nomad's certificates}
+      NomadSecretPrefix: {default: Prefix of Nomad's secrets}
+      NomadManagementToken: {default: Nomad's management token}
+      NomadManagementSecretPrefix: {default: Prefix of the management token's secret}
+      Etcd: {default: Deploy the fixes for etcd}
+      EtcdBucket: {default: Bucket of renewed certificates}
+      EtcdPrefix: {default: Prefix of renewed certificates}
+      EtcdCertificates: {default: ACM certificates}
+      VaultAddress: {default: Vault's address}
+      VaultToken: {default: Vault's token}
+      VaultAwsRole: {default: Role of Vault's AWS login}
+      VaultCaCert: {default: Vault's CA certificate}
+      VaultClientCert: {default: Client certificate for Vault}
+      VaultClientKey: {default: Client key for Vault}
+      VaultServerName: {default: Name in Vault's certificates}
+      VaultSecretPrefix: {default: Prefix of Vault's secrets}
+      Salt: {default: Deploy the fix for Salt}
+      NomadGroups: {default: Groups that may be changed}
+      NomadHookName: {default: Name of the terminate hooks}
+      JoinHookName: {default: Name of the launch hooks}
+      PermissionsBoundary: {default: Permissions boundary}
+      RolePath: {default: Path of roles and policies}
+      OtherAccounts: {default: Other accounts with hosts}
+      ReadRoleName: {default: Role to assume there}
+      Schedule: {default: Schedule of the clean-ups}
+      WorkflowSchedule: {default: Schedule of the workflows}
+      SweepAlarmSeconds: {default: Seconds without a sweep before an alarm}
+      LogRetentionDays: {default: Days to keep logs}
+      ExistingTable: {default: Table of an earlier stack}
+
 Parameters:
   Mode:
     Type: String
     Default: plan
     AllowedValues: [plan, apply]
-    Description: In plan mode, events and sweeps only report.
+    Description: In plan mode, events and sweeps only report. The config can give a fix a mode of its own.
   Config:
     Type: String
     Default: ""
-    AllowedPattern: (ssm:/fleetmend/\S+|s3://[^/]+/fleetmend/\S+)?
-    Description: The YAML config, as ssm:/fleetmend/NAME or s3://FilesBucket/fleetmend/NAME. One cluster needs none.
+    AllowedPattern: (bundled|ssm:/fleetmend/\S+|s3://[^/]+/fleetmend/\S+)?
+    ConstraintDescription: must be empty, bundled, ssm:/fleetmend/NAME or s3://BUCKET/fleetmend/NAME
+    Description: >-
+      The YAML config. The word "bundled" deploys config/fleetmend.yaml with the stack. Or give ssm:/fleetmend/NAME
+      or s3://BUCKET/fleetmend/NAME. One cluster needs none.
   FilesBucket:
     Type: String
     Default: ""
@@ -185,7 +270,7 @@ Parameters:
   ReadRoleName:
     Type: String
     Default: fleetmend-read
-    Description: The name of the role that the functions may assume in the accounts that Config lists.
+    Description: The name of the role that the functions may assume in the accounts that Config lists. If it has a path, write PATH/NAME.
   SubnetIds:
     Type: CommaDelimitedList
     Default: ""
@@ -211,6 +296,84 @@ Parameters:
     Type: Number
     Default: 90
     AllowedValues: [7, 14, 30, 60, 90, 180, 365, 731]
+    Description: How long the functions' logs are kept.
+  PermissionsBoundary:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[a-z-]+:iam::(\d{12}|aws):policy/\S+)?'
+    ConstraintDescription: must be empty, or the ARN of a managed policy
+    Description: The ARN of a policy to set as the permissions boundary of every role.
+  RolePath:
+    Type: String
+    Default: /
+    AllowedPattern: '(/[\w.,+@=-]+)*/'
+    ConstraintDescription: must start and end with a slash, as in /platform/
+    Description: The IAM path of every role and managed policy. To change it replaces them, so their ARNs change.
+  ExistingTable:
+    Type: String
+    Default: ""
+    AllowedPattern: '([\w.-]+-Table(-[\w.-]+)?)?' # So that a slip cannot hand the functions an application's table.
+    ConstraintDescription: must be empty, or the name of a table that a fleetmend stack made, such as prod-Table-1A2B3C4D5E6F
+    Description: >-
+      The table that a deleted stack left, to go on with its state and audit record. Empty makes a new table.
+      To change this on a running stack leaves its pauses and unfinished work behind in the former table.
+
+# CloudFormation checks these before it creates or changes anything.
+Rules:
+  SubnetsNeedSecurityGroups:
+    RuleCondition: !Not [{"Fn::EachMemberEquals": [!Ref SubnetIds, ""]}]
+    Assertions:
+      - Assert: !Not [{"Fn::EachMemberEquals": [!Ref SecurityGroupIds, ""]}]
+        AssertDescription: SubnetIds needs SecurityGroupIds. Give both, or neither.
+  SecurityGroupsNeedSubnets:
+    RuleCondition: !Not [{"Fn::EachMemberEquals": [!Ref SecurityGroupIds, ""]}]
+    Assertions:
+      - Assert: !Not [{"Fn::EachMemberEquals": [!Ref SubnetIds, ""]}]
+        AssertDescription: SecurityGroupIds needs SubnetIds. Give both, or neither.
+  EtcdNeedsAConfig:
+    RuleCondition: !Equals [!Ref Etcd, "true"]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref Config, ""]]
+        AssertDescription: Etcd=true needs a Config that lists the etcd clusters. `fleetmend init` writes one.
+  TheWordConfigNeedsAConfig:
+    RuleCondition: !Or
+      - !Equals [!Ref ConsulAddress, config]
+      - !Equals [!Ref NomadAddress, config]
+      - !Equals [!Ref VaultAddress, config]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref Config, ""]]
+        AssertDescription: An address is the word "config", but Config is empty. Set Config, or give the real address.
+  OtherAccountsNeedAConfig:
+    RuleCondition: !Not [{"Fn::EachMemberEquals": [!Ref OtherAccounts, ""]}]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref Config, ""]]
+        AssertDescription: OtherAccounts needs a Config that lists their roles under `accounts`.
+  ConsulClientCertAndKey:
+    RuleCondition: !Or
+      - !Not [!Equals [!Ref ConsulClientCert, ""]]
+      - !Not [!Equals [!Ref ConsulClientKey, ""]]
+    Assertions:
+      - Assert: !And [!Not [!Equals [!Ref ConsulClientCert, ""]], !Not [!Equals [!Ref ConsulClientKey, ""]]]
+        AssertDescription: Give both ConsulClientCert and ConsulClientKey, or neither.
+  NomadClientCertAndKey:
+    RuleCondition: !Or
+      - !Not [!Equals [!Ref NomadClientCert, ""]]
+      - !Not [!Equals [!Ref NomadClientKey, ""]]
+    Assertions:
+      - Assert: !And [!Not [!Equals [!Ref NomadClientCert, ""]], !Not [!Equals [!Ref NomadClientKey, ""]]]
+        AssertDescription: Give both NomadClientCert and NomadClientKey, or neither.
+  VaultClientCertAndKey:
+    RuleCondition: !Or
+      - !Not [!Equals [!Ref VaultClientCert, ""]]
+      - !Not [!Equals [!Ref VaultClientKey, ""]]
+    Assertions:
+      - Assert: !And [!Not [!Equals [!Ref VaultClientCert, ""]], !Not [!Equals [!Ref VaultClientKey, ""]]]
+        AssertDescription: Give both VaultClientCert and VaultClientKey, or neither.
+  VaultHasOneLogin:
+    RuleCondition: !Not [!Equals [!Ref VaultToken, ""]]
+    Assertions:
+      - Assert: !Equals [!Ref VaultAwsRole, ""]
+        AssertDescription: Give VaultToken or VaultAwsRole, but not both.
 
 Conditions:
   HasConsul: !Not [!Equals [!Ref ConsulAddress, ""]]
@@ -234,6 +397,16 @@ Conditions:
   HasEmail: !Not [!Equals [!Ref Email, ""]]
   HasWebhook: !Not [!Equals [!Ref Webhook, ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  HasHostsInVpc: !And [!Condition HasHosts, !Condition InVpc]
+  HasNomadInVpc: !And [!Condition HasNomad, !Condition InVpc]
+  HasHostsElsewhere: !And [!Condition HasHosts, !Condition HasOtherAccounts]
+  HasMinionsElsewhere: !And [!Condition HasSalt, !Condition HasOtherAccounts]
+  ConfigIsBundled: !Equals [!Ref Config, bundled]
+  ConfigIsInS3: !Equals [!Select [0, !Split [":", !Ref Config]], s3]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
+  HasRolePath: !Not [!Equals [!Ref RolePath, /]] # To name even the default path could replace the roles of an older stack.
+  MakesTable: !Equals [!Ref ExistingTable, ""]
+  SweepAlarmIsDefault: !Equals [!Ref SweepAlarmSeconds, "7200"]
 
 Globals:
   Function:
@@ -242,7 +415,7 @@ Globals:
     Handler: app.handler
     MemorySize: 1024
     Timeout: 180
-    Layers: [!Ref Layer]
+    Layers: [!Ref Layer, !If [ConfigIsBundled, !Ref ConfigLayer, !Ref AWS::NoValue]]
     LoggingConfig: {LogGroup: !Ref Logs}
     VpcConfig:
       SubnetIds: !If [InVpc, !Ref SubnetIds, []]
@@ -250,8 +423,8 @@ Globals:
     Environment:
       Variables: # Tokens and keys are references here. A function can read only those that its role allows.
         FLEETMEND_MODE: !Ref Mode
-        FLEETMEND_TABLE: !Ref Table
-        FLEETMEND_CONFIG: !Ref Config
+        FLEETMEND_TABLE: !If [MakesTable, !Ref Table, !Ref ExistingTable]
+        FLEETMEND_CONFIG: !If [ConfigIsBundled, /opt/fleetmend.yaml, !Ref Config]
         FLEETMEND_TOPIC: !Ref Topic
         FLEETMEND_WEBHOOK: !Ref Webhook
         FLEETMEND_STACK: !Ref AWS::StackName
@@ -280,6 +453,16 @@ Globals:
 Resources:
   # ---- Shared by all fixes
 
+  # A rule's name has at most 64 characters, and the longest here is STACK-group-terminated, or with Salt alone
+  # STACK-salt-terminated. `Rules` cannot test a length, so this does, before any role or function is made.
+  StackNameIsShortEnough:
+    Type: AWS::SSM::Parameter
+    Properties:
+      Name: !Sub /fleetmend-stacks/${AWS::StackName}
+      Description: Holds the stack's name only to check its length. Nothing reads it.
+      Type: String
+      Value: !Ref AWS::StackName
+      AllowedPattern: !If [HasHosts, "^.{1,47}$", "^.{1,48}$"]
   Layer:
     Type: AWS::Serverless::LayerVersion
     Metadata: {BuildMethod: makefile, BuildArchitecture: x86_64}
@@ -289,8 +472,16 @@ Resources:
       CompatibleRuntimes: [python3.13]
       CompatibleArchitectures: [x86_64]
       RetentionPolicy: Delete
+  ConfigLayer:
+    Type: AWS::Serverless::LayerVersion
+    Condition: ConfigIsBundled
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-config
+      ContentUri: config
+      RetentionPolicy: Delete
   Table:
     Type: AWS::DynamoDB::Table
+    Condition: MakesTable
     DeletionPolicy: RetainExceptOnCreate # It holds the audit record.
     UpdateReplacePolicy: Retain
     Properties:
@@ -301,6 +492,7 @@ Resources:
       PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
   Logs:
     Type: AWS::Logs::LogGroup
+    DependsOn: StackNameIsShortEnough # And every function needs the log group.
     Properties:
       RetentionInDays: !Ref LogRetentionDays
   DeadLetters:
@@ -330,22 +522,13 @@ Resources:
             Condition:
               ArnLike:
                 aws:SourceArn: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:rule/${AWS::StackName}-*
-  OtherAccountsMayForward:
-    Type: AWS::Events::EventBusPolicy
-    Condition: HasOtherAccounts
-    Properties:
-      StatementId: !Ref AWS::StackName
-      Statement:
-        Effect: Allow
-        Principal: {AWS: !Ref OtherAccounts}
-        Action: events:PutEvents
-        Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
 
   # ---- Rights that several roles have
 
   BasePolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Logs, state, notifications and the config
       PolicyDocument:
         Version: "2012-10-17"
@@ -355,7 +538,10 @@ Resources:
             Resource: !GetAtt Logs.Arn
           - Effect: Allow
             Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:DeleteItem, dynamodb:Query]
-            Resource: !GetAtt Table.Arn
+            Resource: !If
+              - MakesTable
+              - !GetAtt Table.Arn
+              - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${ExistingTable}
           - Effect: Allow
             Action: ssm:GetParameter
             Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/fleetmend/*
@@ -377,6 +563,12 @@ Resources:
             - Effect: Allow
               Action: s3:GetObject
               Resource: !Sub arn:${AWS::Partition}:s3:::${FilesBucket}/fleetmend/*
+            - !Ref AWS::NoValue
+          - !If
+            - ConfigIsInS3
+            - Effect: Allow # That one object, so the config needs no FilesBucket.
+              Action: s3:GetObject
+              Resource: !Join ["", [!Sub "arn:${AWS::Partition}:s3:::", !Join ["", !Split ["s3://", !Ref Config]]]]
             - !Ref AWS::NoValue
           - !If
             - InVpc
@@ -405,6 +597,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: NeedsEc2
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Finding instances, here and in the other accounts
       PolicyDocument:
         Version: "2012-10-17"
@@ -419,6 +612,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: NeedsEc2
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Showing that nothing holds an address
       PolicyDocument:
         Version: "2012-10-17"
@@ -430,6 +624,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasConsul
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Consul's token and TLS files
       PolicyDocument:
         Version: "2012-10-17"
@@ -444,6 +639,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasEks
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Finding an EKS cluster's address and authority
       PolicyDocument:
         Version: "2012-10-17"
@@ -455,6 +651,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasNomad
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Nomad's token and TLS files
       PolicyDocument:
         Version: "2012-10-17"
@@ -469,6 +666,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasNomad
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Nomad's management token
       PolicyDocument:
         Version: "2012-10-17"
@@ -483,6 +681,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasVault
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Vault's token and TLS files
       PolicyDocument:
         Version: "2012-10-17"
@@ -497,6 +696,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasEtcd
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Running the document for etcd's seats, on etcd's hosts
       PolicyDocument:
         Version: "2012-10-17"
@@ -513,6 +713,7 @@ Resources:
             Resource: "*"
 
   # ---- Triggers of the clean-ups. A rule takes at most five targets, which is why the sweep has two.
+  # Every rule of the stack also takes a probe with its own name, which `fleetmend doctor --deep` sends.
 
   GroupTerminatedRule:
     Type: AWS::Events::Rule
@@ -520,8 +721,12 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-group-terminated
       EventPattern:
-        source: [aws.autoscaling]
-        detail-type: [EC2 Instance Terminate Successful]
+        $or:
+          - source: [aws.autoscaling]
+            detail-type: [EC2 Instance Terminate Successful]
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-group-terminated"]}
       Targets:
         - !If
           - HasConsul
@@ -549,9 +754,13 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-terminated
       EventPattern:
-        source: [aws.ec2]
-        detail-type: [EC2 Instance State-change Notification]
-        detail: {state: [terminated]}
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Instance State-change Notification]
+            detail: {state: [terminated]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-terminated"]}
       Targets:
         - !If
           - HasConsul
@@ -579,6 +788,10 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-sweep
       ScheduleExpression: !Ref Schedule
+      EventPattern:
+        source: [fleetmend.probe]
+        detail-type: [fleetmend Probe]
+        detail: {rule: [!Sub "${AWS::StackName}-sweep"]}
       Targets:
         - !If
           - HasConsul
@@ -602,6 +815,10 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-peers-sweep
       ScheduleExpression: !Ref Schedule
+      EventPattern:
+        source: [fleetmend.probe]
+        detail-type: [fleetmend Probe]
+        detail: {rule: [!Sub "${AWS::StackName}-peers-sweep"]}
       Targets:
         - !If
           - HasEtcd
@@ -617,9 +834,13 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-launched
       EventPattern:
-        source: [aws.ec2]
-        detail-type: [EC2 Instance State-change Notification]
-        detail: {state: [running]}
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Instance State-change Notification]
+            detail: {state: [running]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-launched"]}
       Targets:
         - {Id: ledger, Arn: !GetAtt LedgerQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
 
@@ -656,6 +877,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasConsul
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -707,6 +930,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasConsul
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -757,6 +982,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasNomad
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -803,6 +1030,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasNomad
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -849,6 +1078,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasEtcd
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -895,6 +1126,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasVault
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -941,6 +1174,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasHosts
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -993,6 +1228,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasWorkflows
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: states.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -1015,6 +1252,7 @@ Resources:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasWorkflows
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
       Description: Handing work to the state machine, and a failed event to the dead-letter queue
       PolicyDocument:
         Version: "2012-10-17"
@@ -1062,6 +1300,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasHosts
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -1099,9 +1339,13 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-drain-hook
       EventPattern:
-        source: [aws.autoscaling]
-        detail-type: [EC2 Instance-terminate Lifecycle Action]
-        detail: {LifecycleHookName: [!Ref NomadHookName]}
+        $or:
+          - source: [aws.autoscaling]
+            detail-type: [EC2 Instance-terminate Lifecycle Action]
+            detail: {LifecycleHookName: [!Ref NomadHookName]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-drain-hook"]}
       Targets:
         - Id: !If [HasNomad, nomad-drain, host-drain]
           Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
@@ -1112,8 +1356,12 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-drain-spot
       EventPattern:
-        source: [aws.ec2]
-        detail-type: [EC2 Spot Instance Interruption Warning]
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Spot Instance Interruption Warning]
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-drain-spot"]}
       Targets:
         - Id: !If [HasNomad, nomad-drain, host-drain]
           Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
@@ -1124,9 +1372,13 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-drain-started
       EventPattern:
-        source: [aws.ec2]
-        detail-type: [EC2 Instance State-change Notification]
-        detail: {state: [running]}
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Instance State-change Notification]
+            detail: {state: [running]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-drain-started"]}
       Targets:
         - Id: !If [HasNomad, nomad-drain, host-drain]
           Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
@@ -1137,9 +1389,13 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-drain-returned
       EventPattern:
-        source: [aws.autoscaling]
-        detail-type: [EC2 Instance Launch Successful]
-        detail: {Origin: [WarmPool]}
+        $or:
+          - source: [aws.autoscaling]
+            detail-type: [EC2 Instance Launch Successful]
+            detail: {Origin: [WarmPool]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-drain-returned"]}
       Targets:
         - Id: !If [HasNomad, nomad-drain, host-drain]
           Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
@@ -1169,6 +1425,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasHosts
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -1221,6 +1479,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasHosts
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -1257,9 +1517,13 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-join-hook
       EventPattern:
-        source: [aws.autoscaling]
-        detail-type: [EC2 Instance-launch Lifecycle Action]
-        detail: {LifecycleHookName: [!Ref JoinHookName]}
+        $or:
+          - source: [aws.autoscaling]
+            detail-type: [EC2 Instance-launch Lifecycle Action]
+            detail: {LifecycleHookName: [!Ref JoinHookName]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-join-hook"]}
       Targets:
         - Id: host-join
           Arn: !GetAtt HostJoinFunction.Arn
@@ -1280,6 +1544,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasEtcd
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -1313,9 +1579,13 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-etcd-upload
       EventPattern:
-        source: [aws.s3]
-        detail-type: [Object Created]
-        detail: {bucket: {name: [!Ref EtcdBucket]}, object: {key: [{prefix: !Ref EtcdPrefix}]}}
+        $or:
+          - source: [aws.s3]
+            detail-type: [Object Created]
+            detail: {bucket: {name: [!Ref EtcdBucket]}, object: {key: [{prefix: !Ref EtcdPrefix}]}}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-etcd-upload"]}
       Targets:
         - {Id: etcd-restart, Arn: !GetAtt EtcdRestartFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
   EtcdRenewalRule:
@@ -1324,10 +1594,14 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-etcd-renewal
       EventPattern:
-        source: [aws.acm]
-        detail-type: [ACM Certificate Available]
-        resources: !Ref EtcdCertificates
-        detail: {Action: [RENEWAL, REIMPORT]}
+        $or:
+          - source: [aws.acm]
+            detail-type: [ACM Certificate Available]
+            resources: !Ref EtcdCertificates
+            detail: {Action: [RENEWAL, REIMPORT]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-etcd-renewal"]}
       Targets:
         - {Id: etcd-restart, Arn: !GetAtt EtcdRestartFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
   EtcdSweepRule:
@@ -1336,6 +1610,10 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-etcd-sweep
       ScheduleExpression: !Ref WorkflowSchedule
+      EventPattern:
+        source: [fleetmend.probe]
+        detail-type: [fleetmend Probe]
+        detail: {rule: [!Sub "${AWS::StackName}-etcd-sweep"]}
       Targets:
         - {Id: etcd-restart, Arn: !GetAtt EtcdRestartFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
   EtcdDocument:
@@ -2699,6 +2977,8 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasSalt
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -2734,8 +3014,12 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-salt-rotation
       EventPattern:
-        source: [fleetmend.salt]
-        detail-type: [Salt Key Rotated, Salt Master Started]
+        $or:
+          - source: [fleetmend.salt]
+            detail-type: [Salt Key Rotated, Salt Master Started]
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-salt-rotation"]}
       Targets:
         - {Id: salt-wake, Arn: !GetAtt SaltWakeFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
   SaltTerminatedRule:
@@ -2744,9 +3028,13 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-salt-terminated
       EventPattern:
-        source: [aws.ec2]
-        detail-type: [EC2 Instance State-change Notification]
-        detail: {state: [terminated]}
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Instance State-change Notification]
+            detail: {state: [terminated]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-salt-terminated"]}
       Targets:
         - {Id: salt-wake, Arn: !GetAtt SaltWakeFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
   SaltSweepRule:
@@ -2755,6 +3043,10 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-salt-sweep
       ScheduleExpression: !Ref WorkflowSchedule
+      EventPattern:
+        source: [fleetmend.probe]
+        detail-type: [fleetmend Probe]
+        detail: {rule: [!Sub "${AWS::StackName}-salt-sweep"]}
       Targets:
         - {Id: salt-wake, Arn: !GetAtt SaltWakeFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
   SaltDocument:
@@ -3111,6 +3403,183 @@ Resources:
                   systemctl restart --no-block salt-minion
                   mv -f "$next_marker" "$last_marker"
 
+  # ---- Keeping functions awake
+  # Lambda takes the network from a function in a VPC that has been idle for weeks, and fails its next call.
+  # These five have no sweep and no queue, so this rule calls them. They answer it without doing anything.
+
+  KeepAwakeRule:
+    Type: AWS::Events::Rule
+    Condition: HasHostsInVpc
+    Properties:
+      Name: !Sub ${AWS::StackName}-keep-awake
+      ScheduleExpression: rate(1 day)
+      EventPattern:
+        source: [fleetmend.probe]
+        detail-type: [fleetmend Probe]
+        detail: {rule: [!Sub "${AWS::StackName}-keep-awake"]}
+      Targets:
+        - {Id: host-drain, Arn: !GetAtt HostDrainFunction.Arn}
+        - {Id: host-roll, Arn: !GetAtt HostRollFunction.Arn}
+        - {Id: host-join, Arn: !GetAtt HostJoinFunction.Arn}
+        - !If [HasNomad, {Id: nomad-drain, Arn: !GetAtt NomadDrainFunction.Arn}, !Ref AWS::NoValue]
+        - !If [HasNomad, {Id: nomad-roll, Arn: !GetAtt NomadRollFunction.Arn}, !Ref AWS::NoValue]
+  HostDrainAwakePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasHostsInVpc
+    Properties:
+      FunctionName: !Ref HostDrainFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt KeepAwakeRule.Arn
+  HostRollAwakePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasHostsInVpc
+    Properties:
+      FunctionName: !Ref HostRollFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt KeepAwakeRule.Arn
+  HostJoinAwakePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasHostsInVpc
+    Properties:
+      FunctionName: !Ref HostJoinFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt KeepAwakeRule.Arn
+  NomadDrainAwakePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasNomadInVpc
+    Properties:
+      FunctionName: !Ref NomadDrainFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt KeepAwakeRule.Arn
+  NomadRollAwakePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasNomadInVpc
+    Properties:
+      FunctionName: !Ref NomadRollFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt KeepAwakeRule.Arn
+
+  # ---- Events from other accounts
+  # They come to a bus of the stack's own, so that they fire no other rule of this account.
+
+  EventBus:
+    Type: AWS::Events::EventBus
+    Condition: HasOtherAccounts
+    Properties:
+      Name: !Sub ${AWS::StackName}-accounts # Its rules' ARNs then start with rule/STACK-, as RulesMaySend expects.
+  OtherAccountsMayUseTheBus:
+    Type: AWS::Events::EventBusPolicy
+    Condition: HasOtherAccounts
+    Properties:
+      EventBusName: !Ref EventBus
+      StatementId: !Ref AWS::StackName
+      Statement:
+        Effect: Allow
+        Principal: {AWS: !Ref OtherAccounts}
+        Action: events:PutEvents
+        Resource: !GetAtt EventBus.Arn
+  OtherAccountsMayForward: # For an account that still forwards to the default bus.
+    Type: AWS::Events::EventBusPolicy
+    Condition: HasOtherAccounts
+    Properties:
+      StatementId: !Ref AWS::StackName
+      Statement:
+        Effect: Allow
+        Principal: {AWS: !Ref OtherAccounts}
+        Action: events:PutEvents
+        Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+  BusTerminatedRule:
+    Type: AWS::Events::Rule
+    Condition: HasHostsElsewhere
+    Properties:
+      Name: !Sub ${AWS::StackName}-bus-terminated
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Instance State-change Notification]
+            detail: {state: [terminated]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-bus-terminated"]}
+      Targets:
+        - !If
+          - HasConsul
+          - {Id: consul-hosts, Arn: !GetAtt ConsulHostsQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasNomad
+          - {Id: nomad-clients, Arn: !GetAtt NomadClientsQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasNomad
+          - {Id: nomad-servers, Arn: !GetAtt NomadServersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasEtcd
+          - {Id: etcd-members, Arn: !GetAtt EtcdMembersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+        - !If
+          - HasVault
+          - {Id: vault-peers, Arn: !GetAtt VaultPeersQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+          - !Ref AWS::NoValue
+  BusLaunchedRule:
+    Type: AWS::Events::Rule
+    Condition: HasHostsElsewhere
+    Properties:
+      Name: !Sub ${AWS::StackName}-bus-launched
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Instance State-change Notification]
+            detail: {state: [running]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-bus-launched"]}
+      Targets:
+        - {Id: ledger, Arn: !GetAtt LedgerQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+        - Id: !If [HasNomad, nomad-drain, host-drain]
+          Arn: !If [HasNomad, !GetAtt NomadDrainFunction.Arn, !GetAtt HostDrainFunction.Arn]
+          DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}
+  BusDrainPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasHostsElsewhere
+    Properties:
+      FunctionName: !If [HasNomad, !Ref NomadDrainFunction, !Ref HostDrainFunction]
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt BusLaunchedRule.Arn
+  BusSaltRule:
+    Type: AWS::Events::Rule
+    Condition: HasMinionsElsewhere
+    Properties:
+      Name: !Sub ${AWS::StackName}-bus-salt
+      EventBusName: !Ref EventBus
+      EventPattern:
+        $or:
+          - source: [aws.ec2]
+            detail-type: [EC2 Instance State-change Notification]
+            detail: {state: [terminated]}
+          - source: [fleetmend.probe]
+            detail-type: [fleetmend Probe]
+            detail: {rule: [!Sub "${AWS::StackName}-bus-salt"]}
+      Targets:
+        - {Id: salt-wake, Arn: !GetAtt SaltWakeFunction.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
+  BusSaltPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasMinionsElsewhere
+    Properties:
+      FunctionName: !Ref SaltWakeFunction
+      Action: lambda:InvokeFunction
+      Principal: events.amazonaws.com
+      SourceArn: !GetAtt BusSaltRule.Arn
+
   # ---- Notifications, alarms and the dashboard
 
   Topic:
@@ -3124,7 +3593,10 @@ Resources:
   FailuresAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A pass failed. `fleetmend history` and `fleetmend doctor` say why.
+      AlarmDescription: !Sub >-
+        A fix failed in the last hour.
+        Run `fleetmend history --since 2h --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#failuresalarm
       Namespace: fleetmend
       MetricName: Failures
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}]
@@ -3138,7 +3610,10 @@ Resources:
   RefusalsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A guard refused. `fleetmend history` says which, and what would lift it.
+      AlarmDescription: !Sub >-
+        A fix was refused a change in the last hour, and may need your approval.
+        Run `fleetmend status --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#refusalsalarm
       Namespace: fleetmend
       MetricName: Refusals
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}]
@@ -3152,7 +3627,10 @@ Resources:
   LongWaitAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Something has waited for the same thing for 15 minutes.
+      AlarmDescription: !Sub >-
+        A fix has waited for the same thing for 15 minutes.
+        Run `fleetmend status --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#longwaitalarm
       Namespace: fleetmend
       MetricName: WaitSeconds
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}]
@@ -3166,7 +3644,10 @@ Resources:
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: An event failed for good. Fix its cause, then purge the queue.
+      AlarmDescription: !Sub >-
+        An event could not be handled, and is in the dead-letter queue.
+        Run `fleetmend doctor --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#deadlettersalarm
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetters.QueueName}]
@@ -3181,7 +3662,10 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Condition: HasWorkflows
     Properties:
-      AlarmDescription: A workflow's execution failed.
+      AlarmDescription: !Sub >-
+        A workflow failed, and may have left its work unfinished.
+        Run `fleetmend status --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#executionsalarm
       Namespace: AWS/States
       MetricName: ExecutionsFailed
       Dimensions: [{Name: StateMachineArn, Value: !Ref Machine}]
@@ -3192,11 +3676,15 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
       AlarmActions: [!Ref Topic]
+  # A new stack has not swept yet, so each of these alarms waits for its first data, or for the end of its warm-up.
   ConsulHostsSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasConsul
     Properties:
-      AlarmDescription: The sweeps of consul-hosts have stopped.
+      AlarmDescription: !Sub >-
+        consul-hosts has not swept for ${SweepAlarmSeconds} seconds.
+        Run `fleetmend doctor consul-hosts --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: consul-hosts}]
@@ -3206,12 +3694,16 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: !If [SweepAlarmIsDefault, 120, 1440]}
       AlarmActions: [!Ref Topic]
   ConsulZombiesSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasConsul
     Properties:
-      AlarmDescription: The sweeps of consul-zombies have stopped.
+      AlarmDescription: !Sub >-
+        consul-zombies has not swept for ${SweepAlarmSeconds} seconds.
+        Run `fleetmend doctor consul-zombies --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: consul-zombies}]
@@ -3221,12 +3713,16 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: !If [SweepAlarmIsDefault, 120, 1440]}
       AlarmActions: [!Ref Topic]
   NomadClientsSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasNomad
     Properties:
-      AlarmDescription: The sweeps of nomad-clients have stopped.
+      AlarmDescription: !Sub >-
+        nomad-clients has not swept for ${SweepAlarmSeconds} seconds.
+        Run `fleetmend doctor nomad-clients --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: nomad-clients}]
@@ -3236,12 +3732,16 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: !If [SweepAlarmIsDefault, 120, 1440]}
       AlarmActions: [!Ref Topic]
   NomadServersSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasNomad
     Properties:
-      AlarmDescription: The sweeps of nomad-servers have stopped.
+      AlarmDescription: !Sub >-
+        nomad-servers has not swept for ${SweepAlarmSeconds} seconds.
+        Run `fleetmend doctor nomad-servers --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: nomad-servers}]
@@ -3251,12 +3751,16 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: !If [SweepAlarmIsDefault, 120, 1440]}
       AlarmActions: [!Ref Topic]
   EtcdMembersSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasEtcd
     Properties:
-      AlarmDescription: The sweeps of etcd-members have stopped.
+      AlarmDescription: !Sub >-
+        etcd-members has not swept for ${SweepAlarmSeconds} seconds.
+        Run `fleetmend doctor etcd-members --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: etcd-members}]
@@ -3266,12 +3770,16 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: !If [SweepAlarmIsDefault, 120, 1440]}
       AlarmActions: [!Ref Topic]
   VaultPeersSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasVault
     Properties:
-      AlarmDescription: The sweeps of vault-peers have stopped.
+      AlarmDescription: !Sub >-
+        vault-peers has not swept for ${SweepAlarmSeconds} seconds.
+        Run `fleetmend doctor vault-peers --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: vault-peers}]
@@ -3281,12 +3789,16 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: !If [SweepAlarmIsDefault, 120, 1440]}
       AlarmActions: [!Ref Topic]
   EtcdRestartSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasEtcd
     Properties:
-      AlarmDescription: The sweeps of etcd-restart have stopped.
+      AlarmDescription: !Sub >-
+        etcd-restart has not swept for ${SweepAlarmSeconds} seconds.
+        Run `fleetmend doctor etcd-restart --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: etcd-restart}]
@@ -3296,12 +3808,16 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: !If [SweepAlarmIsDefault, 120, 1440]}
       AlarmActions: [!Ref Topic]
   SaltWakeSweepsAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasSalt
     Properties:
-      AlarmDescription: The sweeps of salt-wake have stopped.
+      AlarmDescription: !Sub >-
+        salt-wake has not swept for ${SweepAlarmSeconds} seconds.
+        Run `fleetmend doctor salt-wake --stack ${AWS::StackName} --region ${AWS::Region}`.
+        See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}, {Name: fix, Value: salt-wake}]
@@ -3311,6 +3827,7 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      WarmUpConfiguration: {WarmUpPeriodDurationInMinutes: !If [SweepAlarmIsDefault, 120, 1440]}
       AlarmActions: [!Ref Topic]
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
@@ -3347,7 +3864,7 @@ Outputs:
     Export: {Name: !Sub "${AWS::StackName}-Topic"}
   Table:
     Description: State and audit record.
-    Value: !Ref Table
+    Value: !If [MakesTable, !Ref Table, !Ref ExistingTable]
     Export: {Name: !Sub "${AWS::StackName}-Table"}
   DeadLetters:
     Description: Events that failed for good.
@@ -3363,3 +3880,29 @@ Outputs:
   Layer: # Its ARN changes with each upgrade, which CloudFormation would refuse while another stack imports it.
     Description: The layer, for the function of a plugin. Give it to that stack as a parameter.
     Value: !Ref Layer
+  ConfigLayer: # Its ARN changes with the config.
+    Condition: ConfigIsBundled
+    Description: The layer with the config, for the function of a plugin. Give it to that stack as a parameter.
+    Value: !Ref ConfigLayer
+  StateMachine:
+    Condition: HasWorkflows
+    Description: The ARN of the state machine that carries the workflows on.
+    Value: !Ref Machine
+  EventBus:
+    Condition: HasOtherAccounts
+    Description: The name of the bus that other accounts forward their events to.
+    Value: !Ref EventBus
+  # The roles, for a key's policy, an EKS access entry or Vault's AWS login. The two drains share one, as do the rolls.
+  ConsulHostsRoleArn: {Condition: HasConsul, Value: !GetAtt ConsulHostsRole.Arn}
+  ConsulZombiesRoleArn: {Condition: HasConsul, Value: !GetAtt ConsulZombiesRole.Arn}
+  NomadClientsRoleArn: {Condition: HasNomad, Value: !GetAtt NomadClientsRole.Arn}
+  NomadServersRoleArn: {Condition: HasNomad, Value: !GetAtt NomadServersRole.Arn}
+  EtcdMembersRoleArn: {Condition: HasEtcd, Value: !GetAtt EtcdMembersRole.Arn}
+  VaultPeersRoleArn: {Condition: HasVault, Value: !GetAtt VaultPeersRole.Arn}
+  LedgerRoleArn: {Condition: HasHosts, Value: !GetAtt LedgerRole.Arn}
+  MachineRoleArn: {Condition: HasWorkflows, Value: !GetAtt MachineRole.Arn}
+  NomadDrainRoleArn: {Condition: HasHosts, Value: !GetAtt NomadDrainRole.Arn}
+  NomadRollRoleArn: {Condition: HasHosts, Value: !GetAtt NomadRollRole.Arn}
+  HostJoinRoleArn: {Condition: HasHosts, Value: !GetAtt HostJoinRole.Arn}
+  EtcdRestartRoleArn: {Condition: HasEtcd, Value: !GetAtt EtcdRestartRole.Arn}
+  SaltWakeRoleArn: {Condition: HasSalt, Value: !GetAtt SaltWakeRole.Arn}

@@ -14,19 +14,46 @@ Parameters:
     Default: fleetmend
     MaxLength: 20
     Description: Only the roles of this stack may assume the role. CloudFormation shortens longer names in role names.
+  HomeRolePath:
+    Type: String
+    Default: /
+    AllowedPattern: '(/[\w.,+@=-]+)*/'
+    Description: That stack's RolePath.
+  HomeBus:
+    Type: String
+    Default: own
+    AllowedValues: [own, default]
+    Description: >-
+      Where the events go: to that stack's own bus, or to its account's default bus, where they also fire that
+      account's other rules. Choose default only if that stack has no output EventBus.
   CreateRole:
     Type: String
     Default: "true"
     AllowedValues: ["true", "false"]
+  PermissionsBoundary:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[a-z-]+:iam::(\d{12}|aws):policy/\S+)?'
+    Description: The ARN of a policy to set as the permissions boundary of both roles.
+  RolePath:
+    Type: String
+    Default: /
+    AllowedPattern: '(/[\w.,+@=-]+)*/'
+    Description: The IAM path of both roles. With /platform/, give the home stack ReadRoleName=platform/fleetmend-read.
 
 Conditions:
   WithRole: !Equals [!Ref CreateRole, "true"]
+  ToOwnBus: !Equals [!Ref HomeBus, own]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
+  HasRolePath: !Not [!Equals [!Ref RolePath, /]]
 
 Resources:
   ReadRole:
     Type: AWS::IAM::Role
     Condition: WithRole
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       RoleName: fleetmend-read
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
@@ -36,7 +63,7 @@ Resources:
             Action: sts:AssumeRole
             Condition:
               ArnLike:
-                aws:PrincipalArn: !Sub arn:${AWS::Partition}:iam::${HomeAccount}:role/${HomeStack}-*
+                aws:PrincipalArn: !Sub arn:${AWS::Partition}:iam::${HomeAccount}:role${HomeRolePath}${HomeStack}-*
       Policies:
         - PolicyName: read
           PolicyDocument:
@@ -54,11 +81,16 @@ Resources:
         detail: {state: [running, terminated]}
       Targets:
         - Id: fleetmend
-          Arn: !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/default
+          Arn: !If
+            - ToOwnBus
+            - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/${HomeStack}-accounts
+            - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/default
           RoleArn: !GetAtt ForwardRole.Arn
   ForwardRole:
     Type: AWS::IAM::Role
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: events.amazonaws.com}, Action: "sts:AssumeRole"}]
@@ -69,4 +101,7 @@ Resources:
             Statement:
               - Effect: Allow
                 Action: events:PutEvents
-                Resource: !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/default
+                Resource: !If
+                  - ToOwnBus
+                  - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/${HomeStack}-accounts
+                  - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/default

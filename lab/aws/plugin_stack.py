@@ -32,7 +32,8 @@ class PluginStack(Stack):
     def __init__(self, main, zone, **parameters):
         self._begin(main.lab)
         given = {"FleetmendStack": main.name, "Layer": main.template.outputs["Layer"], "Zone": zone.id}
-        given["Config"] = main.template.ref("Config")
+        given |= {"Config": main.template.ref("Config"), "ConfigLayer": main.template.outputs.get("ConfigLayer", "")}
+        self.bundle = main.bundle
         self._take(Template(given | parameters, f"{FOLDER}/template.yaml", self.name, imports=main.template.exports))
         self.template.resources["BasePolicy"] = main.template.resources["BasePolicy"]
         self.lab.stacks.append(self)

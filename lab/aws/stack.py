@@ -6,11 +6,13 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import uuid
 from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import parse_qsl, unquote
@@ -27,15 +29,16 @@ from lab.aws.template import Template
 from lab.process import clean_environment, until
 
 
-def matching_rules(template, event):
-    """A schedule sends its own event; every other rule has a pattern."""
+def matching_rules(template, event, bus="default"):
+    """A schedule sends its own event; every other event is matched against the patterns of the rules on its bus."""
 
     def matches(logical, rule):
-        if "EventPattern" in rule:
-            return EventPattern.load(json.dumps(rule["EventPattern"])).matches_event(event)
-        return event.get("detail-type") == "Scheduled Event" and event["resources"][0].endswith(
-            "/" + template.physical(logical).replace(template.name, "fleetmend", 1)
-        )
+        if rule.get("EventBusName", "default") != bus:
+            return False
+        if "ScheduleExpression" in rule and event.get("detail-type") == "Scheduled Event":
+            name = template.physical(logical).replace(template.name, "fleetmend", 1)
+            return event["resources"][0].endswith(f"/{name}")
+        return "EventPattern" in rule and EventPattern.load(json.dumps(rule["EventPattern"])).matches_event(event)
 
     return {logical: rule for logical, rule in template.of_type("AWS::Events::Rule").items() if matches(logical, rule)}
 
@@ -80,17 +83,21 @@ class Crash(BaseException):
 
 
 class Stack:
-    def __init__(self, lab, config=None, swapped=False, **parameters):
-        """Secrets and files in `config` move to where a deployment keeps them; `swapped`, to the other such place."""
+    def __init__(self, lab, config=None, swapped=False, bundle=None, **parameters):
+        """Secrets and files in `config` move to where a deployment keeps them; `swapped`, to the other such place.
+
+        With `Config="bundled"`, the config's layer holds `config`, or else what the folder `bundle` holds.
+        """
         self._begin(lab)
+        self.bundle = bundle
         if config is not None:
-            parameters = self._store(config, swapped) | parameters
+            parameters = self._store(config, swapped, bundled=parameters.get("Config") == "bundled") | parameters
         template = Template({"Mode": "apply"} | parameters, name=self.name, endpoint=self.cloud.url)
         self._take(template)
-        table = template.resources["Table"]
-        keys = {key: table[key] for key in ("AttributeDefinitions", "KeySchema", "BillingMode")}
-        self.table = template.physical("Table")
-        self.cloud.client("dynamodb").create_table(TableName=self.table, **keys)
+        self.table = template.outputs["Table"]
+        if table := template.resources.get("Table"):
+            keys = {key: table[key] for key in ("AttributeDefinitions", "KeySchema", "BillingMode")}
+            self.cloud.client("dynamodb").create_table(TableName=self.table, **keys)
         for logical, queue in sorted(template.of_type("AWS::SQS::Queue").items(), key=lambda q: q[0] != "DeadLetters"):
             attributes = {key: json.dumps(queue[key]) for key in queue.keys() & {"RedrivePolicy", "VisibilityTimeout"}}
             self.cloud.client("sqs").create_queue(QueueName=template.physical(logical), Attributes=attributes)
@@ -142,7 +149,7 @@ class Stack:
             raise LabError(f"{error}\n{self.log.getvalue()[-3000:]}") from None
         return [found["status"] for found in self.executions()]
 
-    def _store(self, config, swapped):
+    def _store(self, config, swapped, bundled):
         def secret(name, value):
             name = f"{name}-{uuid.uuid4().hex[:6]}"
             self.cloud.client("secretsmanager").create_secret(Name=name, SecretString=value)
@@ -166,6 +173,11 @@ class Stack:
                 if cluster.get("management_token"):
                     cluster["management_token"] = token("nomad-management/fleetmend", cluster["management_token"])
         parameters |= {system.title(): "true" for system in config.keys() & {"etcd", "salt"}}
+        if bundled:
+            self._folder = tempfile.TemporaryDirectory()
+            self.bundle = Path(self._folder.name)
+            (self.bundle / "fleetmend.yaml").write_text(json.dumps(config))
+            return parameters | {"FilesBucket": ""}
         if swapped:
             return parameters | {"FilesBucket": "", "Config": parameter("fleetmend/config", json.dumps(config))}
         self.cloud.client("s3").create_bucket(Bucket=self.name)
@@ -178,6 +190,9 @@ class Stack:
             "AWS_LAMBDA_FUNCTION_NAME": self.functions[fix]["FunctionName"],
             "AWS_ACCESS_KEY_ID": f"{self.name}.{fix}",
         }
+        if any("ConfigLayer" in layer for layer in self.functions[fix]["Layers"]):  # Lambda unpacks it in /opt.
+            folder = self.bundle or ROOT / "config"
+            own["FLEETMEND_CONFIG"] = variables["FLEETMEND_CONFIG"].replace("/opt/", f"{folder}/")
         return {key: str(value) for key, value in variables.items()} | own
 
     def invoke(self, fix, event):
@@ -230,9 +245,9 @@ class Stack:
         whole = [*program, *arguments, "--stack", self.name]
         return subprocess.run(whole, env=environment, capture_output=True, text=True, timeout=300)
 
-    def emit(self, event):
-        """Put an event on the bus."""
-        for rule in matching_rules(self.template, event).values():
+    def emit(self, event, bus="default"):
+        """Put an event on a bus."""
+        for rule in matching_rules(self.template, event, bus).values():
             for target in rule["Targets"]:
                 if ":function:" in target["Arn"]:
                     self.invoke(target["Id"], event)

@@ -22,14 +22,18 @@ EVERYTHING = {
     "EtcdBucket": "certificates",
     "EtcdCertificates": sample("acm-renewal")["resources"][0],
     "EksClusters": "prod",
+    "Config": "ssm:/fleetmend/config",
     "FilesBucket": "files",
     "Webhook": "secret:fleetmend/webhook",
 }
-"""Parameters that turn on every part of the template."""
+"""Parameters that turn on every fix, and every right of its role."""
+EXTRAS = {"OtherAccounts": "111122223333", "SubnetIds": "subnet-1", "SecurityGroupIds": "sg-1"}
+"""With these too, the template has every rule."""
 
 _NOTHING = object()
 _ARNS = {
     "AWS::DynamoDB::Table": "arn:aws:dynamodb:{region}:{account}:table/{name}",
+    "AWS::Events::EventBus": "arn:aws:events:{region}:{account}:event-bus/{name}",
     "AWS::Events::Rule": "arn:aws:events:{region}:{account}:rule/{name}",
     "AWS::IAM::Role": "arn:aws:iam::{account}:role/{name}",
     "AWS::Lambda::Function": "arn:aws:lambda:{region}:{account}:function:{name}",
@@ -66,18 +70,31 @@ class Template:
             assert value in map(str, spec.get("AllowedValues", [value])), f"{key} does not allow {value}"
             self._values[key] = value.split(",") if spec["Type"] == "CommaDelimitedList" else value
         assert not parameters, f"unknown parameters: {parameters}"
-        self._types = {
-            logical: resource["Type"]
-            for logical, resource in source["Resources"].items()
-            if "Condition" not in resource or self._resolve({"Condition": resource["Condition"]})
-        }
+        self._types = {logical: found["Type"] for logical, found in source["Resources"].items() if self._has(found)}
         self.resources = {logical: self._resolve(source["Resources"][logical]["Properties"]) for logical in self._types}
-        self.outputs = {key: self._resolve(output["Value"]) for key, output in source.get("Outputs", {}).items()}
+        self.outputs = {
+            key: self._resolve(output["Value"])
+            for key, output in source.get("Outputs", {}).items()
+            if self._has(output)
+        }
         self.exports = {
             self._resolve(output["Export"]["Name"]): self.outputs[key]
             for key, output in source.get("Outputs", {}).items()
             if "Export" in output
         }
+
+    def _has(self, part):
+        return "Condition" not in part or self._resolve({"Condition": part["Condition"]})
+
+    def refusals(self):
+        """What the template's `Rules` say against these parameters. CloudFormation deploys only if that is nothing."""
+        return [
+            assertion["AssertDescription"]
+            for rule in self._source.get("Rules", {}).values()
+            if self._resolve(rule["RuleCondition"])
+            for assertion in rule["Assertions"]
+            if not self._resolve(assertion["Assert"])
+        ]
 
     def decided(self, value=None):
         """The transformed template with each `Fn::If` decided, since moto keeps `AWS::NoValue` in lists."""
@@ -103,7 +120,10 @@ class Template:
         return self._resolve(named[0]) if named else f"{self.name}-{logical}"
 
     def arn(self, logical):
-        return _ARNS[self._types[logical]].format(region=REGION, account=ACCOUNT, name=self.physical(logical))
+        properties = self._source["Resources"][logical]["Properties"]
+        within = self._resolve({key: properties[key] for key in properties.keys() & {"Path", "EventBusName"}})
+        name = "/".join([*(part.strip("/") for part in within.values()), self.physical(logical)])
+        return _ARNS[self._types[logical]].format(region=REGION, account=ACCOUNT, name=name)
 
     def ref(self, name):
         if name in self._values:
@@ -147,6 +167,9 @@ class Template:
                 "Fn::Or": any,
                 "Fn::Not": lambda a: not a[0],
                 "Fn::Equals": lambda a: a[0] == a[1],
+                "Fn::EachMemberEquals": lambda a: all(member == a[1] for member in a[0]),
+                "Fn::Split": lambda a: a[1].split(a[0]),
+                "Fn::Select": lambda a: a[1][a[0]],
                 "Fn::Join": lambda a: a[0].join(a[1]),
                 "Fn::ImportValue": lambda a: self._imports[a],
                 "Fn::GetAtt": lambda a: self._attribute(*a),

@@ -2,7 +2,7 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: stale-dns, on the layer, table and topic of a fleetmend stack. See docs/extending.md.
 Metadata:
-  cfn-lint: {config: {ignore_checks: [W6001]}} # The output Table hands an import on.
+  cfn-lint: {config: {ignore_checks: [W6001, W1030]}} # The output Table hands an import on; a rule checks ConfigLayer.
 
 Parameters:
   FleetmendStack:
@@ -14,6 +14,10 @@ Parameters:
   Config:
     Type: String
     Description: That stack's `Config`, with a section `stale-dns` under `plugins`.
+  ConfigLayer:
+    Type: String
+    Default: ""
+    Description: If Config is `bundled`, that stack's output `ConfigLayer`. Deploy again after each change of the config.
   Zone:
     Type: String
     Description: The id of the hosted zone that the function may change, as in the config.
@@ -21,6 +25,28 @@ Parameters:
     Type: String
     Default: plan
     AllowedValues: [plan, apply]
+  PermissionsBoundary:
+    Type: String
+    Default: ""
+    AllowedPattern: '(arn:[a-z-]+:iam::(\d{12}|aws):policy/\S+)?'
+    Description: The ARN of a policy to set as the permissions boundary of the role.
+  RolePath:
+    Type: String
+    Default: /
+    AllowedPattern: '(/[\w.,+@=-]+)*/'
+    Description: The IAM path of the role.
+
+Rules:
+  ABundledConfigNeedsItsLayer:
+    RuleCondition: !Equals [!Ref Config, bundled]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref ConfigLayer, ""]]
+        AssertDescription: Config=bundled needs ConfigLayer, which is an output of the fleetmend stack.
+
+Conditions:
+  ConfigIsBundled: !Equals [!Ref Config, bundled]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
+  HasRolePath: !Not [!Equals [!Ref RolePath, /]]
 
 Resources:
   StaleDnsFunction:
@@ -32,14 +58,14 @@ Resources:
       Runtime: python3.13
       MemorySize: 1024
       Timeout: 180
-      Layers: [!Ref Layer]
+      Layers: [!Ref Layer, !If [ConfigIsBundled, !Ref ConfigLayer, !Ref AWS::NoValue]]
       Role: !GetAtt StaleDnsRole.Arn
       LoggingConfig:
         LogGroup: {Fn::ImportValue: !Sub "${FleetmendStack}-Logs"}
       Environment:
         Variables:
           FLEETMEND_MODE: !Ref Mode
-          FLEETMEND_CONFIG: !Ref Config
+          FLEETMEND_CONFIG: !If [ConfigIsBundled, /opt/fleetmend.yaml, !Ref Config]
           FLEETMEND_STACK: !Ref AWS::StackName
           FLEETMEND_TABLE: {Fn::ImportValue: !Sub "${FleetmendStack}-Table"}
           FLEETMEND_TOPIC: {Fn::ImportValue: !Sub "${FleetmendStack}-Topic"}
@@ -57,6 +83,8 @@ Resources:
   StaleDnsRole:
     Type: AWS::IAM::Role
     Properties:
+      Path: !If [HasRolePath, !Ref RolePath, !Ref AWS::NoValue]
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]

@@ -26,8 +26,8 @@ def rules_that_reach(spec, template):
 
 
 def sends(rule, event):
-    pattern = rule.get("EventPattern", {})
-    return event.source in pattern.get("source", ()) and event.detail_type in pattern.get("detail-type", ())
+    patterns = rule["EventPattern"].get("$or", ())
+    return any(event.source in found["source"] and event.detail_type in found["detail-type"] for found in patterns)
 
 
 def lacking(spec, template):
