@@ -34,6 +34,11 @@ class Slack:
     def subjects(self):
         return [post["text"].partition("\n")[0] for post in self.posts]
 
+    @property
+    def texts(self):
+        """Each on one line, so that a test need not know where its sentences were wrapped."""
+        return [" ".join(post["text"].split()) for post in self.posts]
+
     def close(self):
         self.answering.set()
         self._server.shutdown()

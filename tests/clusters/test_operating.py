@@ -139,7 +139,7 @@ def test_every_command_works_through_a_stack(consul, nomad, lab, remote, cli):
     ]
     assert len(history(applied.report["run"], "--host", "CLIENT")) == 2
     assert history("--until", "2020-01-01") == history("--cluster", "other") == []
-    assert "is terminated" in cli.text("history", "--stack", stack.name, "--since", "1h", "--host", host.id).out
+    assert "terminated" in cli.text("history", "--stack", stack.name, "--since", "1h", "--host", host.id).out
     for wrong in (
         ["--stack", "nowhere"],
         ["salt-wake", "--stack", stack.name],

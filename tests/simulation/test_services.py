@@ -132,7 +132,7 @@ def test_a_silent_agent_does_not_let_other_weak_removals_under_the_cap():
     for host in world.hosts["east"] * 3:
         world.start("east", APP["orders"], host=host, running=False, listed="")
     world.elapse(60)
-    assert "past the cap" in simulation.sweep().message
+    assert "need your approval" in simulation.sweep().message
     simulation.witnesses.faults = {("an agent is silent", world.hosts["east"][0].address): True}
     simulation.sweep()
     assert simulation.removed == []

@@ -320,8 +320,8 @@ def test_nothing_runs_on_another_state_file(serve, nomad, cli, slack, caplog, ho
     assert served.metric("store_ok") == 0
     assert "has been deleted or replaced" in caplog.text
     assert "resumed" not in caplog.messages
-    (post,) = slack.posts
-    assert "has been deleted or replaced" in post["text"]
+    (text,) = slack.texts
+    assert "has been deleted or replaced" in text
     assert cli.state.exists() == (how != "deleted")
 
 
@@ -346,8 +346,8 @@ def test_a_store_that_takes_no_writes_is_news_once(serve, nomad, slack, monkeypa
     served.sweep(3)
     served.server.stop()
     assert list(nomad.registrations) == ["web-1"]
-    (post,) = slack.posts
-    assert "No fix can run: the disk is full" in post["text"]
+    (text,) = slack.texts
+    assert "No fix can run: the disk is full" in text
 
 
 def test_it_goes_on_once_the_state_file_is_back(serve, nomad, cli):

@@ -97,7 +97,7 @@ def test_22000_weak_removals_are_all_counted_and_no_item_outgrows_the_store():
     removals = [Action("remove", hashlib.sha512(b"%d" % number).hexdigest(), "dead") for number in range(22_001)]
     Cap(store, "listed/prod", limits, now=1).spend(removals[1:])
     assert max(len(item) for space in store.spaces.values() for item in space.values()) < 350_000
-    assert "after 22000" in Cap(store, "listed/prod", limits, now=2).objection(removals[:1], population=0)
+    assert "22000 were made" in Cap(store, "listed/prod", limits, now=2).objection(removals[:1], population=0)
 
 
 def test_proof_is_not_capped(bench):

@@ -1,15 +1,16 @@
-"""Tells people about a run that began, acted, refused or failed: by SNS, by a webhook and by an EventBridge event."""
+"""Tells people what a run began, did, found, refused or failed at: by SNS, a webhook and an EventBridge event."""
 
 import html
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from pydantic import SecretStr
 
-from fleetmend.app.commands import cancel_command, flags_of_stack, how_to_cancel, with_flags
-from fleetmend.app.news import Announced, news_in
-from fleetmend.app.unfinished import is_unfinished, stage
+from fleetmend.app import letter
+from fleetmend.app.commands import flags_of_stack
+from fleetmend.app.news import Announced, Kind, news_in
+from fleetmend.app.prose import wrapped
 from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError
 from fleetmend.core.journal import Journal
@@ -17,11 +18,11 @@ from fleetmend.core.model import Json
 from fleetmend.core.public import PublicReport, PublicResult
 from fleetmend.core.settings import Settings
 from fleetmend.core.state import Store
+from fleetmend.core.wording import counted
 from fleetmend.store import store_for
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.references import References
 
-LINES = 20
 WEBHOOK_TIMEOUT = 5
 
 
@@ -56,7 +57,7 @@ class Notifier:
             store = self._open_store()
         except StoreError:  # A state file that cannot be opened is news too.
             if news := news_in(report, ended=ended):
-                self._send(report, _headline(report, set(news.values())), is_on_record=False)
+                self._send(report, news, is_on_record=False)
             return
         if ended and had_earlier_passes:
             with suppress(StoreError):  # A broken store is news too, and must not stop it.
@@ -64,26 +65,25 @@ class Notifier:
         news = news_in(report, ended=ended)
         announced = Announced(store, self._fix)
         clean = [result["cluster"] for result in report["results"] if swept and result["status"] == "done"]
-        fresh = announced.claim(news, clean)
+        fresh = {key: news[key] for key in announced.claim(news, clean)}
         if not fresh:
             return
-        headline = _headline(report, {news[key] for key in fresh})
-        if self._send(report, headline, is_on_record=_is_on_record(report, store)):
-            announced.confirm({key: news[key] for key in fresh})
+        if self._send(report, fresh, is_on_record=_is_on_record(report, store)):
+            announced.confirm(fresh)
         else:
             announced.give_back(fresh)
 
-    def _send(self, report: PublicReport, headline: str, *, is_on_record: bool) -> bool:
+    def _send(self, report: PublicReport, news: Mapping[str, Kind], *, is_on_record: bool) -> bool:
         """True if any channel took it."""
-        history = f"fleetmend history {report['run']}" if is_on_record else f"fleetmend history --fix {self._fix}"
-        return self._deliver(f"{self._name} {self._fix}: {headline}", f"{_body(self._fix, report)}\n{history}", report)
+        lines = letter.about_a_run(self._fix, report, self._flags, fresh=news.keys(), is_on_record=is_on_record)
+        return self._deliver(f"{self._name} {self._fix}: {_headline(report, list(news.values()))}", lines, report)
 
     def tell(self, headline: str, text: str) -> bool:
         """News of the installation, and not of a run. True if any channel took it."""
-        return self._deliver(f"{self._name}: {headline}", text, report=None)
+        return self._deliver(f"{self._name}: {headline}", letter.paragraphs(text, self._flags), report=None)
 
-    def _deliver(self, subject: str, text: str, report: PublicReport | None) -> bool:
-        subject, body = subject[:100], with_flags(text, self._flags)
+    def _deliver(self, subject: str, lines: Sequence[str], report: PublicReport | None) -> bool:
+        subject, body = subject[:100], "\n".join([*wrapped(letter.sender(self._settings)), "", *lines])
         channels: list[Callable[[], None]] = []
         if self._settings.topic:
             channels.append(lambda: self._publish(subject, body))
@@ -142,33 +142,14 @@ def _for_event(result: PublicResult) -> Json:
     return brief
 
 
-def _headline(report: PublicReport, kinds: set[str]) -> str:
+def _headline(report: PublicReport, kinds: Sequence[Kind]) -> str:
+    if "planned" in kinds and report["status"] != "failed":
+        return f"would make {counted(kinds.count('planned'), 'change')}"
     if "cancelled" in kinds and report["status"] != "failed":
         return "cancelled"
     if "started" in kinds and report["status"] in ("done", "waiting"):
         return "started"
     return report["status"]
-
-
-def _body(fix: str, report: PublicReport) -> str:
-    lines = [line for result in report["results"] for line in _lines(fix, result)]
-    text = "\n".join(" ".join(line.split())[:1000] for line in lines)[:30_000]
-    works = {result["work"]["run"]: result["work"] for result in report["results"] if is_unfinished(result)}
-    cancels = [how_to_cancel(work, cancel_command(run)) for run, work in works.items()]
-    return "\n".join([text, *cancels])
-
-
-def _lines(fix: str, result: PublicResult) -> list[str]:
-    lines = [f"{result['cluster'] or fix}: {result['status']}. {result['message']}".strip()]
-    if is_unfinished(result):
-        lines.append(f"- started by {result['work']['started_by']}, and now in {stage(result['work'])}")
-    lines += [f"- warning: {warning}" for warning in result["warnings"][:LINES]]
-    actions = [action for action in result["actions"] if not action["quiet"]]
-    for action in actions[:LINES]:
-        lines.append(f"- {action['outcome']}: {action['action']} {action['target']} ({action['evidence']})")
-    if len(actions) > LINES:
-        lines.append(f"- and {len(actions) - LINES} more")
-    return lines
 
 
 def _post(url: str, text: str) -> None:

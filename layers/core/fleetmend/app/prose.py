@@ -30,7 +30,7 @@ def wrapped(text: str, width: int = WIDTH, *, indent: int = 0, hang: int = 0) ->
 
     done = 0
     for command in any_command().finditer(text):
-        ending = re.match(r"\.?$|[.;] ", text[command.end() :])
+        ending = re.match(r"\.?$|[.;] |(?=\)$)", text[command.end() :])
         if ending and text.endswith(": ", 0, command.start()) and not command[0].startswith("`"):
             add_sentences(text[done : command.start()])
             lines.append(" " * (indent + hang + 2) + command[0])

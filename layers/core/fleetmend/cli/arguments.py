@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 import time
 from collections.abc import Callable, Sequence
 
@@ -82,7 +83,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     for flag in (*WHERE_FLAGS, "command"):
         start.add_argument(flag, nargs="?")
     with_plugins = start.parse_known_args(argv)[0].command in ("plan", "apply")
-    return parser(with_plugins=with_plugins).parse_args(argv)
+    typed = list(sys.argv[1:] if argv is None else argv)
+    return parser(with_plugins=with_plugins).parse_args(typed, argparse.Namespace(typed=typed))
 
 
 def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:

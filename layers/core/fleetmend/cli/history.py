@@ -13,6 +13,8 @@ from fleetmend.core.model import Request
 from fleetmend.core.values import seconds, stamp
 from fleetmend.fixes.registry import stored_name_of
 
+MOST_ROWS = 1_000_000
+
 
 def moment(text: str, now: float) -> str:
     """A date or time, in UTC unless it has a zone, or else a span before now."""
@@ -64,6 +66,8 @@ class HistoryAnswer(TypedDict):
 
 def newest(journal: Journal, query: Query, limit: int) -> HistoryAnswer:
     """A limit of 0 stands for all rows."""
+    if not 0 <= limit <= MOST_ROWS:
+        raise UsageError(f"--limit: expected a number of rows up to {MOST_ROWS}, or 0 for all")
     found = rows(journal, query)
     shown = sorted(islice(found, limit or None), key=lambda row: row["order"])
     return HistoryAnswer(history=shown, more=next(found, None) is not None, status="done")

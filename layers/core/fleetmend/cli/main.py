@@ -24,7 +24,7 @@ from fleetmend.cli.arguments import parse
 from fleetmend.cli.doctor.command import doctor, show_checks
 from fleetmend.cli.passes import PASS_SECONDS
 from fleetmend.cli.place import Place, flags_of
-from fleetmend.cli.running import Run, RunAnswer
+from fleetmend.cli.running import Run, RunAnswer, apply_command
 from fleetmend.cli.signals import exit_status, stoppable
 from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.journal import Journal
@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
             return _COMMANDS[args.command](args, place)
     except FleetmendError as error:
         problem = with_flags(str(error), flags)
-        render.console(errors=True).print(render.plain(f"fleetmend: {problem}"), soft_wrap=True)
+        render.aside(render.console(errors=True), f"fleetmend: {problem}")
         if args.json:
             render.as_json({"status": "failed", "error": problem})
         return 2 if isinstance(error, UsageError) else 1
@@ -78,7 +78,9 @@ def _settings(args: Namespace) -> Settings:
 
 def _interrupted(interrupt: KeyboardInterrupt, advice: str = "") -> int:
     with suppress(OSError):  # After SIGHUP there may be no terminal.
-        print(f"fleetmend: interrupted. {advice or 'The same command goes on from here.'}", file=sys.stderr)
+        render.aside(
+            render.console(errors=True), f"fleetmend: interrupted. {advice or 'The same command goes on from here.'}"
+        )
     return exit_status(interrupt)
 
 
@@ -93,6 +95,7 @@ def _show_run(args: Namespace, place: Place, answer: RunAnswer) -> int:
         render.left_out(answer.left_out, render.console())
         if answer.under_way:
             render_status.under_way(answer.under_way, render.console(), place.flags)
+        render.ending(answer.report, render.console(), place.flags, apply_command=apply_command(args))
     return EXIT[answer.report["status"]]
 
 
@@ -162,8 +165,6 @@ def _invoke(args: Namespace, place: Place) -> int:
 
 
 def _history(args: Namespace, place: Place) -> int:
-    if args.limit < 0:
-        raise UsageError("--limit: expected 0 or more")
     query = history.Query(
         run=args.run, fix=args.fix, cluster=args.cluster, host=args.host, since=args.since, until=args.until
     )

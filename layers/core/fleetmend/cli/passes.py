@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
+from fleetmend.app.summary import title_of
 from fleetmend.app.unfinished import described, is_unfinished
 from fleetmend.core.model import MAX_FAILURES
 from fleetmend.core.public import PublicReport, PublicResult
@@ -66,4 +67,4 @@ def _waiting_for(results: Sequence[PublicResult]) -> str:
     first = next(filter(is_unfinished, results), results[0])
     what = described(first["work"]) if is_unfinished(first) else first["message"]
     others = f" (and {len(results) - 1} more)" if len(results) > 1 else ""
-    return f"waiting: {first['fix']} on {first['cluster']}: {what}{others}"
+    return f"waiting: {title_of(first['fix'], first['cluster'])}: {what}{others}"

@@ -1,7 +1,8 @@
-"""Reports as tables. Text from a cluster is never read as markup or as a terminal's control code."""
+"""Reports for a terminal or a pipe. Text from a cluster is never read as markup or as a terminal's control code."""
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -13,12 +14,16 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from fleetmend.app.commands import cancel_command, with_flags
+from fleetmend.app.commands import cancel_command, how_to_cancel, with_flags
 from fleetmend.app.prose import WIDTH, printable, wrapped
+from fleetmend.app.rows import Row, row_lines
+from fleetmend.app.summary import action_rows, message_lines, more_rows, next_steps, standing, title_of
 from fleetmend.app.unfinished import is_unfinished, stage
 from fleetmend.app.without_aws import LeftOut, sentence_about
 from fleetmend.cli.history import HistoryAnswer, HistoryRow
-from fleetmend.core.public import PublicAction, PublicReport, PublicResult, PublicSkip
+from fleetmend.core.model import SEVERITY
+from fleetmend.core.public import PublicReport, PublicResult
+from fleetmend.fixes.registry import is_workflow
 from fleetmend.moved import superseded_in
 
 __getattr__ = superseded_in(__name__)
@@ -32,6 +37,7 @@ _STYLES = {
     "waiting": "yellow",
     "refused": "yellow",
     "failed": "red",
+    "left alone": "dim",
 }
 
 
@@ -50,6 +56,14 @@ def say(out: Console, text: str, *, indent: int = 0, hang: int = 0, style: str =
     """Sentences, wrapped to the console's width. Ids and commands stay whole."""
     for line in wrapped(text, out.width, indent=indent, hang=hang):
         out.print(Text(line, style), soft_wrap=True)
+
+
+def aside(out: Console, text: str) -> None:
+    """For standard error. A log gets one line, which can be searched for."""
+    if out.is_terminal:
+        say(out, text)
+    else:
+        out.print(plain(text), soft_wrap=True)
 
 
 def state(word: str) -> Text:
@@ -72,81 +86,102 @@ def as_json(value: object) -> None:
 def report(answer: PublicReport, out: Console, flags: str = "", *, cancelling: bool = False) -> None:
     """`flags` are those that led to this config or stack, for the commands that it suggests."""
     for result in answer["results"]:
-        title = plain(f"{result['fix']} on {result['cluster']}", "bold")
-        out.print(Text.assemble(title, ": ", state(result["status"]), f" ({_counts(result)})"))
-        _targets(result, out, flags)
-        for warning in result["warnings"]:
-            out.print(plain(f"  warning: {warning}", "yellow"), soft_wrap=True)
-        if result["message"]:
-            out.print(plain(f"  {result['message']}"), soft_wrap=True)
+        title = title_of(result["fix"], result["cluster"])
+        for line in wrapped(f"{title}: {standing(result, answer['mode'])}", out.width, hang=6):
+            _print(out, line, style="bold")
+        details = list(_details(result, out.width, flags))
         if is_unfinished(result) and answer["mode"] == "apply":
-            cancel = with_flags(cancel_command(result["work"]["run"]), flags)
-            advice = "" if cancelling or cancel in result["message"] else f" To cancel it: {cancel}"
-            out.print(plain(f"  The work is unfinished, in {stage(result['work'])}.{advice}"), soft_wrap=True)
-        if result["actions"] or result["skipped"]:
+            cancel = cancel_command(result["work"]["run"])
+            advice = "" if cancelling or cancel in result["message"] else f" {how_to_cancel(result['work'], cancel)}"
+            unfinished = f"The work is unfinished, in {stage(result['work'])}.{advice}"
+            details += wrapped(with_flags(unfinished, flags), out.width, indent=2)
+        for line in details:
+            _print(out, line)
+        if details:
             out.print()
-    note = "; nothing was changed" if answer["mode"] == "plan" else ""
-    out.print(Text.assemble(f"run {answer['run']} ({answer['mode']}): ", state(answer["status"]), note))
+
+
+def ending(answer: PublicReport, out: Console, flags: str, *, apply_command: str = "") -> None:
+    """How the run ended, and what to run next. `apply_command` carries a plan out."""
+    run, status, results = answer["run"], answer["status"], answer["results"]
+    if answer["mode"] == "apply":
+        _print(out, f"Run {run}: {status}", style="bold")
+    else:
+        say(out, f"This was a plan, so nothing was changed. Run {run}", style="bold")
+    steps = next_steps(answer)
+    would_act = any(result["totals"]["outcomes"].keys() & {"planned", "waiting"} for result in results)
+    if answer["mode"] == "plan" and apply_command and (would_act or status == "waiting"):
+        say(out, "To carry it out:")
+        _print(out, f"  {printable(apply_command)}")
+    elif answer["mode"] == "plan" and status == "refused" and not steps:
+        steps = ["Clear what stands in the way, and then plan again."]
+    elif answer["mode"] == "plan" and status == "done" and not would_act:
+        steps = ["There is nothing to apply."]
+    for step in steps:
+        say(out, with_flags(step, flags))
 
 
 def left_out(fixes: Sequence[LeftOut], out: Console) -> None:
     for one in fixes:
-        out.print(plain(sentence_about(one), "yellow"), soft_wrap=True)
+        say(out, sentence_about(one), hang=2, style="yellow")
 
 
-def _counts(result: PublicResult) -> str:
-    totals = result["totals"]
-    counts = [f"{count} {outcome}" for outcome, count in totals["outcomes"].items()]
-    if totals["skipped"]:
-        counts.append(f"{totals['skipped']} left alone")
-    if counts:
-        return ", ".join(counts)
-    return "nothing to do" if result["status"] == "done" else "nothing done"
-
-
-def _targets(result: PublicResult, out: Console, flags: str) -> None:
+def _details(result: PublicResult, width: int, flags: str) -> Iterator[str]:
     actions, skipped = result["actions"][:ROWS], result["skipped"][:ROWS]
-    rows = [(state(action["outcome"]), action["action"], action["target"], _why(action)) for action in actions]
-    rows += [(state("left alone"), "", skip["target"], _reason(skip)) for skip in skipped]
-    if rows:
-        out.print(table(("outcome", "action", "target", "why"), rows))
-    if hidden := result["totals"]["actions"] + result["totals"]["skipped"] - len(rows):
-        out.print(f"  and {hidden} more; --json lists more")
-    # A table would wrap them, and the first line of one can be a command of its own.
-    if commands := [skip["command"] for skip in skipped if "command" in skip]:
-        out.print("  To remove an entry that you know is dead:")
-        for command in commands:
-            out.print(plain(f"    {command} {flags}".rstrip()), soft_wrap=True)
+    yield from row_lines(action_rows(actions, flags), width, keep_order=is_workflow(result["fix"]))
+    kept = (Row("left alone", "", skip["target"], with_flags(skip["reason"], flags)) for skip in skipped)
+    yield from row_lines(kept, width)
+    if hidden := result["totals"]["actions"] + result["totals"]["skipped"] - len(actions) - len(skipped):
+        yield from wrapped(f"{more_rows(hidden)} --json lists more.", width, indent=2)
+    for warning in result["warnings"]:
+        head, _, rest = warning.partition(": ")
+        # A warning must make sense alone in a notification. Here its reason stands just above it.
+        repeats_a_reason = any(skip["reason"] == rest for skip in skipped)
+        yield from wrapped(
+            with_flags(f"warning: {head if repeats_a_reason else warning}", flags), width, indent=2, hang=2
+        )
+    yield from message_lines(result, actions, width, flags)
 
 
 def history(answer: HistoryAnswer, out: Console) -> None:
-    """A table would have to fold ids and ARNs, so what the rows of a pass share is a heading."""
-    for heading, rows in groupby(answer["history"], lambda row: f"{row['time']}  {row['run']}  {_where(row)}"):
-        out.print(plain(heading, "bold"), soft_wrap=True)
-        for row in rows:
-            by = f" by {row['by']}" if row.get("by") else ""
-            what = "".join(f": {part}" for part in (f"{row['action']} {row['target']}".strip(), row["why"]) if part)
-            out.print(Text.assemble("  ", state(row["outcome"]), plain(by + what)), soft_wrap=True)
+    """What the rows of a pass share is a heading."""
+    passes = groupby(answer["history"], lambda row: (row["time"], row["run"], row["fix"], row["cluster"]))
+    for (time, run, fix, cluster), rows in passes:
+        say(out, f"{time}  {run}  {title_of(fix, cluster) or 'every fix'}", hang=6, style="bold")
+        for line in _history_lines(list(rows), out.width, keep_order=is_workflow(fix)):
+            _print(out, line)
     if not answer["history"]:
-        out.print("nothing is on record for this")
+        say(out, "Nothing is on record for this. By default it looks back 7 days; --since 90d looks further.")
     if answer["more"]:
-        out.print("there are older rows; --limit 0 shows all")
+        say(out, "There are older rows. To see them all, add --limit 0.")
 
 
-def _where(row: HistoryRow) -> str:
-    return f"{row['fix']} on {row['cluster']}" if row["fix"] else "every fix"
+def _history_lines(rows: Sequence[HistoryRow], width: int, *, keep_order: bool) -> Iterator[str]:
+    targets = []
+    callers_not_named = dict.fromkeys(row["by"] for row in rows if row.get("by"))
+    for row in rows:
+        if row["action"] or row["outcome"] == "kept":
+            targets.append(Row(row["outcome"], row["action"], row["target"], row["why"]))
+            continue
+        yield from row_lines(targets, width, keep_order=keep_order)
+        targets = []
+        is_a_note = row["outcome"] not in SEVERITY and row.get("by")
+        if is_a_note:
+            callers_not_named.pop(row["by"], None)
+        what = f"{row['outcome']} by {row['by']}" if is_a_note else row["outcome"]
+        yield from wrapped(": ".join(filter(None, (what, row["target"], row["why"]))), width, indent=2, hang=2)
+    yield from row_lines(targets, width, keep_order=keep_order)
+    for caller in callers_not_named:
+        yield from wrapped(f"asked for by {caller}", width, indent=2, hang=2)
 
 
-def _reason(skip: PublicSkip) -> str:
-    if "command" in skip:
-        return skip["reason"].removesuffix(skip["command"]) + "see below"
-    return skip["reason"]
-
-
-def _why(action: PublicAction) -> str:
-    weak = "weak evidence: " if action["weak"] else ""
-    detail = f" ({action['detail']})" if action["detail"] else ""
-    return weak + action["evidence"] + detail
+def _print(out: Console, line: str, style: str = "") -> None:
+    """A line that is wrapped already. The outcome at its start, or a heading's status, gets its colour."""
+    text = Text(line, style)
+    found = re.search(r": (\w+)", line) if style else re.match(r"  (\w+|left alone):", line)
+    if found and found[1] in _STYLES:
+        text.stylize(_STYLES[found[1]], *found.span(1))
+    out.print(text, soft_wrap=True)
 
 
 class Progress:
@@ -177,7 +212,7 @@ class Progress:
 
     def say(self, message: str) -> None:
         """A line that stays, also on a terminal."""
-        self._out.print(plain(message), soft_wrap=True)
+        aside(self._out, message)
 
 
 @contextmanager

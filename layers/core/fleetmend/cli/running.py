@@ -1,5 +1,6 @@
 """`plan`, `apply`, `undo` and `cancel`: one run, followed to its end."""
 
+import shlex
 import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pydantic import SecretStr
 
 from fleetmend.app.cancel import work_of
-from fleetmend.app.commands import cancel_command, with_flags
+from fleetmend.app.commands import WHERE_FLAGS, cancel_command, with_flags
 from fleetmend.app.context import load_context
 from fleetmend.app.presence import carried_on, follow, stop_following
 from fleetmend.app.runner import run_pass, swept_by
@@ -40,6 +41,15 @@ def _request(args: Namespace) -> Request:
     fields = {key: given[key] for key in ("cluster", "approve", "undo", "cancel") if given.get(key) is not None}
     fields |= request_fields(options, {option.name: given.get(option.key) for option in options})
     return validated(Request, {"mode": "plan" if args.command == "plan" else "apply", **fields}, "arguments")
+
+
+def apply_command(args: Namespace) -> str:
+    """A `plan` as it was typed, turned into the command that carries it out. Empty for any other command."""
+    if args.command != "plan":
+        return ""
+    words = ["fleetmend", *args.typed]
+    at = next(at for at, word in enumerate(words) if word == "plan" and words[at - 1] not in WHERE_FLAGS)
+    return shlex.join([*words[:at], "apply", *words[at + 1 :]])
 
 
 @dataclass(frozen=True)

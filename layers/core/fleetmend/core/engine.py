@@ -12,9 +12,9 @@ from fleetmend.core.config import Config
 from fleetmend.core.errors import FleetmendError, Stopped, StoreError, explain
 from fleetmend.core.guards import Cap, quorum_objection
 from fleetmend.core.journal import Entry, Journal
-from fleetmend.core.model import PAST_THE_CAP, Action, Fix, Plan, Report, Request, Result, Skip, State
+from fleetmend.core.model import PAST_THE_CAP, REVIEW_THE_LIST, Action, Fix, Plan, Report, Request, Result, Skip, State
 from fleetmend.core.state import Clock, Lease, Pause, Store
-from fleetmend.core.values import chunks
+from fleetmend.core.values import chunks, stamp
 from fleetmend.core.workflow import Workflow
 
 log = logging.getLogger("fleetmend")
@@ -160,7 +160,8 @@ class _Pass:
         lease = Lease(self.store, name, self.engine.clock)
         if not self.applying or leases.enter_context(lease.held(self.engine.deadline)):
             return True
-        self.result.end("waiting", f"another invocation holds the lease on {name}", _RETRY_AFTER_TAKEN_LEASE)
+        why = f"another run holds the lease on {name}; if that run has died, its lease ends at {stamp(lease.ends)}"
+        self.result.end("waiting", why, _RETRY_AFTER_TAKEN_LEASE)
         return False
 
     def _out_of_time(self) -> bool:
@@ -198,7 +199,7 @@ class _Pass:
             return
         if objection := cap.objection(weak, plan.population, plan.withheld):
             _mark(weak, *PAST_THE_CAP)
-            self.result.end("refused", f"{objection}; review them, then: fleetmend apply --approve {self.run_id}")
+            self.result.end("refused", f"{objection} {REVIEW_THE_LIST}fleetmend apply --approve {self.run_id}")
 
     def _guard_quorum(self, actions: Sequence[Action], plan: Plan) -> bool:
         """Clear one voter at most. True if others must wait for it."""

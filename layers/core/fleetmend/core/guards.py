@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fleetmend.core.config import Limits
 from fleetmend.core.model import Action, Quorum
 from fleetmend.core.state import Cell, Sheet, Store, digest
+from fleetmend.core.wording import counted, span
 
 
 def quorum_objection(quorum: Quorum | None, action: Action) -> str | None:
@@ -14,7 +15,7 @@ def quorum_objection(quorum: Quorum | None, action: Action) -> str | None:
     voters = len(quorum.voters)
     healthy = sum(quorum.voters.values())
     if healthy <= voters // 2:
-        return f"only {healthy} of {voters} voters are healthy"
+        return f"only {healthy} of {voters} voters {'is' if healthy == 1 else 'are'} healthy"
     staying = [is_healthy for voter, is_healthy in quorum.voters.items() if voter != action.voter]
     size = voters if action.returns else len(staying)
     if sum(staying) <= size // 2:
@@ -41,8 +42,13 @@ class Cap:
         allowed = max(self._limits.count, by_share)
         if len(spent) + len(weak) + withheld <= allowed:
             return None
-        more = f" and {withheld} on which a witness was silent" if withheld else ""
-        return f"{len(weak)} on weak evidence{more}, after {len(spent)} in this window, is past the cap of {allowed}"
+        limit = f"at most {allowed}" if allowed else "none"
+        made = f", and {counted(len(spent), 'was', 'were')} made already" if spent else ""
+        silent = f" The limit also counts {withheld} more, about which a witness was silent." if withheld else ""
+        return (
+            f"{counted(len(weak), 'change needs', 'changes need')} your approval: "
+            f"without proof, {limit} may be made in {span(self._limits.window)}{made}.{silent}"
+        )
 
     def spend(self, weak: Sequence[Action]) -> None:
         if weak:

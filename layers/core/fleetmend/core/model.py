@@ -28,6 +28,10 @@ PLANNED_WAIT = 60
 """A pass that asks for this many seconds or more waits by design, and is not stuck."""
 HOOK_LIMIT = 48 * 3600
 """No lifecycle hook holds an instance for longer."""
+EVERY_CLUSTER = "all"
+"""What a report gives as the cluster of work that belongs to no single one."""
+REVIEW_THE_LIST = "Review the list, then run: "
+"""Ends a message that asks for an approval, before the command. A report shows that part last."""
 _COMMON = {"mode", "cluster", "approve", "trigger", "cancel", "by", "extra"}
 """The fields of a request that every fix takes, and which are therefore no options."""
 _MOST_REASONS = 3

@@ -110,6 +110,8 @@ class Lease:
         self._cell = Cell(store, "lease", name)
         self._clock = clock
         self._owner = owner or secrets.token_hex(8)
+        self.ends = 0.0
+        """When it expires, as the last `take` found it, whoever holds it."""
 
     def take(self, until: float) -> bool:
         def claim(held: Json | None) -> Json:
@@ -117,7 +119,9 @@ class Lease:
                 return held
             return {"owner": self._owner, "until": until}
 
-        return bool(self._cell.change(claim, until + 86400)["owner"] == self._owner)
+        holder = self._cell.change(claim, until + 86400)
+        self.ends = holder["until"]
+        return bool(holder["owner"] == self._owner)
 
     def release(self) -> None:
         self._cell.change(lambda held: None if held and held["owner"] == self._owner else held)

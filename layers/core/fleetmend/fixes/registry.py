@@ -58,7 +58,7 @@ _TAKEN_OPTIONS = {
     "step",
     "timeout",
 }
-_TAKEN_OPTIONS |= {"detail", "function", "source", "state_file"}
+_TAKEN_OPTIONS |= {"detail", "function", "source", "state_file", "typed"}
 """Words that the command line or a function's event uses for something else."""
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fleetmend.app.commands import cancel_command, with_flags
 from fleetmend.app.news import cause_in
+from fleetmend.app.summary import title_of
 from fleetmend.app.unfinished import is_unfinished, stage
 from fleetmend.cli.render import plain
 from fleetmend.core.public import PublicAction, PublicResult
@@ -71,7 +72,7 @@ class Log:
         self._note_recovery(topic, topic, is_failing=bool(problem))
 
     def result(self, topic: Hashable, run: str, result: PublicResult, *, ended: bool) -> None:
-        name = f"{result['fix']} on {result['cluster']}" if result["cluster"] else result["fix"]
+        name = title_of(result["fix"], result["cluster"])
         suffix = f" (run {run})"
         if result["status"] != "waiting":
             self._note_recovery(topic, name, is_failing=result["status"] == "failed")

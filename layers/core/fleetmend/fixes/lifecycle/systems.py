@@ -4,8 +4,6 @@ from fleetmend.core.checks import Check
 from fleetmend.core.config import RAFT_SYSTEMS
 
 SYSTEMS = RAFT_SYSTEMS
-EVERY_CLUSTER = "all"
-"""What a report gives as the cluster of work that belongs to no single one."""
 RUNS_WORK = "nomad"
 """The one system that has work to move."""
 MEMBER_SWEEPS = {"nomad": "nomad-clients", "consul": "consul-hosts"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleetmend.core.model import Skip
+from fleetmend.core.model import REVIEW_THE_LIST, Skip
 from fleetmend.core.steps import Decision
 from fleetmend.core.testimony import Verdict
 from fleetmend.core.values import stamp
@@ -100,7 +100,7 @@ class Conclusion:
         if deletion.needs_approval:
             self.report.refuse(
                 "Some keys need your approval, because EC2 did not show a host that they answered from. "
-                f"Review the list, then run: fleetmend apply --approve {seen.run}"
+                f"{REVIEW_THE_LIST}fleetmend apply --approve {seen.run}"
             )
         self._add(deletion)
 

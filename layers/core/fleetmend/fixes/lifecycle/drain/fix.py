@@ -6,7 +6,7 @@ from dataclasses import replace
 from fleetmend.core.context import Context
 from fleetmend.core.errors import NO_ANSWER, RemoteError, UsageError, explain
 from fleetmend.core.machine import Machine, Triggers, Turn
-from fleetmend.core.model import DONE, Outcome, Request
+from fleetmend.core.model import DONE, EVERY_CLUSTER, Outcome, Request
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle.drain import outcomes
@@ -20,7 +20,6 @@ from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
 from fleetmend.fixes.lifecycle.drain.unreleased import count_lost_seats_as_dead
 from fleetmend.fixes.lifecycle.half_out import HalfOut
 from fleetmend.fixes.lifecycle.participants import participants, step_types_of, take
-from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import SeatStep

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fleetmend.core.context import Context
 from fleetmend.core.errors import UsageError
 from fleetmend.core.machine import Machine, Triggers, Turn
-from fleetmend.core.model import DONE, Outcome, Request, Result, run_time
+from fleetmend.core.model import DONE, EVERY_CLUSTER, Outcome, Request, Result, run_time
 from fleetmend.core.steps import Decision, Step
 from fleetmend.fixes.lifecycle.join.look import JoinReader
 from fleetmend.fixes.lifecycle.join.plan import how_to_answer, pause_between_passes, plan
@@ -13,7 +13,6 @@ from fleetmend.fixes.lifecycle.join.seen import JoinSeen
 from fleetmend.fixes.lifecycle.join.state import JoinState
 from fleetmend.fixes.lifecycle.join.steps import AbandonHost, AdmitHost
 from fleetmend.fixes.lifecycle.participants import participants
-from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.shared.participant import Participant
 from fleetmend.systems.autoscaling import AutoScaling
 

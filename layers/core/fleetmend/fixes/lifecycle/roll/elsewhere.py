@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+from fleetmend.core.model import EVERY_CLUSTER
 from fleetmend.core.state import Store, unpack
 from fleetmend.core.work import Key, read_work
 from fleetmend.fixes.lifecycle.origins import knows_any
 from fleetmend.fixes.lifecycle.records import on_record
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
-from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER
 from fleetmend.fixes.shared.participant import Participant
 
 

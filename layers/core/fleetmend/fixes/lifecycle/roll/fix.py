@@ -7,7 +7,7 @@ from fleetmend.core.config import RollSettings
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.machine import Machine, Turn
-from fleetmend.core.model import DONE, Outcome, Request
+from fleetmend.core.model import DONE, EVERY_CLUSTER, Outcome, Request
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Origin
 from fleetmend.fixes.lifecycle import participants
@@ -19,7 +19,7 @@ from fleetmend.fixes.lifecycle.roll.plan import plan
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup, ResumeRebalancing, SuspendRebalancing, TerminateInstance
-from fleetmend.fixes.lifecycle.systems import EVERY_CLUSTER, SYSTEMS
+from fleetmend.fixes.lifecycle.systems import SYSTEMS
 from fleetmend.fixes.nomad import origin as nomad_origins
 from fleetmend.fixes.nomad.region import Cluster
 from fleetmend.fixes.shared.participant import ClusterStep, SeatStep

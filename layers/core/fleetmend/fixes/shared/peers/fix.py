@@ -9,7 +9,7 @@ from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.guards import quorum_objection
 from fleetmend.core.hosts import Instance, Node
 from fleetmend.core.ledger import Binding, Ledger, Survey
-from fleetmend.core.model import DONE, NEEDS_APPROVAL, Action, Outcome, Plan, Request, Skip
+from fleetmend.core.model import DONE, NEEDS_APPROVAL, REVIEW_THE_LIST, Action, Outcome, Plan, Request, Skip
 from fleetmend.core.testimony import Verdict
 from fleetmend.core.witness import exempted
 from fleetmend.fixes.shared.host_fix import NO_LEADER, HostFix, HostsSeen, Roster
@@ -146,7 +146,7 @@ class PeerFix(HostFix):
             action.outcome, action.detail = NEEDS_APPROVAL
         plan.refuse(
             f"the removal of {', '.join(action.target for action in weak)} needs your approval: no termination is "
-            f"proven, and a removal cannot be undone. Review it, then run: fleetmend apply {self.name} --approve "
+            f"proven, and a removal cannot be undone. {REVIEW_THE_LIST}fleetmend apply {self.name} --approve "
             f"{self.context.run_id}"
         )
 
