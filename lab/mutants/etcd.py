@@ -112,7 +112,7 @@ _BEFORE_A_STEP = {
         within="_on_hosts",
     ),
     "the window": Guard(
-        code="_closed_for(seen)",
+        code="closed_for(seen.config.window, seen.now)",
         without="0",
         test="test_a_closed_window_holds_the_next_step",
         within="_take_first",

@@ -83,7 +83,30 @@ GUARDS = {
         test="test_plan_mode_changes_nothing",
         within="_plan_and_act",
     ),
-    "7: the pause": Guard("Pause(self.store).reason()", "None", "test_a_pause_stops_a_run_at_its_next_step"),
+    "7: the pause": Guard(
+        "Pauses(self.store).reason(self.fix.pause_scope())", "None", "test_a_pause_stops_a_run_at_its_next_step"
+    ),
+    "7: a narrow pause": Guard(
+        "Selection.of(key).covers(scope)", "False", "test_a_pause_stops_what_it_names_and_nothing_else", within="reason"
+    ),
+    "7: a pause of a cluster that a drain finds": Guard(
+        code="_clusters_with_the_host(seen)",
+        without="set()",
+        test="test_a_narrow_pause_holds_a_server_from_the_drains_first_pass",
+    ),
+    "7: a fix's window": Guard(
+        code="self._window_is_closed(plan, actions)",
+        without="False",
+        test="test_outside_its_window_a_person_is_refused_and_told_the_way_round_it",
+    ),
+    "7: a fix's mode, in a command": Guard(
+        'mode in ("apply", asked)', "True", "test_an_apply_that_names_no_fix_acts_only_in_apply_mode"
+    ),
+    "7: a mode that cannot be read": Guard(
+        code="modes.may_be_in_apply_mode(self.fix, self.without_config)",
+        without="self.settings.mode == 'apply'",
+        test="test_a_drain_that_was_last_in_apply_mode_holds_its_host_in_a_stack_in_plan_mode",
+    ),
     "7: fleetmend=ignore": Guard("binding.marked or binding.tagged", "False", VERDICT),
     "8: evidence first": Guard(
         code="self.entry.intend(batch)",

@@ -97,7 +97,7 @@ def test_in_plan_mode_a_launch_passes_at_once_and_that_is_on_record(clusters, gr
     clusters.scaling.bus.flush()
 
     assert clusters.scaling.completed == [(host, "CONTINUE")]
-    assert answers(cli, stack) == [("admit-host", "the stack is in plan mode")]
+    assert answers(cli, stack) == [("admit-host", "its fix is off, or in plan mode")]
 
 
 def test_the_doctor_passes_within_the_role_and_names_a_group_without_the_hook(clusters, group, lab):

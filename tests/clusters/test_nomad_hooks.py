@@ -50,7 +50,7 @@ def test_in_plan_mode_a_hook_is_completed_at_once_and_that_is_on_record(fleet, l
     assert fleet.scaling.completed == [(host, "CONTINUE")]
     assert len(fleet.nomad.peers()) == 3
     assert stack.executions() == []
-    assert releases(cli, stack) == ["the stack is in plan mode"]
+    assert releases(cli, stack) == ["its fix is off, or in plan mode"]
 
 
 @pytest.mark.parametrize("metadata", ["{stack}", '{{"team": "infra", "fleetmend": "{stack}"}}'])

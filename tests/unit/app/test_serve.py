@@ -35,7 +35,7 @@ from fleetmend.cli.serve.log import LineFormatter
 from fleetmend.cli.serve.own_store import OwnStore, StoreChanged
 from fleetmend.cli.serve.server import Server
 from fleetmend.cli.serve.tasks import Tasks
-from fleetmend.core.errors import RemoteError, StoreError
+from fleetmend.core.errors import RemoteError, StoreError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.model import Hook
 from fleetmend.core.settings import Settings
@@ -50,6 +50,7 @@ from lab.process import until
 from tests import toy
 from tests.serving import ask, total
 from tests.unit.builders.nomad_api import Cluster
+from tests.unit.builders.windows import closed_at
 
 CONFIG = {"nomad": [{"address": "nomad"}], "accounts": []}
 CLIENTS = "nomad-clients"
@@ -70,6 +71,9 @@ class Served:
         for _ in range(times):
             self.server.sweep()
             assert self.server.tasks.wait(60)
+
+    def set_mode(self, fix, mode):
+        self.config.write_text(json.dumps(json.loads(self.config.read_text()) | {"fixes": {fix: {"mode": mode}}}))
 
     def watch(self):
         self.server.watch()
@@ -141,6 +145,51 @@ def test_a_sweep_acts_and_says_so_in_one_line(serve, nomad, caplog):
     assert line.startswith("nomad-clients on default: done: remove-registration web-1: its allocation ended is")
     assert served.metric("actions_total", fix=CLIENTS, cluster="default", outcome="done") == 1
     assert served.metric("passes_total", status="done") == 3
+
+
+@pytest.mark.parametrize(
+    ("default", "own", "remaining"), [("plan", "apply", []), ("apply", "plan", ["web-1"]), ("apply", "off", ["web-1"])]
+)
+def test_a_fixs_own_mode_wins_and_needs_no_restart(serve, nomad, cli, default, own, remaining):
+    nomad.leave("web-1")
+    served = serve(mode=default)
+    served.set_mode(CLIENTS, own)
+    served.sweep()
+    served.watch()
+    assert list(nomad.registrations) == remaining
+    assert cli("status").report["modes"][CLIENTS] == own
+    assert served.metric("fix_mode", fix=CLIENTS, mode=own) == 1
+
+
+def test_a_fix_that_is_off_cannot_be_served_by_name(serve, nomad, cli):
+    cli.config["fixes"] = {CLIENTS: {"mode": "off"}}
+    with pytest.raises(UsageError, match="is turned off"):
+        serve(CLIENTS)
+
+
+def test_a_restart_in_another_mode_is_told_once(serve, slack):
+    serve(CLIENTS, mode="apply").server.stop()
+    served = serve(CLIENTS, mode="plan")
+    served.sweep(2)
+    served.server.stop()
+    assert len([post for post in slack.posts if f"From apply to plan: {CLIENTS}" in post["text"]]) == 1
+
+
+def test_outside_its_window_a_sweep_changes_nothing_and_is_no_refusal(serve, nomad, cli):
+    nomad.leave("web-1")
+    cli.config["fixes"] = {CLIENTS: {"window": closed_at(time.time())}}
+    served = serve(CLIENTS)
+    served.sweep()
+    assert list(nomad.registrations) == ["web-1"]
+    assert served.metric("passes_total") == served.metric("passes_total", status="done") == 1
+
+
+@pytest.mark.parametrize(("mode", "lit"), [("apply", 3), ("plan", 1), ("off", 1)])
+def test_only_a_fix_in_apply_mode_has_its_work_carried_on(serve, cli, left, store, mode, lit):
+    toy.gate(store).write("open")
+    cli.config["fixes"] = {"host-roll": {"mode": mode}}
+    serve(mode="plan" if mode == "apply" else "apply").watch()
+    assert len(toy.lamps(store).read()) == lit
 
 
 def test_plan_mode_changes_nothing_and_says_each_finding_once(serve, nomad, caplog, store):
@@ -497,7 +546,7 @@ def test_the_status_shows_it_until_it_stops(serve, nomad, cli):
     assert status["modes"][CLIENTS] == "apply"
     assert status["modes"]["nomad-servers"] == "manual"
     assert status["sweeps"][0]["by"].startswith("serve")
-    assert "It sweeps every 300 s, in apply mode." in cli.text("status").out
+    assert "It sweeps every 300 s, by default in apply mode." in cli.text("status").out
     served.server.stop()
     assert cli("status").report["serving"] == []
     assert cli("status").report["problems"] == []

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fleetmend.app.commands import commands_in
-from fleetmend.core.config import Config
+from fleetmend.core.config import Config, FixSettings
 from fleetmend.core.model import new_run
 from fleetmend.core.state import Lease, Pause
 from fleetmend.fixes.lifecycle.join.plan import ABANDON_LEASE, TIME_AFTER_DOUBT
@@ -17,6 +17,7 @@ from lab.simulation.hosts.run import MemoryStore
 from tests.unit.builders import NOW
 from tests.unit.builders.drain import client, cluster
 from tests.unit.builders.join import CLIENT, TIMEOUT, VOTER, Launch, server
+from tests.unit.builders.windows import closed_at
 
 THREE = [VOTER] * 3
 NO_ROOM = {"limits": {"count": 0, "share": 0}}
@@ -35,6 +36,11 @@ def nothing(launch):
 
 def pause(launch):
     Pause(launch.store).set("freeze", "today")
+
+
+def close_the_window(launch):
+    fixes = {"host-join": FixSettings(window=closed_at(launch.now))}
+    launch.config = launch.config.model_copy(update={"fixes": fixes})
 
 
 def silence(launch):
@@ -64,6 +70,7 @@ HOSTS = {
     "a fourth voter": ({"old": THREE, "new": VOTER}, nothing, None),
     "not opted in": ({"abandon": False}, nothing, "It stays held"),
     "a pause": ({}, pause, "fleetmend is paused"),
+    "a closed window": ({}, close_the_window, "window of host-join is closed"),
     "a silent cluster": ({}, silence, "there is no answer"),
     "a silent AWS": ({}, throttle, "there is no answer"),
     "exempt by its tag": ({}, tag, "it is exempt"),

@@ -13,7 +13,7 @@ WHERE_FLAGS = ("--config", "--stack", "--state-file", "--region")
 """The flags that say where a command works. Each takes a value."""
 _RUN = r"\d{8}T\d{6}Z-[0-9a-f]{8}"
 _VALUE = r"""(?:'[^']*'|"'")+|[\w@%+=:,./-]*[\w/]"""
-_SWITCH = r"--(?:deep|json)\b"
+_SWITCH = r"--(?:deep|json|outside-window)\b"
 _OTHER_PROGRAM = (
     r"aws (?:autoscaling|cloudformation|ec2|lambda|logs|sns|sqs|ssm)|consul (?:maint|services|operator)|curl -X"
     r"|etcdctl (?:member|move-leader)|nomad (?:node|operator|server)(?= [a-z-]+ -)|sam (?:build|deploy|delete)"

@@ -3,6 +3,7 @@
 import time
 
 from fleetmend.app.commands import flags_in_function
+from fleetmend.app.modes import with_both_names_alike
 from fleetmend.core.config import Config
 from fleetmend.core.config_source import config_from
 from fleetmend.core.context import Context
@@ -40,7 +41,7 @@ def _read_config(settings: Settings, aws: Aws) -> Config:
     if unknown := sorted(config.fixes.keys() - {*built_in, *config.plugins}):
         hint = nearest(unknown[0], [*built_in, *config.plugins])
         raise UsageError(f"{source}: fixes: unknown fix {unknown[0]!r}; {hint} (a plugin needs its section)")
-    return config
+    return with_both_names_alike(config, source)
 
 
 def _without_aws(config: Config, aws: Aws) -> bool:

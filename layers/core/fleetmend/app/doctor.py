@@ -8,6 +8,7 @@ from typing import Literal, TypedDict
 
 from fleetmend.app.commands import cancel_command, how_to_configure, with_flags
 from fleetmend.app.notifications import webhook_url
+from fleetmend.app.pausing import pauses_in_force, resume_command, sentence_about_pause
 from fleetmend.app.plugins import PluginExaminer, objection_to_section, plugin_code
 from fleetmend.app.unfinished import described, running
 from fleetmend.app.without_aws import lacks_aws, left_out, refuse_without_aws
@@ -15,7 +16,7 @@ from fleetmend.core.checks import Finding
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError, explain
 from fleetmend.core.spec import Spec
-from fleetmend.core.state import Cell, Pause
+from fleetmend.core.state import Cell
 from fleetmend.fixes.registry import all_specs, find, installed, spec_of
 from fleetmend.systems.aws import Trouble, trouble_behind
 
@@ -144,8 +145,9 @@ class Doctor:
         cell.write(True, self.context.clock() + 60)
         list(self.context.store.scan("doctor"))
         cell.change(lambda _: None)
-        if paused := Pause(self.context.store).reason():
-            return Finding("warning", paused, "fleetmend resume")
+        if pauses := pauses_in_force(self.context.store, problems=[]):
+            resume = resume_command(pauses[0]["fix"], pauses[0]["cluster"])
+            return Finding("warning", "; ".join(map(sentence_about_pause, pauses)), resume)
         return Finding("ok", self.context.settings.table)
 
     def _webhook(self) -> Finding:

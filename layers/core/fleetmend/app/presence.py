@@ -1,8 +1,10 @@
 """Who is at work on a store: each `serve`, and each command that follows its own run."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import TypedDict
 
+from fleetmend.core.config import FixMode
 from fleetmend.core.model import Mode
 from fleetmend.core.state import Cell, Store, unpack
 from fleetmend.core.work import Key
@@ -23,6 +25,8 @@ class Serving(TypedDict):
     every: float
     listen: str
     fixes: list[str]
+    modes: dict[str, FixMode]
+    """Of each fix, and of those that are off. `mode` is only the default."""
     since: str
     seen: str
 
@@ -34,7 +38,11 @@ def is_alive(serve: Serving, now: float) -> bool:
 def carried_on(store: Store, now: float) -> set[str]:
     """The fixes whose unfinished work a `serve` takes up."""
     known: list[Serving] = [unpack(raw) for _, raw in store.scan(SERVING)]
-    return {fix for serve in known if serve["mode"] == "apply" and is_alive(serve, now) for fix in serve["fixes"]}
+    return applied_by(serve for serve in known if is_alive(serve, now))
+
+
+def applied_by(serving: Iterable[Serving]) -> set[str]:
+    return {fix for serve in serving for fix, mode in serve["modes"].items() if mode == "apply"}
 
 
 def follow(store: Store, run: str, *, until: float) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleetmend.app.commands import how_to_configure, with_flags
+from fleetmend.app.modes import left_out_unless_named
 from fleetmend.app.plugins import Unusable, build_plugin
 from fleetmend.app.recorder import Recorder
-from fleetmend.app.without_aws import lacks_aws, refuse_without_aws
+from fleetmend.app.without_aws import LeftOut, lacks_aws, left_out, refuse_without_aws, sentence_about
 from fleetmend.core.context import Context
 from fleetmend.core.engine import Engine
 from fleetmend.core.errors import NothingToRun, UsageError
@@ -63,9 +64,24 @@ def swept_by(request: Request, context: Context) -> list[Spec]:
     return [spec for spec in all_specs() if spec.sweeps_for(request) and spec.is_configured(context.config)]
 
 
+def left_out_of(request: Request, context: Context) -> list[LeftOut]:
+    """The configured fixes that a request with no names would run, but for their mode or for AWS."""
+    by_mode = _left_out_by_mode(request, context)
+    others = [spec for spec in swept_by(request, context) if spec.name not in by_mode]
+    return [*by_mode.values(), *left_out(others, context)]
+
+
+def _left_out_by_mode(request: Request, context: Context) -> dict[str, LeftOut]:
+    found = (left_out_unless_named(spec.name, context.config, request.mode) for spec in swept_by(request, context))
+    return {one["fix"]: one for one in found if one}
+
+
 def _sweeps(context: Context, request: Request) -> list[Fix[Any]]:
-    specs = swept_by(request, context)
+    by_mode = _left_out_by_mode(request, context)
+    specs = [spec for spec in swept_by(request, context) if spec.name not in by_mode]
     usable = [spec.name for spec in specs if not lacks_aws(spec, context)]
+    if by_mode and not usable:
+        raise NothingToRun(NothingToRun.OPENING + " ".join(map(sentence_about, left_out_of(request, context))))
     if specs and not usable:
         refuse_without_aws(specs[0], context)
     fixes = _build(context, usable, request)

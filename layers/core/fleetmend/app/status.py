@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypedDict, TypeVar, cast
 
 from fleetmend.app.commands import approve_command, cancel_command, with_flags
 from fleetmend.app.context import load_context
+from fleetmend.app.pausing import PauseRow, PublicPause, pauses_in_force
 from fleetmend.app.plugins import objection_to_section
 from fleetmend.app.presence import SERVING, Serving, is_alive
 from fleetmend.app.recorder import APPROVALS, SWEEPS, Approval, Sweep
 from fleetmend.app.unfinished import RunningWork, running, tolerating
 from fleetmend.core.errors import FleetmendError
 from fleetmend.core.settings import Settings
-from fleetmend.core.state import Pause, Store, unpack
+from fleetmend.core.state import Store, unpack
 from fleetmend.core.version import VERSION
 from fleetmend.fixes.registry import all_specs, installed
 
@@ -22,14 +23,6 @@ MANUAL = "manual"
 
 
 _Stored = TypeVar("_Stored", Approval, Serving, Sweep)
-
-
-class PublicPause(TypedDict):
-    """A pause in force."""
-
-    since: str
-    reason: str
-    by: str
 
 
 class RunningRow(RunningWork):
@@ -49,6 +42,8 @@ class UnderWay(TypedDict):
 
     paused: bool
     pause: PublicPause | None
+    """These two are about the pause of everything."""
+    pauses: list[PauseRow]
     running: list[RunningRow]
     problems: list[str]
 
@@ -60,6 +55,7 @@ class StatusAnswer(UnderWay):
     version: str | None
     command_version: str
     modes: dict[str, str]
+    windows: dict[str, str]
     approvals: list[ApprovalRow]
     sweeps: list[Sweep]
     serving: list[Serving]
@@ -74,30 +70,61 @@ class Installation:
     """None if a stack does not say."""
     modes: Mapping[str, str]
     problems: Sequence[str]
+    windows: Mapping[str, str] = field(default_factory=dict)
+    clusters: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    is_an_earlier_release: bool = False
 
 
-def configured_fixes(settings: Settings) -> tuple[list[str], list[str]]:
-    """The fixes that have a cluster, and what is wrong with the config."""
+class Configured(TypedDict):
+    """What the config says of the fixes that have a cluster. All are by the name of a fix."""
+
+    own_modes: dict[str, str]
+    """Only of those that have one."""
+    windows: dict[str, str]
+    clusters: dict[str, list[str]]
+    problems: list[str]
+
+
+def configured_fixes(settings: Settings) -> Configured:
     try:
         config = load_context(settings).config
     except FleetmendError as error:
-        return [], [f"No fix can run: {error}"]
+        return Configured(own_modes={}, windows={}, clusters={}, problems=[f"No fix can run: {error}"])
     problems = [f"{name} cannot run: {why}" for name, why in installed().broken.items() if name in config.plugins]
     specs = [spec for spec in all_specs() if spec.is_configured(config)]
     problems += [f"{spec.name} cannot run: {why}" for spec in specs if (why := objection_to_section(spec, config))]
-    return [spec.name for spec in specs], problems
+    return Configured(
+        own_modes={fix: own.mode for fix, own in config.fixes.items() if own.mode},
+        windows={fix: own.window for fix, own in config.fixes.items() if own.window},
+        clusters={spec.name: spec.cluster_names(config) for spec in specs},
+        problems=problems,
+    )
 
 
 def this_command(settings: Settings) -> Installation:
-    fixes, problems = configured_fixes(settings)
-    return Installation(stack=None, version=VERSION, modes=dict.fromkeys(fixes, MANUAL), problems=problems)
+    """With no `serve`, nothing runs by itself. A mode in the config still says what a command leaves out."""
+    configured = configured_fixes(settings)
+    own_modes = configured["own_modes"]
+    return Installation(
+        stack=None,
+        version=VERSION,
+        modes={fix: own_modes.get(fix, MANUAL) for fix in configured["clusters"]},
+        problems=configured["problems"],
+        windows=configured["windows"],
+        clusters=configured["clusters"],
+    )
 
 
 def under_way(store: Store, flags: str) -> UnderWay:
     problems: list[str] = []
-    pause = _pause(store, problems)
+    pauses = pauses_in_force(store, problems)
+    whole = [PublicPause(since=one["since"], reason=one["reason"], by=one["by"]) for one in pauses if _is_whole(one)]
     rows = [_running_row(work, flags) for work in running(store, problems)]
-    return UnderWay(paused=pause is not None, pause=pause, running=rows, problems=problems)
+    return UnderWay(paused=bool(whole), pause=next(iter(whole), None), pauses=pauses, running=rows, problems=problems)
+
+
+def _is_whole(pause: PauseRow) -> bool:
+    return not pause["fix"] and not pause["cluster"]
 
 
 def status(store: Store, installation: Installation, flags: str) -> StatusAnswer:
@@ -112,15 +139,17 @@ def status(store: Store, installation: Installation, flags: str) -> StatusAnswer
     serving = _serving(store, problems)
     modes = dict(installation.modes)
     if installation.stack is None:
-        for serve in sorted(serving, key=lambda serve: serve["mode"] == "apply"):  # One that acts has the last word.
-            modes |= dict.fromkeys(serve["fixes"], serve["mode"])
+        served = [fix_and_mode for serve in serving for fix_and_mode in serve["modes"].items()]
+        modes |= dict(sorted(served, key=lambda fix_and_mode: fix_and_mode[1] == "apply"))  # One that acts counts.
     return StatusAnswer(
         stack=installation.stack,
         version=installation.version,
         command_version=VERSION,
         modes=modes,
+        windows={fix: window for fix, window in installation.windows.items() if fix in modes},
         paused=now["paused"],
         pause=now["pause"],
+        pauses=now["pauses"],
         running=now["running"],
         problems=problems,
         approvals=sorted(approvals, key=lambda approval: approval["time"]),
@@ -137,14 +166,6 @@ def _serving(store: Store, problems: list[str]) -> list[Serving]:
         last = max(known, key=lambda serve: serve["seen"])
         problems.append(f"The serve of {last['by']} has given no sign of life since {last['seen']}.")
     return alive
-
-
-def _pause(store: Store, problems: list[str]) -> PublicPause | None:
-    with tolerating(problems, "control/pause"):
-        paused = Pause(store).current()
-        return None if paused is None else PublicPause(since=paused.since, reason=paused.reason, by=paused.by)
-    # A pause that cannot be read stops every change too.
-    return PublicPause(since="", reason="its record cannot be read", by="")
 
 
 def _running_row(work: RunningWork, flags: str) -> RunningRow:

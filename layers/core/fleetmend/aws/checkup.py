@@ -22,8 +22,7 @@ if not TYPE_CHECKING:
 
 def answer_status(event: Json, settings: Settings) -> Json:
     _expect_only("status", event)
-    _, problems = configured_fixes(settings)
-    return {"version": VERSION, "mode": settings.mode, "problems": problems}
+    return {"version": VERSION, "mode": settings.mode, **configured_fixes(settings)}
 
 
 def answer_doctor(spec: Spec, event: Json, settings: Settings) -> Json:

@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, StoreError
 from fleetmend.core.model import HOOK_LIMIT, MAX_FAILURES, Json, Report, Request, new_run
@@ -38,6 +40,10 @@ class Step(Strict):
     reason: str = ""
     since: float = 0
     """Since when the run has waited for that reason."""
+    awaits_its_mode: bool = Field(False, exclude_if=lambda awaits: not awaits)
+    """The config may give the fix another mode than the request has, and has not been read yet."""
+    unnamed: bool = Field(False, exclude_if=lambda unnamed: not unnamed)
+    """The command has named no fix. An earlier release refuses these two keys, so their defaults are left out."""
 
     @classmethod
     def first(cls, request: Request) -> "Step":

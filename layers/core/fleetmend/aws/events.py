@@ -4,7 +4,7 @@ import json
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, StrictBool, create_model
 
 from fleetmend.core.errors import UsageError
 from fleetmend.core.events import Envelope, Event
@@ -29,6 +29,7 @@ class _CommonKeys(Strict):
     approve: RunId | None = None
     undo: RunId | None = None
     cancel: RunId | None = None
+    outside_window: StrictBool = False
     doctor: None = None
     status: None = None
     """The handler takes these two first. They are here so that a misspelling gets a suggestion."""

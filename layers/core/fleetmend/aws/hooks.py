@@ -37,9 +37,8 @@ def why_not_ours(step: Step, spec: Spec, settings: Settings) -> str:
 def after_heartbeat(step: Step, fix: str, settings: Settings) -> Step:
     """Keeps our hook alive before anything else can fail. In plan mode, it is completed instead."""
     request = step.request
-    if request.hook and request.mode == "plan":
-        if request.trigger == "event":
-            _release_in_plan_mode(step, request.hook, fix, settings)
+    if request.mode == "plan":
+        release_at_once(step, fix, settings)
     elif request.hook and request.notice != "lapsed" and not still_holds(request.hook):
         return step.model_copy(update={"request": request.model_copy(update={"notice": "lapsed"})})
     return step
@@ -54,12 +53,15 @@ def still_holds(hook: Hook) -> bool:
         return True
 
 
-def _release_in_plan_mode(step: Step, hook: Hook, fix: str, settings: Settings) -> None:
-    """As if there were no stack, so it waits neither for the config nor for the store."""
+def release_at_once(step: Step, fix: str, settings: Settings) -> None:
+    """Completes an event's hook as if there were no stack. It needs neither the config nor the store."""
+    hook = step.request.hook
+    if hook is None or step.request.trigger != "event" or step.request.notice == "lapsed":
+        return
     aws, (instance,) = Aws(), step.request.instance_ids
     AutoScaling(aws).complete(hook)
     name = "admit-host" if hook.transition == "launch" else "release-host"
-    release = Action(name, instance, evidence="the stack is in plan mode", host=instance, outcome="done")
+    release = Action(name, instance, evidence="its fix is off, or in plan mode", host=instance, outcome="done")
     try:
         store, result = store_for(settings, aws.client), Result(fix, "", actions=[release])
         Entry(store, step.run, step.request, result, now=time.time(), keep=Config().retention).close()

@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from fleetmend.app.context import context_without_config, load_context
 from fleetmend.app.notifications import Notifier
 from fleetmend.app.runner import run_pass
-from fleetmend.aws import events, hooks, queue
+from fleetmend.aws import events, hooks, modes, queue
 from fleetmend.aws.driver import MAX_STEPS, Driver, Step, ended
 from fleetmend.aws.pacing import may_read_parameters
 from fleetmend.aws.telemetry import Telemetry, logger
@@ -90,7 +90,7 @@ class _Invocation:
     def answer(self, event: Any) -> Json:
         keys = event.keys() if isinstance(event, dict) else set()
         if "Records" in keys:
-            return queue.handle_batch(self.fix, event, self.settings, lambda request: self.run(Step.first(request))[0])
+            return queue.handle_batch(self.fix, event, self.settings, self._run_from_the_queue)
         if "step" in keys and "doctor" not in keys:  # Before `status`, which the state machine's state has too.
             step = validated(Step, event["step"], "event: step")
             return self.driven(step) if "function" in keys else self.direct(step)
@@ -100,7 +100,12 @@ class _Invocation:
             if "doctor" in keys:
                 return answer_doctor(self.spec, event, self.settings)
             return answer_status(event, self.settings)
-        return self.direct(Step.first(events.request_for(self.fix, event, self.settings.mode)))
+        request = events.request_for(self.fix, event, self.settings.mode)
+        states_its_mode = request.trigger == "person" and bool(keys & {"mode", "cancel"})
+        return self.direct(modes.first_step(request, self.settings, states_its_mode=states_its_mode))
+
+    def _run_from_the_queue(self, request: Request) -> Report:
+        return self.run(modes.first_step(request, self.settings))[0]
 
     def direct(self, step: Step) -> Json:
         """An event, a console invoke, or a pass that the command asks for."""
@@ -108,7 +113,7 @@ class _Invocation:
             return dict(Report(step.run, step.request.mode, [Result(self.fix, "", message=objection)]).public())
         report, following = self.run(hooks.after_heartbeat(step, self.fix, self.settings))
         if following and not step.count:
-            driver = Driver(self.without_config, self.fix, step)
+            driver = Driver(self.without_config, self.fix, following)
             # A claim could outlive a crash before the start, and only a sweep would make up for that.
             if driver.exists if _is_urgent(step) or not self.spec.sweeps else driver.claim(report.retry_after):
                 driver.start(following, report.retry_after)
@@ -137,17 +142,24 @@ class _Invocation:
 
     def run(self, step: Step) -> tuple[Report, Step | None]:
         """One pass, and the step that follows it in a workflow."""
-        request = step.request
         try:
-            report = self._pass(step)
+            if _is_urgent(step) and not may_read_parameters(self.without_config):
+                report = self._waiting_its_turn(step)
+            else:
+                step, why_not_run = self._in_its_mode(step)
+                report = self._pass(step, why_not_run)
         except FleetmendError as error:
-            if request.trigger == "person" and isinstance(error, UsageError):
+            if step.request.trigger == "person" and isinstance(error, UsageError):
                 raise
-            report = Report(step.run, request.mode, [Result(self.fix, "", status="failed", message=str(error))])
+            if step.awaits_its_mode and not modes.may_be_in_apply_mode(self.fix, self.without_config):
+                step = modes.in_mode(step, "plan")
+                hooks.release_at_once(step, self.fix, self.settings)
+            report = Report(step.run, step.request.mode, [Result(self.fix, "", status="failed", message=str(error))])
             if not _is_urgent(step):
                 self.telemetry.record(report)
                 self.notifier.notify(report.public(), ended=True, swept=False, had_earlier_passes=False)
                 raise
+        request = step.request
         if _is_urgent(step):
             _come_back_soon(report, request)
         self.telemetry.record(report)
@@ -162,12 +174,24 @@ class _Invocation:
             )
         return report, following
 
-    def _pass(self, step: Step) -> Report:
-        if _is_urgent(step) and not may_read_parameters(self.without_config):
-            moving = "joining" if _is_a_launch(step.request) else "leaving"
-            waits = Result(self.fix, "").end("waiting", f"many hosts are {moving} at once; this one waits its turn", 1)
-            return Report(step.run, step.request.mode, [waits])
+    def _waiting_its_turn(self, step: Step) -> Report:
+        moving = "joining" if _is_a_launch(step.request) else "leaving"
+        waits = Result(self.fix, "").end("waiting", f"many hosts are {moving} at once; this one waits its turn", 1)
+        return Report(step.run, step.request.mode, [waits])
+
+    def _in_its_mode(self, step: Step) -> tuple[Step, str]:
+        """Reads the config. The text says why the fix does not run at all, or is empty."""
         self._webhook = self.context.config.notify.webhook
+        if step.request.trigger == "schedule":
+            modes.announce_changes(self.spec, self.context, self.notifier)
+        settled, why_not_run = modes.with_its_mode(step, self.fix, self.context)
+        if step.awaits_its_mode and settled.request.mode == "plan":
+            hooks.release_at_once(settled, self.fix, self.settings)
+        return settled, why_not_run
+
+    def _pass(self, step: Step, why_not_run: str) -> Report:
+        if why_not_run:
+            return Report(step.run, step.request.mode, [Result(self.fix, "", message=why_not_run)])
         return run_pass(self.context, [self.fix], step.request, step.run, self.deadline)
 
 

@@ -124,12 +124,18 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
         for option in options_of(specs):
             _add_option(run, option, [spec.name for spec in specs if option in spec.options])
         run.add_argument("--approve", metavar="RUN", help="lift the cap for exactly the targets of that run")
+        run.add_argument("--outside-window", action="store_true", help="do not wait for a fix's window")
         run.add_argument("--timeout", type=_duration, metavar="TIME", help="give up waiting after this long")
 
     serve = command("serve", "keep running: sweep on a schedule, carry workflows on, and answer /healthz and /metrics")
     serve.add_argument("fixes", nargs="*", metavar="FIX", help="default: all that are configured")
     serve.add_argument("--every", type=_interval, default="5m", metavar="TIME", help="between sweeps; default: 5m")
-    serve.add_argument("--mode", choices=("plan", "apply"), default="plan", help="default: plan, which changes nothing")
+    serve.add_argument(
+        "--mode",
+        choices=("plan", "apply"),
+        default="plan",
+        help="for the fixes that have no mode in the config; default: plan, which changes nothing",
+    )
     serve.add_argument(
         "--listen", type=_address, default="127.0.0.1:9464", metavar="HOST:PORT", help="default: 127.0.0.1:9464"
     )
@@ -150,10 +156,13 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
     invoke.add_argument("fix", metavar="FIX")
     invoke.add_argument("event", metavar="EVENT.json", help="a file, or - for standard input")
 
-    pause = command("pause", "stop every change at its next step")
+    pause = command("pause", "stop every change at its next step, or those of one fix or cluster")
     pause.add_argument("words", nargs="*", metavar="REASON", help="why; it is shown with every refusal")
     pause.add_argument("--reason", help="the same, as an option")
-    command("resume", "end a pause")
+    resume = command("resume", "end the pause that was set with the same --fix and --cluster")
+    for either in (pause, resume):
+        either.add_argument("--fix", action=_Once, metavar="FIX", help="only this fix")
+        either.add_argument("--cluster", action=_Once, metavar="NAME", help="only the clusters of this name")
 
     doctor = command("doctor", "check each system's reach, TLS, version and rights")
     doctor.add_argument("fixes", nargs="*", metavar="FIX", help="default: all that are configured")

@@ -12,7 +12,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
-from fleetmend.app import pausing
 from fleetmend.app.commands import with_flags
 from fleetmend.app.doctor import DoctorAnswer
 from fleetmend.app.plugins import function_of
@@ -23,6 +22,7 @@ from fleetmend.cli import history, render, render_status
 from fleetmend.cli.arguments import parse
 from fleetmend.cli.doctor.command import doctor, show_checks
 from fleetmend.cli.passes import PASS_SECONDS
+from fleetmend.cli.pause import pause, resume
 from fleetmend.cli.place import Place, flags_of
 from fleetmend.cli.running import Run, RunAnswer, apply_command
 from fleetmend.cli.signals import exit_status, stoppable
@@ -30,7 +30,6 @@ from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.public import PublicReport
 from fleetmend.core.settings import Settings
-from fleetmend.core.state import Pause
 from fleetmend.core.values import decoded
 from fleetmend.fixes.registry import find, spec_of
 
@@ -185,21 +184,6 @@ def _schema(args: Namespace, place: Place) -> int:
     return 0
 
 
-def _pause(args: Namespace, place: Place) -> int:
-    if args.command == "resume":
-        pausing.resume(place.store, by=place.caller(), now=time.time())
-    elif reason := (args.reason or " ".join(args.words)).strip():
-        pausing.pause(place.store, reason[:500], by=place.caller(), now=time.time())
-    else:
-        raise UsageError('say why, for whoever meets the pause: fleetmend pause "network maintenance"')
-    in_force = Pause(place.store).reason()
-    if args.json:
-        render.as_json({"paused": in_force is not None, "reason": in_force})
-    else:
-        render.console().print(render.plain(in_force or "not paused"), soft_wrap=True)
-    return 0
-
-
 def _demo(args: Namespace, place: Place) -> int:
     roots = (*Path(__file__).resolve().parents[4:5], Path.cwd())
     checkout = next((root for root in roots if (root / "lab/demo").is_dir()), None)
@@ -222,8 +206,8 @@ _COMMANDS: dict[str, Callable[[Namespace, Place], int]] = {
     "serve": _serve,
     "status": _status,
     "invoke": _invoke,
-    "pause": _pause,
-    "resume": _pause,
+    "pause": pause,
+    "resume": resume,
     "doctor": doctor,
     "history": _history,
     "schema": _schema,

@@ -31,7 +31,7 @@ class Messenger:
         self._open_store = open_store
         self._place = place
         self._on_failure = on_failure
-        self._waiting: Queue[Callable[[], None] | None] = Queue(MOST_WAITING)
+        self._waiting: Queue[Callable[[], object] | None] = Queue(MOST_WAITING)
         self._thread = threading.Thread(target=self._deliver, name="webhook", daemon=True)
 
     def __enter__(self) -> Self:
@@ -48,22 +48,28 @@ class Messenger:
         self, report: PublicReport, webhook: SecretStr, *, ended: bool, swept: bool, had_earlier_passes: bool = False
     ) -> None:
         """Each fix has its own news, as it does in a stack."""
-        settings = replace(self._place.settings, topic="")
         for fix in dict.fromkeys(result["fix"] for result in report["results"]):
-            notifier = Notifier(
-                fix,
-                settings,
-                self._on_failure,
-                webhook=webhook,
-                flags=self._place.flags_elsewhere,
-                open_store=self._open_store,
-            )
-            part = _part_of(report, fix)
-            notify = partial(notifier.notify, part, ended=ended, swept=swept, had_earlier_passes=had_earlier_passes)
-            try:
-                self._waiting.put_nowait(notify)
-            except Full:
-                self._on_failure(f"the webhook is too slow: {MOST_WAITING} reports wait for it")
+            notify, part = self._notifier(fix, webhook).notify, _part_of(report, fix)
+            self._send_later(partial(notify, part, ended=ended, swept=swept, had_earlier_passes=had_earlier_passes))
+
+    def announce(self, headline: str, text: str, webhook: SecretStr) -> None:
+        self._send_later(partial(self._notifier("", webhook).tell, headline, text))
+
+    def _notifier(self, fix: str, webhook: SecretStr) -> Notifier:
+        return Notifier(
+            fix,
+            replace(self._place.settings, topic=""),
+            self._on_failure,
+            webhook=webhook,
+            flags=self._place.flags_elsewhere,
+            open_store=self._open_store,
+        )
+
+    def _send_later(self, send: Callable[[], object]) -> None:
+        try:
+            self._waiting.put_nowait(send)
+        except Full:
+            self._on_failure(f"the webhook is too slow: {MOST_WAITING} reports wait for it")
 
     def close(self, seconds: float) -> None:
         with suppress(Full):

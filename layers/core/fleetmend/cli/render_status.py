@@ -1,19 +1,21 @@
 """The status as text for 80 columns. Sentences are wrapped; an id or a command is never broken."""
 
-import textwrap
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
 
-from fleetmend.app.commands import commands_in, how_to_cancel, with_flags
+from fleetmend.app.commands import how_to_cancel, with_flags
+from fleetmend.app.pausing import PauseRow, resume_command
+from fleetmend.app.presence import applied_by
 from fleetmend.app.recorder import Sweep
 from fleetmend.app.status import MANUAL, ApprovalRow, RunningRow, StatusAnswer, UnderWay
+from fleetmend.app.summary import title_of
 from fleetmend.app.unfinished import stage
-from fleetmend.cli.render import plain, state
+from fleetmend.cli.render import plain, say, state
+from fleetmend.core.pauses import what_is_paused
+from fleetmend.core.wording import counted
 from fleetmend.fixes.registry import find
-
-WIDTH = 80
-_GLUE = "\N{NO-BREAK SPACE}"
 
 
 def status(answer: StatusAnswer, out: Console, flags: str) -> None:
@@ -24,17 +26,18 @@ def status(answer: StatusAnswer, out: Console, flags: str) -> None:
         _say(out, f"fleetmend {answer['version']}, with local state", style="bold")
     for serve in answer["serving"]:
         _say(out, f"Serving since {serve['since']}: {serve['by']}, pid {serve['pid']}, on {serve['listen']}")
-        _say(out, f"It sweeps every {serve['every']:g} s, in {serve['mode']} mode.", indent=2)
-    if not answer["paused"]:
+        _say(out, f"It sweeps every {serve['every']:g} s, by default in {serve['mode']} mode.", indent=2)
+    if not answer["pauses"]:
         _say(out, "Not paused.")
-    _pause(answer, out, flags)
+    pauses(answer["pauses"], out, flags)
     _heading(out, "Running" if answer["running"] else "Nothing is running.")
     _running(answer, out)
     if answer["running"] and not answer["stack"]:
         _say(out, _who_carries_on(answer), indent=2)
     _heading(out, "Awaiting approval" if answer["approvals"] else "Nothing awaits approval.")
     for approval in answer["approvals"]:
-        _say(out, f"{_name(approval)}: {approval['targets']} refused at {approval['time']}", indent=2)
+        changes = counted(approval["targets"], "change was", "changes were")
+        _say(out, f"{_name(approval)}: {changes} refused at {approval['time']}", indent=2)
         _command(out, "Review them:", with_flags(f"fleetmend history {approval['run']}", flags))
         _command(out, "Then approve them:", approval["command"])
     _fixes(answer, out)
@@ -45,7 +48,7 @@ def status(answer: StatusAnswer, out: Console, flags: str) -> None:
 
 def under_way(answer: UnderWay, out: Console, flags: str) -> None:
     """What a plan mentions."""
-    _pause(answer, out, flags)
+    pauses(answer["pauses"], out, flags)
     if answer["running"]:
         _say(out, "Unfinished work:", style="yellow")
     _running(answer, out)
@@ -53,18 +56,20 @@ def under_way(answer: UnderWay, out: Console, flags: str) -> None:
 
 
 def _who_carries_on(answer: StatusAnswer) -> str:
-    served = {fix for serve in answer["serving"] if serve["mode"] == "apply" for fix in serve["fixes"]}
+    served = applied_by(answer["serving"])
     if all(work["fix"] in served for work in answer["running"]):
         return "`serve` carries this work on."
-    return "Local work goes on only while its `apply` or `cancel` runs, or a `serve --mode apply` of its fix."
+    return "Local work goes on only while its `apply` or `cancel` runs, or a `serve` has its fix in apply mode."
 
 
-def _pause(answer: UnderWay, out: Console, flags: str) -> None:
-    if pause := answer["pause"]:
+def pauses(in_force: Sequence[PauseRow], out: Console, flags: str) -> None:
+    for pause in in_force:
+        is_narrow = pause["fix"] or pause["cluster"]
+        what = f" {what_is_paused(pause['fix'], pause['cluster'])}" if is_narrow else ""
         since = f" since {pause['since']}" if pause["since"] else ""
         by = f" by {pause['by']}" if pause["by"] else ""
-        _say(out, f"Paused{since}{by}: {pause['reason']}", style="yellow")
-        _command(out, "To resume:", with_flags("fleetmend resume", flags), indent=2)
+        _say(out, f"Paused{what}{since}{by}: {pause['reason']}", style="yellow")
+        _command(out, "To resume:", with_flags(resume_command(pause["fix"], pause["cluster"]), flags), indent=2)
 
 
 def _running(answer: UnderWay, out: Console) -> None:
@@ -99,8 +104,12 @@ def _fixes(answer: StatusAnswer, out: Console) -> None:
         for number, line in enumerate(lines or [plain(none, "dim")]):
             start = f"  {name:16}{modes.get(name, '-')}" if number == 0 else ""
             out.print(Text.assemble(plain(f"{start:27}"), line), soft_wrap=True)
-    if MANUAL in modes.values():
-        _say(out, f"{MANUAL}: nothing runs by itself; `plan` reports and `apply` acts.", indent=2, style="dim")
+    for fix, window in answer["windows"].items():
+        _say(out, f"{fix} changes things only in its window: {window}", indent=2)
+    if modes and not answer["stack"] and not answer["serving"]:
+        _say(out, "No `serve` runs, so nothing runs by itself: `plan` reports and `apply` acts.", indent=2, style="dim")
+    elif MANUAL in modes.values():
+        _say(out, f"{MANUAL}: `serve` does not run it, so only `plan` and `apply` do.", indent=2, style="dim")
 
 
 def _sweep(sweep: Sweep) -> Text:
@@ -114,7 +123,7 @@ def _problems(answer: UnderWay, out: Console, indent: int) -> None:
 
 
 def _name(record: ApprovalRow | RunningRow) -> str:
-    return f"{record['fix']} on {record['cluster']}"
+    return title_of(record["fix"], record["cluster"])
 
 
 def _heading(out: Console, text: str) -> None:
@@ -127,12 +136,4 @@ def _command(out: Console, label: str, command: str, indent: int = 4) -> None:
 
 
 def _say(out: Console, text: str, *, indent: int = 0, style: str = "") -> None:
-    text = plain(text).plain
-    for command in commands_in(text):
-        text = text.replace(command, command.replace(" ", _GLUE))
-    first, later = " " * indent, " " * (indent + 2)
-    lines = textwrap.wrap(
-        text, WIDTH, initial_indent=first, subsequent_indent=later, break_long_words=False, break_on_hyphens=False
-    )
-    for line in lines:
-        out.print(Text(line.replace(_GLUE, " "), style), soft_wrap=True)
+    say(out, text, indent=indent, hang=2, style=style)

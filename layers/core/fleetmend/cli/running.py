@@ -13,10 +13,10 @@ from fleetmend.app.cancel import work_of
 from fleetmend.app.commands import WHERE_FLAGS, cancel_command, with_flags
 from fleetmend.app.context import load_context
 from fleetmend.app.presence import carried_on, follow, stop_following
-from fleetmend.app.runner import run_pass, swept_by
+from fleetmend.app.runner import left_out_of, run_pass
 from fleetmend.app.status import UnderWay, under_way
 from fleetmend.app.unfinished import is_unfinished
-from fleetmend.app.without_aws import LeftOut, left_out
+from fleetmend.app.without_aws import LeftOut
 from fleetmend.cli import render
 from fleetmend.cli.messenger import Messenger
 from fleetmend.cli.passes import PASS_SECONDS, needs_another_pass, until_ended
@@ -39,6 +39,7 @@ def _request(args: Namespace) -> Request:
     # The other commands have no fix's options, and a plugin that hangs while it loads must not hold up a cancel.
     options = options_of(all_specs()) if args.command in ("plan", "apply") else []
     fields = {key: given[key] for key in ("cluster", "approve", "undo", "cancel") if given.get(key) is not None}
+    fields["outside_window"] = given.get("outside_window", False)
     fields |= request_fields(options, {option.name: given.get(option.key) for option in options})
     return validated(Request, {"mode": "plan" if args.command == "plan" else "apply", **fields}, "arguments")
 
@@ -144,7 +145,7 @@ class Run:
         request = self._request
         self._webhook = context.config.notify.webhook
         if not (self._fixes or request.approve or request.cancel or request.undo):
-            self._left_out = left_out(swept_by(request, context), context)
+            self._left_out = left_out_of(request, context)
         self._keep_serve_aside(PASS_SECONDS)
         report = run_pass(context, self._fixes, request, self._id, time.time() + PASS_SECONDS)
         if report.retry_after:

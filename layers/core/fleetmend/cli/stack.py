@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import count
 
 from fleetmend.app.cancel import work_of
@@ -40,6 +41,7 @@ class Stack:
         if not {"Table", "Fixes"} <= outputs.keys():
             raise UsageError(f"--stack: {name} is not a fleetmend stack")
         self.name: str = found["StackName"]
+        self.region: str = self._aws.name
         self.fixes: list[str] = outputs["Fixes"].split()[1:]
         self.store = store_for(Settings(table=outputs["Table"]), self._aws.client)
         parameters = {given["ParameterKey"]: given["ParameterValue"] for given in found.get("Parameters", ())}
@@ -59,19 +61,23 @@ class Stack:
 
     def installation(self) -> Installation:
         """All functions have the same version, mode and config, so one is asked."""
+        unknown = Installation(stack=self.name, version=None, modes=dict.fromkeys(self.fixes, self._mode), problems=[])
         if not self.fixes:
-            return self._installation(problems=[])
+            return unknown
         try:
             about = self._about(self.fixes[0])
         except FleetmendError as error:
-            return self._installation(problems=[f"The stack's version and config are unknown: {error}"])
+            return replace(unknown, problems=[f"The stack's version and config are unknown: {error}"])
         if about is None:
-            return self._installation(problems=[_EARLIER_STATUS])
-        return self._installation(problems=about["problems"], version=about["version"], mode=about["mode"])
-
-    def _installation(self, *, problems: list[str], version: str | None = None, mode: str = "") -> Installation:
-        modes = dict.fromkeys(self.fixes, mode or self._mode)
-        return Installation(stack=self.name, version=version, modes=modes, problems=problems)
+            return replace(unknown, problems=[_EARLIER_STATUS], is_an_earlier_release=True)
+        return Installation(
+            stack=self.name,
+            version=about["version"],
+            modes={fix: about["own_modes"].get(fix, about["mode"]) for fix in self.fixes},
+            problems=about["problems"],
+            windows=about["windows"],
+            clusters=about["clusters"],
+        )
 
     def _about(self, fix: str) -> Json | None:
         """None from a function of an earlier release, which refuses the question."""
@@ -104,11 +110,13 @@ class Stack:
         numbers = count()
 
         def one_pass() -> PublicReport:
-            step = {
+            step: Json = {
                 "run": run,
                 "request": request.model_dump(mode="json", exclude_defaults=True),
                 "count": next(numbers),
             }
+            if not (names or request.approve or request.cancel or request.undo):
+                step["unnamed"] = True
             if len(chosen) == 1:  # Without a thread, which an interrupt would have to wait for.
                 answers = [self._step(chosen[0], step)]
             else:
@@ -146,7 +154,8 @@ class Stack:
                 "Pause it, deploy this version over it, and then cancel"
             )
         request = {key: value for key, value in step["request"].items() if key != "by"}
-        return list(self.invoke(fix, {"step": step | {"request": request}})["results"])
+        earlier = {"run": step["run"], "request": request, "count": step["count"]}
+        return list(self.invoke(fix, {"step": earlier})["results"])
 
     def _step_among_several(self, fix: str, step: Json) -> list[PublicResult]:
         """A function that fails or lacks the cluster does not stop the others."""

@@ -38,6 +38,8 @@ SshHost = Annotated[
     ),
 ]
 Port = Annotated[int, Field(ge=1, le=65535)]
+Window = Annotated[str, AfterValidator(checked)]
+FixMode = Literal["plan", "apply", "off"]
 MinVoters = Annotated[int, Field(ge=1, le=100, strict=True)]
 
 RAFT_SYSTEMS = ("nomad", "vault", "etcd", "consul")
@@ -87,6 +89,18 @@ class FixSettings(Strict):
 
     limits: Limits = Field(default_factory=Limits)
     """A key that is left out comes from the general `limits`."""
+    mode: FixMode | None = None
+    """By default the stack's `Mode`, or that of `serve`."""
+    window: Window | None = None
+    """When it may begin to change things. By default, at any time."""
+
+    @field_validator("mode", mode="before", json_schema_input_type=FixMode | Literal[False])
+    @classmethod
+    def _off_without_quotes(cls, value: object) -> object:
+        """YAML reads a bare `off` as false. A key with no value was meant to say something."""
+        if value is True or value is None:
+            raise ValueError("expected plan, apply or off")
+        return "off" if value is False else value
 
 
 class Endpoint(Strict):
@@ -299,7 +313,7 @@ class EtcdCluster(Selector):
     allow_downtime: bool = False
     coordinated_restart: bool = False
     dependants: tuple[Dependant, ...] = Field((), max_length=20)
-    window: Annotated[str, AfterValidator(checked)] | None = None
+    window: Window | None = None
     settle: Duration = Field(30, le=3600)
     timeout: Duration = Field(120, gt=0)
     stable_for: Duration = Field(5, le=3600)
@@ -400,8 +414,11 @@ class Config(Strict):
     def section(self, plugin: str, model: type[M]) -> M:
         return validated(model, self.plugins.get(plugin) or {}, f"plugins: {plugin}")
 
+    def settings_for(self, fix: str) -> FixSettings:
+        return self.fixes.get(fix) or FixSettings()
+
     def limits_for(self, fix: str) -> Limits:
-        own = self.fixes.get(fix, FixSettings()).limits
+        own = self.settings_for(fix).limits
         return self.limits.model_copy(update=own.model_dump(exclude_unset=True))
 
     @field_validator(*RAFT_SYSTEMS, "salt")

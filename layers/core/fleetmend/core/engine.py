@@ -1,6 +1,7 @@
 """Runs a fix: observe, plan, guard, apply, verify. Every change to a cluster passes through here."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -13,8 +14,10 @@ from fleetmend.core.errors import FleetmendError, Stopped, StoreError, explain
 from fleetmend.core.guards import Cap, quorum_objection
 from fleetmend.core.journal import Entry, Journal
 from fleetmend.core.model import PAST_THE_CAP, REVIEW_THE_LIST, Action, Fix, Plan, Report, Request, Result, Skip, State
-from fleetmend.core.state import Clock, Lease, Pause, Store
+from fleetmend.core.pauses import Pauses, Selection
+from fleetmend.core.state import Clock, Lease, Store
 from fleetmend.core.values import chunks, stamp
+from fleetmend.core.window import closed_for
 from fleetmend.core.workflow import Workflow
 
 log = logging.getLogger("fleetmend")
@@ -29,6 +32,7 @@ _RETRY_AFTER_TAKEN_LEASE = 3
 _RETRY_AFTER_ERROR = 5
 _RETRY_AFTER_QUORUM_OBJECTION = 15
 _RETRY_AFTER_PAUSE = 30
+_LONGEST_WAIT_FOR_A_WINDOW = 1800
 
 
 @dataclass
@@ -95,6 +99,8 @@ class _Pass:
             self._report_plan(plan)
             actions = self._approved(plan)
             self.result.actions += actions
+            if self._window_is_closed(plan, actions):
+                return False
             self._guard_cap(actions, plan, cap)
             other_voters_wait = self._guard_quorum(actions, plan)
             if not self.applying:
@@ -171,7 +177,7 @@ class _Pass:
         return late
 
     def _paused(self, plan: Plan, actions: Sequence[Action]) -> bool:
-        reason = None if plan.despite_pause else Pause(self.store).reason()
+        reason = None if plan.despite_pause else Pauses(self.store).reason(self.fix.pause_scope())
         if reason is None:
             return False
         _mark(_with_outcome(actions, "planned"), "refused", reason)
@@ -179,6 +185,34 @@ class _Pass:
         # This overrides the plan's own wait. A clean-up ends here, since a later sweep finds the same targets.
         waits_for_resume = self.workflow is not None and self.workflow.outlasts_pause
         self.result.retry_after = _RETRY_AFTER_PAUSE if waits_for_resume else 0
+        return True
+
+    def _window_is_closed(self, plan: Plan, actions: Sequence[Action]) -> bool:
+        """True if the plan must wait for the fix's window. A pass that only plans mentions that, and goes on."""
+        window, now = self.engine.config.settings_for(self.fix.name).window, self.engine.clock()
+        closed = 0 if self.request.outside_window else closed_for(window, now)
+        if not closed or not self.fix.waits_for_its_window(plan):
+            return False
+        why = f"{self.fix.name} waits for its window ({window}), which opens at {stamp(now + closed)}"
+        if not self.applying:
+            self.result.end("done", why)
+            return False
+
+        is_under_way = self.workflow is not None and self.workflow.underway
+        self.result.retry_after = 0
+        if self.result.status in ("done", "waiting"):  # What the plan says of its steps does not happen.
+            self.result.status, self.result.message = "done", ""
+        if self.request.trigger == "person" and not is_under_way:
+            _mark(_with_outcome(actions, "planned"), "refused", "its window is closed")
+            self.result.end("refused", f"{why}. To act now, add --outside-window")
+            return True
+        _mark(_with_outcome(actions, "planned"), "waiting", "its window is closed")
+        if self.workflow is None:  # A sweep inside the window finds the same targets.
+            self.result.end("done", why)
+            return True
+        if is_under_way:
+            Pauses(self.store).count_a_stop(Selection(fix=self.fix.pause_scope().fix, cluster=self.fix.cluster))
+        self.result.end("waiting", why, min(math.ceil(closed), _LONGEST_WAIT_FOR_A_WINDOW))
         return True
 
     def _approved(self, plan: Plan) -> list[Action]:

@@ -53,9 +53,9 @@ class RecordedResult(TypedDict):
 
 
 class Note(NamedTuple):
-    """Who started, approved or cancelled work, or paused or resumed all of it."""
+    """Who started, approved or cancelled work, paused or resumed it, or changed a fix's mode."""
 
-    what: Literal["started", "approved", "cancelled", "paused", "resumed"]
+    what: Literal["started", "approved", "cancelled", "paused", "resumed", "mode-changed"]
     run: str
     by: str
     order: str

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Self
 
-from fleetmend.core.model import Action, Ending, Json, Outcome, Plan, Request, Result, Seen
-from fleetmend.core.state import Cell, Clock, Pause, Store
+from fleetmend.core.model import Action, Ending, Json, Outcome, Plan, Request, Result, Scope, Seen
+from fleetmend.core.pauses import Pauses
+from fleetmend.core.state import Cell, Clock, Store
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.work import Ended, Key, Origin, Record, S, Work, cancelled_by, progress, read_work
 from fleetmend.core.workflow import Workflow
@@ -72,7 +73,9 @@ class Machine(Workflow[Observed[S, Seen]]):
         self.memory = Cell(store, "work", str(self.key))
         self._storage = store
         self._clock = clock
-        self._pause = Pause(store)
+        self._pauses = Pauses(store)
+        self.clusters = {cluster}
+        """The names of those that the work touches, as far as this pass knows."""
 
         self._joined = Cell(store, "joined", f"{run}/{self.key}")
         """`{"work": RUN}` once this run takes part in the work that RUN began. None for RUN: it is only counted."""
@@ -138,6 +141,28 @@ class Machine(Workflow[Observed[S, Seen]]):
             retry_after=_RETRY_IN_ANOTHER_CLUSTER,
         )
 
+    def clusters_of(self, state: S | None) -> set[str]:
+        """The names of the clusters that the work is known to touch before a look."""
+        return {self.cluster}
+
+    def may_rest_between(self, before: S, after: S) -> bool:
+        """Whether work that has begun can wait for its next window here. Otherwise it is finished first."""
+        return False
+
+    def pause_scope(self) -> Scope:
+        return Scope(fix=self.key.fix, clusters=self.clusters)
+
+    def pause_reason(self) -> str | None:
+        return self._pauses.reason(self.pause_scope())
+
+    def waits_for_its_window(self, plan: Plan) -> bool:
+        """AWS does not wait with a host that it is taking, and nobody waits with a cancel."""
+        if self.request.notice or self.request.cancel or (self.underway and self._cancelled_by):
+            return False
+        if self._work and self.underway and self._work.changing:
+            return self._planned is not None and self.may_rest_between(self._work.state, self._planned.state)
+        return super().waits_for_its_window(plan)
+
     def stored(self) -> Work[S] | None:
         found = self.memory.read()
         return None if found is None else read_work(self.key, found, self.state_type)
@@ -163,8 +188,9 @@ class Machine(Workflow[Observed[S, Seen]]):
 
     def observe(self) -> Observed[S, Seen]:
         work = self._work = self.stored()
-        self._pause_count = self._pause.count()
         self.underway = work is not None and not work.ended
+        self.clusters = self.clusters_of(work.state if work and self.underway else None)
+        self._pause_count = self._pauses.count(self.pause_scope())
         # A person who is told `refused` must not find, after the pause, that the work has begun by itself.
         self.outlasts_pause = self.underway or self.request.trigger != "person"
         state = None
@@ -176,7 +202,7 @@ class Machine(Workflow[Observed[S, Seen]]):
             now=self._clock(),
             state=state,
             previous=None if self.underway else work,
-            paused=self._pause.reason(),
+            paused=self.pause_reason(),
             cancelled=self.underway and bool(self._cancelled_by or self.request.cancel),
             triggers=Triggers.of(self._triggers.read()),
         )

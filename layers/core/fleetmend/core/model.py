@@ -3,7 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
@@ -32,9 +32,17 @@ EVERY_CLUSTER = "all"
 """What a report gives as the cluster of work that belongs to no single one."""
 REVIEW_THE_LIST = "Review the list, then run: "
 """Ends a message that asks for an approval, before the command. A report shows that part last."""
-_COMMON = {"mode", "cluster", "approve", "trigger", "cancel", "by", "extra"}
+_COMMON = {"mode", "cluster", "approve", "trigger", "cancel", "by", "extra", "outside_window"}
 """The fields of a request that every fix takes, and which are therefore no options."""
 _MOST_REASONS = 3
+
+
+class Scope(NamedTuple):
+    """What a pass works on."""
+
+    fix: str
+    """The name under which its work is stored, so that both names of a workflow mean the same."""
+    clusters: Collection[str]
 
 
 class Hook(Strict):
@@ -75,6 +83,8 @@ class Request(Strict):
     """Who or what asks, in the caller's own word. It is for the record, and grants nothing."""
     extra: dict[str, Any] = Field({})
     """The options that have no field of their own, as they were given. `Option.value` reads one."""
+    outside_window: bool = Field(False, strict=True, exclude_if=lambda outside: not outside)
+    """A person says that this run need not wait for the fix's window. The default stays out of the stored JSON."""
 
     def __hash__(self) -> int:
         return hash(frozenset((name, value) for name, value in self if name != "extra"))
@@ -237,6 +247,14 @@ class Fix(ABC, Generic[Seen]):
 
     def batch_size(self, action: str) -> int:
         return self.batch
+
+    def pause_scope(self) -> Scope:
+        """A pause of this fix, or of one of these clusters, stops the pass."""
+        return Scope(fix=self.name, clusters={self.cluster})
+
+    def waits_for_its_window(self, plan: Plan) -> bool:
+        """Whether this plan may be carried out only inside the fix's window, if it has one."""
+        return any(action.outcome == "planned" and not action.quiet for action in plan.actions)
 
     @abstractmethod
     def observe(self) -> Seen: ...

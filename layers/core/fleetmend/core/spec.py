@@ -65,6 +65,9 @@ class Spec:
         has_a_cluster = not self.systems or any(getattr(config, system) for system in self.systems)
         return has_its_section and has_a_cluster
 
+    def cluster_names(self, config: Config) -> list[str]:
+        return sorted({cluster.name for system in self.systems for cluster in getattr(config, system)})
+
     def not_taken(self, request: Request) -> list[str]:
         """The options that the request has, and this fix has no use for."""
         from_events = {name for event in self.events for name in event.fields}

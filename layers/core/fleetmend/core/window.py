@@ -32,6 +32,11 @@ def opens(window: str, now: float) -> float:
     return max(now, datetime.combine(day, start, zone).timestamp())
 
 
+def closed_for(window: str | None, now: float) -> float:
+    """Seconds until the window opens. 0 if it is open, or if there is none."""
+    return opens(window, now) - now if window else 0
+
+
 def checked(window: str) -> str:
     opens(window, 10**9)
     return window

@@ -5,6 +5,8 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Info, ProcessCollector, disable_created_metrics
 
+from fleetmend.app.modes import Modes
+from fleetmend.core.config import FixMode
 from fleetmend.core.model import Mode, Result, Status
 from fleetmend.core.version import VERSION
 
@@ -25,7 +27,9 @@ class Metrics:
         self.unsent = self._counter("notification_failures", "Notifications that the webhook did not take.")
         self.config_ok = self._gauge("config_ok", "1 if the last sweep could read the config.")
         self.store_ok = self._gauge("store_ok", "1 if the store answered the last time that it was asked for work.")
-        self.paused = self._gauge("paused", "1 during a pause.")
+        self.paused = self._gauge("paused", "1 during a pause of everything.")
+        self.pauses = self._gauge("pauses", "Pauses in force, those of one fix or cluster included.")
+        self._modes = self._gauge("fix_mode", "1 for the mode that a fix is in.", "fix", "mode")
         self.unfinished = self._gauge("unfinished_work", "Workflows that have begun and not ended.")
         self._passes = self._counter("passes", "Passes, by how they ended.", *_PLACE, "status")
         self._actions = self._counter("actions", "Changes that were tried, by outcome.", *_PLACE, "outcome")
@@ -48,6 +52,11 @@ class Metrics:
         success = self._success.labels(*place)
         if result.status == "done":
             success.set(time.time())
+
+    def show_modes(self, modes: Modes) -> None:
+        for fix, current in modes.items():
+            for mode in get_args(FixMode):
+                self._modes.labels(fix, mode).set(mode == current)
 
     def forget(self, fix: str, cluster: str) -> None:
         for metric in (self._passes, self._actions, self._planned, self._awaiting, self._duration, self._success):

@@ -40,6 +40,12 @@ class Outlets:
             public = report.public()
             self.messenger.tell(public, webhook, ended=ended, swept=swept, had_earlier_passes=had_earlier_passes)
 
+    def announce(self, headline: str, text: str) -> None:
+        """News that belongs to no run."""
+        self.log.state("announcement", [Line(logging.WARNING, " ".join(text.splitlines()))])
+        if webhook := self.webhook:
+            self.messenger.announce(headline, text, webhook)
+
     def keep_only(self, is_wanted: Callable[[Key], bool]) -> None:
         """Forgets the clusters that the config no longer has, and the work that has ended."""
         with self._lock:

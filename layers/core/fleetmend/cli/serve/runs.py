@@ -1,10 +1,11 @@
-"""The runs of `serve`. Each is of one fix in one cluster, and each of its passes reads the config anew."""
+"""The runs of `serve`. Each is of one fix in one cluster, and each pass reads the config and its mode anew."""
 
 import threading
 import time
 from contextlib import suppress
 
 from fleetmend.app.context import load_context
+from fleetmend.app.modes import mode_of
 from fleetmend.app.presence import is_followed
 from fleetmend.app.runner import fixes_for, run_fixes
 from fleetmend.app.unfinished import stored_key
@@ -73,7 +74,7 @@ class Runs:
         had_earlier_passes = not swept
         while self._wait_for_commands(key) and (report := self._pass(key, request, run)):
             failures = failures + 1 if report.status == "failed" else 0
-            ended = request.mode == "plan" or not report.retry_after or failures > MAX_FAILURES
+            ended = report.mode == "plan" or not report.retry_after or failures > MAX_FAILURES
             self._outlets.report(key, report, ended=ended, swept=swept, had_earlier_passes=had_earlier_passes)
             had_earlier_passes = True
             if ended or not self._rest(key, report):
@@ -82,7 +83,7 @@ class Runs:
     def _wait_for_commands(self, key: Key) -> bool:
         """False if the task must end."""
         with suppress(StoreError):  # The pass meets the same error, and reports it.
-            while self._request.mode == "apply" and is_followed(self._store.open(), stored_key(key), time.time()):
+            while is_followed(self._store.open(), stored_key(key), time.time()):
                 if not self._tasks.rest(key, STAND_ASIDE):
                     return False
         return True
@@ -107,6 +108,10 @@ class Runs:
     def _run_fix(self, key: Key, request: Request, run: str) -> Report:
         context = self.context()
         context.run_id = run
+        mode = mode_of(key.fix, context.config, self._request.mode)
+        if mode == "off":
+            return Report(run, "plan", [Result(key.fix, key.cluster, message="it has been turned off in the config")])
+        request = request.model_copy(update={"mode": mode})
         _, everywhere = fixes_for(context, [key.fix], request)
         fixes = [fix for fix in everywhere if fix.cluster == key.cluster]
         if not fixes:

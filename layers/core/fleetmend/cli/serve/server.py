@@ -10,8 +10,10 @@ from contextlib import suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
+from fleetmend.app.modes import KnownModes, Modes, mode_of, modes_of, news_of
 from fleetmend.app.news import QUIET
 from fleetmend.app.notifications import webhook_url
+from fleetmend.app.pausing import pauses_in_force, sentence_about_pause
 from fleetmend.app.presence import SERVING, Serving, is_followed
 from fleetmend.app.runner import fixes_for, refuse_misuse
 from fleetmend.app.unfinished import all_work, stored_key
@@ -25,8 +27,9 @@ from fleetmend.cli.serve.tasks import Tasks
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, StoreError, UsageError, explain
 from fleetmend.core.model import Mode, Report, Request, Result, new_run
+from fleetmend.core.pauses import what_is_paused
 from fleetmend.core.spec import Spec
-from fleetmend.core.state import Cell, Pause, Store
+from fleetmend.core.state import Cell, Store
 from fleetmend.core.values import stamp
 from fleetmend.core.version import VERSION
 from fleetmend.core.work import Key, fix_of
@@ -64,10 +67,13 @@ class Server:
         self._since = time.time()
         self._last_round = time.monotonic()
         self._listen = ""
-        self._was_paused = False
+        self._pauses: set[str] = set()
         self._store_trouble_told: dict[type[StoreError], float] = {}
         self._fixes: list[str] = []
         """Those that it runs, by the last config that could be read."""
+        self._modes: Modes = {}
+        """Of those, and of the ones that are off."""
+        self._noted_modes: Modes = {}
         self._taken_up: set[tuple[Key, str]] = set()
         """Each with its run, since the last sweep. Work whose passes keep failing is tried once in each sweep."""
         self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
@@ -82,8 +88,10 @@ class Server:
                 raise UsageError(f"{spec.name} has no sweep, so there is nothing to serve")
             refuse_misuse(spec, context, self._request)
             refuse_without_aws(spec, context)
-        self._fixes = [spec.name for spec in self._specs(context)]
-        if not self._fixes:
+            if mode_of(spec.name, context.config, self._request.mode) == "off":
+                raise UsageError(f"{spec.name} is turned off in the config, so `serve` would not run it")
+        self._read_modes(context)
+        if not self._modes:
             fixes_for(context, [], self._request)  # It says why there is none.
         self._outlets.webhook = context.config.notify.webhook
         try:
@@ -110,7 +118,11 @@ class Server:
         self._listen = listen
         self._outlets.messenger.start()
         how = f"every {self._every:g} s in {self._request.mode} mode"
-        log.info("fleetmend %s serves %s %s, and listens on %s", VERSION, ", ".join(self._fixes), how, listen)
+        own = [f"{fix}: {mode}" for fix, mode in self._modes.items() if mode != self._request.mode]
+        how += f" (except {', '.join(own)})" if own else ""
+        log.info("fleetmend %s serves %s %s, and listens on %s", VERSION, ", ".join(self._modes), how, listen)
+        with suppress(FleetmendError):  # Before any work is taken up. The first sweep reports an error.
+            self._announce_changes_of_mode(self._runs.context())
 
     def stop(self) -> bool:
         """False if a task still hangs. Its leases are left to expire, since a script that it began may still run."""
@@ -140,17 +152,17 @@ class Server:
         try:
             context = self._runs.context()
             self._store.count_up(context.store)  # Without writes, every fix would fail and say so in every sweep.
+            self._outlets.webhook = context.config.notify.webhook
+            self._announce_changes_of_mode(context)
         except FleetmendError as error:
             self._cannot_sweep(error)
             return
         self.metrics.config_ok.set(1)
         self._log.trouble("the sweep", "")
-        self._outlets.webhook = context.config.notify.webhook
         self._say_what_is_left_out(context)
-        specs = self._specs(context)
-        self._fixes = [spec.name for spec in specs]
+        self._read_modes(context)
         self._outlets.keep_only(lambda key: key.fix in self._fixes)
-        for spec in specs:
+        for spec in map(spec_of, self._fixes):
             if spec.sweeps:
                 self.tasks.start(spec.name, partial(self._sweep_with, spec))
 
@@ -160,7 +172,7 @@ class Server:
             store = self._store.open()
             self._store.count_up(store)
             self._own_record(store).write(self._description(), time.time() + _KEPT)
-            self._watch_the_pause(store)
+            self._watch_the_pauses(store, damaged)
             self._take_up_work(store, damaged)
         except FleetmendError as error:
             self.metrics.store_ok.set(0)
@@ -179,6 +191,22 @@ class Server:
         configured = [spec for spec in all_specs() if spec.is_configured(context.config)]
         usable = [spec for spec in configured if not lacks_aws(spec, context)]
         return [spec for spec in usable if spec.sweeps] + [spec for spec in usable if spec.workflow and not spec.sweeps]
+
+    def _read_modes(self, context: Context) -> None:
+        self._modes = modes_of(self._specs(context), context.config, self._request.mode)
+        self._fixes = [fix for fix, mode in self._modes.items() if mode != "off"]
+        self.metrics.show_modes(self._modes)
+
+    def _announce_changes_of_mode(self, context: Context) -> None:
+        """Only after a start or an edit, so that two of these on one store do not contradict each other for ever."""
+        modes = modes_of(self._specs(context), context.config, self._request.mode)
+        if modes == self._noted_modes:
+            return
+        known = KnownModes(context.store, "serve")
+        earlier = known.note(modes, by=self._request.caller, now=time.time(), keep=context.config.retention)
+        self._noted_modes = modes
+        if earlier:
+            self._outlets.announce(*news_of(earlier, modes))
 
     def _say_what_is_left_out(self, context: Context) -> None:
         if self._names:
@@ -203,7 +231,7 @@ class Server:
                 if time.time() < self._store_trouble_told.get(type(error), 0) + QUIET["failed"]:
                     return
                 self._store_trouble_told[type(error)] = time.time()
-        for fix in self._fixes[:1]:  # News is kept by fix, and one message does for all.
+        for fix in list(self._modes)[:1]:  # News is kept by fix, and one message does for all.
             self._outlets.tell(self._failure(fix, f"No fix can run: {error}"), ended=True, swept=False)
 
     def _sweep_with(self, spec: Spec) -> None:
@@ -229,13 +257,14 @@ class Server:
     def _failure(self, fix: str, why: str) -> Report:
         return Report(new_run(time.time()), self._request.mode, [Result(fix, "").end("failed", why)])
 
-    def _watch_the_pause(self, store: Store) -> None:
-        reason = Pause(store).reason()
-        if self._was_paused and not reason:
-            log.info("resumed")
-        self._was_paused = reason is not None
-        self.metrics.paused.set(self._was_paused)
-        self._log.state("pause", [Line(logging.WARNING, reason)] if reason else [])
+    def _watch_the_pauses(self, store: Store, damaged: list[str]) -> None:
+        pauses = {what_is_paused(one["fix"], one["cluster"]): one for one in pauses_in_force(store, damaged)}
+        for what in sorted(self._pauses - pauses.keys()):
+            log.info("resumed: %s", what)
+        self._pauses = set(pauses)
+        self.metrics.paused.set(what_is_paused("", "") in pauses)
+        self.metrics.pauses.set(len(pauses))
+        self._log.state("pause", [Line(logging.WARNING, sentence_about_pause(one)) for one in pauses.values()])
 
     def _take_up_work(self, store: Store, damaged: list[str]) -> None:
         """Work that a stopped `serve` or an interrupted command has left, and so also a cancel of it."""
@@ -243,9 +272,9 @@ class Server:
         unfinished = {key: work for key, work in named.items() if not work.ended and key.fix in self._fixes}
         self.metrics.unfinished.set(len(unfinished))
         self._outlets.keep_only(lambda key: not key.subject or key in unfinished)
-        if self._request.mode == "plan":
-            return
         for key, work in unfinished.items():
+            if self._modes.get(key.fix) != "apply":
+                continue
             if (key, work.run) in self._taken_up or work.state.needs_its_event:
                 continue
             if is_followed(store, stored_key(key), time.time()):
@@ -265,6 +294,7 @@ class Server:
             every=self._every,
             listen=self._listen,
             fixes=self._fixes,
+            modes=self._modes,
             since=stamp(self._since),
             seen=stamp(time.time()),
         )

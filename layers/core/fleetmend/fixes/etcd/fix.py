@@ -8,7 +8,7 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError
 from fleetmend.core.hosts import Instance
 from fleetmend.core.machine import Machine, Triggers, Turn
-from fleetmend.core.model import DONE, Outcome, Request
+from fleetmend.core.model import DONE, Outcome, Plan, Request
 from fleetmend.core.steps import Decision, Step
 from fleetmend.fixes.etcd.look import Hosts, exemption
 from fleetmend.fixes.etcd.plan import plan
@@ -54,6 +54,9 @@ class EtcdRestart(Machine[State, SeenCluster]):
 
     def members(self) -> list[Instance]:
         return self.hosts.members()
+
+    def waits_for_its_window(self, plan: Plan) -> bool:
+        return False  # Its plan does.
 
     def is_trigger(self) -> bool:
         return self.request.trigger == "event"
@@ -178,4 +181,12 @@ class EtcdRestart(Machine[State, SeenCluster]):
 
 
 def build(context: Context, request: Request) -> list[EtcdRestart]:
-    return [EtcdRestart(cluster, context, request) for cluster in context.config.etcd]
+    return [
+        EtcdRestart(_with_its_window(cluster, context, request), context, request) for cluster in context.config.etcd
+    ]
+
+
+def _with_its_window(cluster: EtcdCluster, context: Context, request: Request) -> EtcdCluster:
+    """A cluster's own window wins over the fix's. The plan waits for it between two members."""
+    window = cluster.window or context.config.settings_for(EtcdRestart.name).window
+    return cluster.model_copy(update={"window": None if request.outside_window else window})

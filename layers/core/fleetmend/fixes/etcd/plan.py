@@ -8,7 +8,7 @@ from fleetmend.core.guards import quorum_objection
 from fleetmend.core.model import Skip
 from fleetmend.core.steps import Decision
 from fleetmend.core.values import stamp
-from fleetmend.core.window import opens
+from fleetmend.core.window import closed_for
 from fleetmend.fixes.etcd import checks, clients, dropped_cas, ending, objections, order, previous_roll, trust
 from fleetmend.fixes.etcd.back_out import back_out, cancel, fail
 from fleetmend.fixes.etcd.order import Due
@@ -64,7 +64,7 @@ def _begin(seen: SeenCluster) -> Decision[State]:
     # The next inspection stages the files that the roll then uses.
     roll = hashlib.sha256(f"{seen.run}{seen.now}".encode()).hexdigest()[:16]
     state = state.changed(roll=roll, steps=len(due), looked=seen.now)
-    if closed := _closed_for(seen):
+    if closed := closed_for(seen.config.window, seen.now):
         return _await_window(decision, state.changed(phase="awaiting-window"), closed, seen)
     decision.state = awaiting(state, Awaited.NEXT_STEP, seen)
     return decision.wait(1, f"starting a roll of {len(due)} steps")
@@ -162,7 +162,7 @@ def _go_on(state: State, seen: SeenCluster) -> Decision[State]:
 
 def _take_first(state: State, due: Sequence[Due], seen: SeenCluster) -> Decision[State]:
     phase, step = due[0]
-    if closed := _closed_for(seen):
+    if closed := closed_for(seen.config.window, seen.now):
         return _await_window(Decision(), state, closed, seen)
     if not state.pending:  # `_go_on` may just have dropped it.
         state = awaiting(state, Awaited.NEXT_STEP, seen)
@@ -229,11 +229,6 @@ def _with_goal(state: State, seen: SeenCluster) -> State:
     generations = checks.generations(seen.members)
     state = dropped_cas.noting(state, seen)
     return state.changed(hosts=list(generations), generations=generations, generation=checks.generation(seen.members))
-
-
-def _closed_for(seen: SeenCluster) -> float:
-    """Seconds until the maintenance window opens."""
-    return opens(seen.config.window, seen.now) - seen.now if seen.config.window else 0
 
 
 def _await_window(decision: Decision[State], state: State, closed: float, seen: SeenCluster) -> Decision[State]:

@@ -1,5 +1,7 @@
 """The systems that take part in a drain, a roll and a join. Each has a `participant` and a `doctor` in its folder."""
 
+from collections.abc import Iterable
+
 from fleetmend.core.checks import Check
 from fleetmend.core.config import RAFT_SYSTEMS
 
@@ -25,3 +27,8 @@ def checks_of_systems(*needs: str) -> tuple[Check, ...]:
     """`needs` are as in `Check`: each system's doctor tries those that it knows."""
     systems = [Check(f"fleetmend.fixes.{system}.doctor:examine", needs=needs) for system in sorted(SYSTEMS)]
     return (*systems, Check("fleetmend.fixes.shared.doctor:examine"))
+
+
+def cluster_names(keys: Iterable[str]) -> set[str]:
+    """From participants' keys, such as `consul/prod`."""
+    return {key.partition("/")[2] for key in keys}

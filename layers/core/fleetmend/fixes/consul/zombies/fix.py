@@ -163,7 +163,7 @@ class ConsulZombies(Fix[Catalog | None]):
         if self._seen is None or self._seen.workloads.pods is None or self.request.id:
             return {}
         entries = [entry for entry in self._seen.entries if entry.target in targets]
-        return kept_for_new_pods(entries, self._seen.workloads.pods, self._list_pods, self.context)
+        return kept_for_new_pods(entries, self._seen.workloads.pods, self._list_pods, self.context, self.pause_scope())
 
     def _remove(self, actions: Sequence[Action]) -> list[Outcome]:
         """The plan lists nodes after their services, so the outcomes are in the order of the actions."""

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from fleetmend.core.context import Context
 from fleetmend.core.listing import Listing
-from fleetmend.core.model import Outcome
-from fleetmend.core.state import Pause
+from fleetmend.core.model import Outcome, Scope
+from fleetmend.core.pauses import Pauses
 from fleetmend.fixes.consul.pods.witness import PodWitness
 from fleetmend.fixes.consul.zombies.entries import Entry
 from fleetmend.fixes.consul.zombies.witnesses import claim_key
@@ -18,7 +18,11 @@ LONGEST_LISTING = 10
 
 
 def kept_for_new_pods(
-    entries: Sequence[Entry], pods: PodWitness, list_again: Callable[[], tuple[list[Listing], str]], context: Context
+    entries: Sequence[Entry],
+    pods: PodWitness,
+    list_again: Callable[[], tuple[list[Listing], str]],
+    context: Context,
+    scope: Scope,
 ) -> dict[str, Outcome]:
     """The outcome of each target that must not go now."""
     reusable = {claim_key(entry): entry.target for entry in entries if _is_reusable(entry)}
@@ -26,7 +30,7 @@ def kept_for_new_pods(
         return {}
     asked = context.clock()
     listings, failure = list_again()
-    if objection := _objection_to_the_batch(context, asked):
+    if objection := _objection_to_the_batch(context, scope, asked):
         return {entry.target: objection for entry in entries}
     newcomers = None if failure else pods.newcomers(listings, reusable)
     if newcomers is None:
@@ -43,9 +47,9 @@ def _is_reusable(entry: Entry) -> bool:
     return not entry.allocation and not (entry.pod and entry.pod.uid)
 
 
-def _objection_to_the_batch(context: Context, asked: float) -> Outcome | None:
+def _objection_to_the_batch(context: Context, scope: Scope, asked: float) -> Outcome | None:
     """The engine looked at the time and the pause before the listing."""
     if context.clock() - asked > LONGEST_LISTING:
         return Outcome("failed", f"Kubernetes took over {LONGEST_LISTING} s for the last listing of pods")
-    pause = Pause(context.store).reason()
+    pause = Pauses(context.store).reason(scope)
     return None if pause is None else Outcome("refused", pause)

@@ -20,6 +20,7 @@ from fleetmend.fixes.lifecycle.drain.steps import ReleaseHost
 from fleetmend.fixes.lifecycle.drain.unreleased import count_lost_seats_as_dead
 from fleetmend.fixes.lifecycle.half_out import HalfOut
 from fleetmend.fixes.lifecycle.participants import participants, step_types_of, take
+from fleetmend.fixes.lifecycle.systems import cluster_names
 from fleetmend.fixes.nomad.origin import objection_to_cluster, origin_after
 from fleetmend.fixes.nomad.participant import NomadParticipant
 from fleetmend.fixes.shared.participant import SeatStep
@@ -65,6 +66,13 @@ class HostDrain(Machine[DrainState, DrainSeen]):
     def changes_only_nomad(self, state: DrainState | None) -> bool:
         return False
 
+    def clusters_of(self, state: DrainState | None) -> set[str]:
+        """Each Nomad cluster has a drain of every host, so its own counts only if the host is in it."""
+        if state is None:
+            return set()
+        own = {self.cluster} if state.drained else set()
+        return own | cluster_names([*state.origins, *state.withdrawals])
+
     def carries_on(self, state: DrainState) -> bool:
         return self.request.notice != "back" or state.phase == "returning"
 
@@ -91,6 +99,9 @@ class HostDrain(Machine[DrainState, DrainSeen]):
             paused=turn.paused is not None,
         )
         seen = DrainReader(self._own, self._others, self.context, self.key).look(turn, seen)
+        if found_in := _clusters_with_the_host(seen) - self.clusters:
+            self.clusters |= found_in
+            seen.paused = self.pause_reason() is not None
         if turn.state and self.request.mode == "apply":
             count_lost_seats_as_dead(turn.state, seen, self.context)
         last = turn.state or seen.previous
@@ -162,6 +173,11 @@ class HostDrain(Machine[DrainState, DrainSeen]):
 
     def after(self, state: DrainState, step: Step, outcome: Outcome) -> DrainState:
         return outcomes.after(state, step, outcome, self.context.clock())
+
+
+def _clusters_with_the_host(seen: DrainSeen) -> set[str]:
+    own = {seen.region} if seen.host and (seen.host.node or seen.host.server) else set()
+    return own | {view.raft.cluster for view in seen.views if view.membership(seen.instance)}
 
 
 def build(context: Context, request: Request) -> list[HostDrain]:

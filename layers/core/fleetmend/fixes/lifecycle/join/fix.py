@@ -7,9 +7,11 @@ from fleetmend.core.errors import UsageError
 from fleetmend.core.machine import Machine, Triggers, Turn
 from fleetmend.core.model import DONE, EVERY_CLUSTER, Outcome, Request, Result, run_time
 from fleetmend.core.steps import Decision, Step
+from fleetmend.core.window import closed_for
 from fleetmend.fixes.lifecycle.join.look import JoinReader
 from fleetmend.fixes.lifecycle.join.plan import how_to_answer, pause_between_passes, plan
 from fleetmend.fixes.lifecycle.join.seen import JoinSeen
+from fleetmend.fixes.lifecycle.join.spec import SPEC
 from fleetmend.fixes.lifecycle.join.state import JoinState
 from fleetmend.fixes.lifecycle.join.steps import AbandonHost, AdmitHost
 from fleetmend.fixes.lifecycle.participants import participants
@@ -51,8 +53,13 @@ class HostJoin(Machine[JoinState, JoinSeen]):
     def is_answered_by(self, ended: JoinState, triggers: Triggers) -> bool:
         return ended.hook == self.request.hook
 
+    def clusters_of(self, state: JoinState | None) -> set[str]:
+        """A host that has not joined may be meant for any."""
+        return set(SPEC.cluster_names(self.context.config))
+
     def look(self, turn: Turn[JoinState]) -> JoinSeen:
         settings = self.context.config.join
+        window = None if self.request.outside_window else self.context.config.settings_for(self.name).window
         seen = JoinSeen(
             now=turn.now,
             instance=self.instance,
@@ -63,6 +70,7 @@ class HostJoin(Machine[JoinState, JoinSeen]):
             previous=turn.previous.state if turn.previous else None,
             paused=turn.paused is not None,
             cancelled=turn.cancelled,
+            window_is_closed=closed_for(window, turn.now) > 0,
         )
         if turn.cancelled or self.request.notice in ("warming", "lapsed"):
             return seen

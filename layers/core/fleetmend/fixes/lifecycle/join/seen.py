@@ -69,6 +69,7 @@ class JoinSeen:
     previous: JoinState | None = None
     paused: bool = False
     cancelled: bool = False
+    window_is_closed: bool = False
     survey: Survey | None = None
     problem: str = ""
     """Why the clusters were not asked. The survey is then missing or old, and only sets the pace."""

@@ -19,7 +19,7 @@ from fleetmend.fixes.lifecycle.roll.plan import plan
 from fleetmend.fixes.lifecycle.roll.seen import RollSeen
 from fleetmend.fixes.lifecycle.roll.state import RollState
 from fleetmend.fixes.lifecycle.roll.steps import ResizeGroup, ResumeRebalancing, SuspendRebalancing, TerminateInstance
-from fleetmend.fixes.lifecycle.systems import SYSTEMS
+from fleetmend.fixes.lifecycle.systems import SYSTEMS, cluster_names
 from fleetmend.fixes.nomad import origin as nomad_origins
 from fleetmend.fixes.nomad.region import Cluster
 from fleetmend.fixes.shared.participant import ClusterStep, SeatStep
@@ -63,6 +63,13 @@ class HostRoll(Machine[RollState, RollSeen]):
     def carries_on(self, state: RollState) -> bool:
         return state.names == self.names
 
+    def clusters_of(self, state: RollState | None) -> set[str]:
+        return {self.cluster} | cluster_names(state.origins if state else ())
+
+    def may_rest_between(self, before: RollState, after: RollState) -> bool:
+        """Before it takes on the next hosts. A roll that backs out does not wait."""
+        return not before.batch and bool(after.batch) and not after.stopped
+
     def look(self, turn: Turn[RollState]) -> RollSeen:
         work = self.stored()
         seen = RollSeen(
@@ -79,6 +86,7 @@ class HostRoll(Machine[RollState, RollSeen]):
         if turn.state is None and (objection := elsewhere.objection_of_other_rolls(store, self.key, self.names)):
             return replace(seen, objection_on_record=objection)
         seen = self.reader.look(turn.state, seen)
+        self.clusters |= cluster_names(seen.origins)
         if turn.state and turn.state.batch:
             seen = replace(seen, half_out=HalfOut(store, self.context.clock).read())
         if turn.state and (turn.state.has_noted_its_clusters or (turn.cancelled and turn.state.phase == "starting")):
