@@ -205,6 +205,12 @@ class Ending:
             self.retry_after = min(self.retry_after or retry_after, retry_after)
         return self
 
+    def wait(self, seconds: int, why: str) -> Self:
+        return self.end("waiting", why, seconds)
+
+    def refuse(self, why: str, *, retry_after: int = 0) -> Self:
+        return self.end("refused", why, retry_after)
+
 
 @dataclass
 class Plan(Ending):
@@ -223,12 +229,6 @@ class Plan(Ending):
     """Other leases that the actions need. The engine takes them, and then observes and plans again."""
     despite_pause: bool = False
     """A pause does not stop these actions: they back out of cancelled work, or are what a pause calls for."""
-
-    def wait(self, seconds: int, why: str) -> Self:
-        return self.end("waiting", why, seconds)
-
-    def refuse(self, why: str, *, retry_after: int = 0) -> Self:
-        return self.end("refused", why, retry_after)
 
 
 class Fix(ABC, Generic[Seen]):

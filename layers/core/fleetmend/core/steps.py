@@ -44,9 +44,3 @@ class Decision(Ending, Generic[S]):
     """Other leases that it needs. The engine takes them, and then looks and plans again."""
     despite_pause: bool = False
     """The plan has seen the pause, and these steps are what a pause calls for."""
-
-    def wait(self, seconds: int, why: str) -> Self:
-        return self.end("waiting", why, seconds)
-
-    def refuse(self, why: str, *, retry_after: int = 0) -> Self:
-        return self.end("refused", why, retry_after)
