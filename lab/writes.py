@@ -17,7 +17,7 @@ from botocore import xform_name
 from lab.mutants.source import PACKAGE, trees
 
 HTTP_WRITES = ("put", "post", "delete", "patch")
-AWS_READS = ("describe_", "get_", "list_", "assume_role")
+AWS_READS = ("describe_", "get_", "list_", "assume_role", "simulate_principal_policy", "test_event_pattern")
 PLUMBING = {
     "allows": "Consul and Vault take this question by POST",
     "_log_in": "gets a token from Vault",

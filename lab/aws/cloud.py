@@ -23,6 +23,8 @@ ACCOUNT = "123456789012"
 REGION = "us-east-1"
 FILTER_VALUES = 200
 """How many values EC2 takes in one request, over all of its filters."""
+_LAMBDA_READS = {"policy": "GetPolicy", "event-source-mappings": "ListEventSourceMappings"}
+"""By the end of their path."""
 
 hurry_moto()
 
@@ -139,6 +141,8 @@ class Cloud:
         operation = target.rpartition(".")[2] or parse_qs(body.decode("latin-1")).get("Action", [""])[0]
         if environ["PATH_INFO"].endswith("/invocations"):
             operation = "Invoke"
+        elif service == "lambda":
+            operation = _LAMBDA_READS.get(environ["PATH_INFO"].rstrip("/").rpartition("/")[2], "")
         self.calls[f"{service}:{operation}"] += 1
         try:
             if code := self.faults.get(f"{service}:{operation}") or self.faults.get(service):
@@ -146,15 +150,18 @@ class Cloud:
             if service == "ec2":
                 _enforce_filter_quota(body)
             if stand_in := self.stand_ins.get(f"{service}:{operation}"):
-                answer, headers = stand_in(body, environ["PATH_INFO"])
+                answer, headers = stand_in(body, f"{environ['PATH_INFO']}?{environ['QUERY_STRING']}".rstrip("?"))
                 start_response("200 OK", list(headers.items()))
                 return [answer.encode()]
         except AwsError as refusal:
             code, message = refusal.args
-            start_response("400 Bad Request", [])
+            lambdas_headers = [("x-amzn-ErrorType", code), ("x-amzn-RequestId", "lab")]
+            start_response("400 Bad Request", lambdas_headers if service == "lambda" else [])
             error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
             text = f"<Response><Errors>{error}</Errors></Response>" if service == "ec2" else f"<E>{error}</E>"
-            return [(json.dumps({"__type": code, "message": message}) if target else text).encode()]
+            return [
+                (json.dumps({"__type": code, "message": message}) if target or service == "lambda" else text).encode()
+            ]
         with self.lock:
             return list(self._moto(environ, start_response))
 

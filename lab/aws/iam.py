@@ -46,7 +46,7 @@ def _resources(service, operation, given, region):
     return [(next((name(given[key]) for key, name in names.items() if key in given), "*"), {})]
 
 
-def _allows(statement, action, resource, keys):
+def allows(statement, action, resource, keys):
     conditions = [item for operator in statement.get("Condition", {}).values() for item in operator.items()]
     return (
         statement["Effect"] == "Allow"
@@ -65,7 +65,7 @@ def _checked(client, operation, given):
         action = _ACTIONS.get(action, action)
         for resource, keys in _resources(service, operation, given, client.meta.region_name):
             granting = [
-                name for name, found in policies.items() if any(_allows(s, action, resource, keys) for s in found)
+                name for name, found in policies.items() if any(allows(s, action, resource, keys) for s in found)
             ]
             if not granting:
                 stack.lab.denied.append((role, action, resource))

@@ -73,7 +73,8 @@ def _describe(lab, body):
     name = dict(parse_qsl(body.decode()))["StackName"]
     for stack in (stack for stack in lab.stacks if stack.name == name):
         outputs = [{"OutputKey": key, "OutputValue": value} for key, value in stack.template.outputs.items()]
-        result = {"Stacks": [{"StackName": name, "Outputs": outputs}]}
+        given = [{"ParameterKey": key, "ParameterValue": value} for key, value in stack.template.parameters.items()]
+        result = {"Stacks": [{"StackName": name, "Outputs": outputs, "Parameters": given}]}
         return xml({"DescribeStacksResponse": {"DescribeStacksResult": result}}), {}
     raise AwsError("ValidationError", f"Stack with id {name} does not exist")
 

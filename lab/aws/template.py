@@ -63,9 +63,9 @@ class Template:
         self._source = source = copy.deepcopy(transformed(path))
         self._values = {"AWS::StackName": name, "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}
         self._values |= {"AWS::Partition": "aws", "AWS::NoValue": _NOTHING}
-        parameters = dict(parameters or {})
+        parameters, self.parameters = dict(parameters or {}), {}
         for key, spec in source["Parameters"].items():
-            value = str(parameters.pop(key, spec.get("Default")))
+            self.parameters[key] = value = str(parameters.pop(key, spec.get("Default")))
             assert re.fullmatch(spec.get("AllowedPattern", ".*"), value), f"{key} does not allow {value}"
             assert value in map(str, spec.get("AllowedValues", [value])), f"{key} does not allow {value}"
             self._values[key] = value.split(",") if spec["Type"] == "CommaDelimitedList" else value

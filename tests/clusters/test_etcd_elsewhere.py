@@ -48,7 +48,7 @@ def test_supervised_members_with_a_config_file_and_user_auth_get_a_new_ca_and_lo
     etcd = start(style="config file", supervised=True)
     etcd.turn_on_user_auth()
     assert cli("apply").actions() == []
-    assert "3 healthy, with valid files; etcd 3.4" in cli.text("doctor").out
+    assert "3 healthy, with valid files; etcd 3.4" in cli("doctor").out
     leader, before = etcd.leader(), etcd.pids()
     issue(etcd, NEW)
 

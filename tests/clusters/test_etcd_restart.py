@@ -295,7 +295,7 @@ def test_a_sweep_warns_of_expiry(etcd, cli):
     assert result["status"] == "done"
     assert len(result["warnings"]) == 1
     assert result["actions"] == []
-    assert "3 healthy, with valid files; etcd 3." in cli.text("doctor").out
+    assert "3 healthy, with valid files; etcd 3." in cli("doctor").out
     assert f"the certificate of {etcd.members[0].id} expires" in result["warnings"][0]
 
 

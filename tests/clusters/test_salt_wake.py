@@ -339,7 +339,7 @@ def test_a_master_that_is_down_fails_clearly_and_the_others_are_still_handled(sa
     lab.ssm.offline.add(other.id)
     results = cli("plan", salt=[salt.settings(instances=[])]).report["results"]
     assert {r["cluster"]: r["status"] for r in results} == {f"lab.{salt.host.id}": "done", f"lab.{other.id}": "failed"}
-    assert "Salt 30" in cli.text("doctor", salt=[salt.settings()]).out
+    assert "Salt 30" in cli("doctor", salt=[salt.settings()]).out
     salt.host.kill(signal.SIGTERM)
     ran = cli("apply", salt=[salt.settings()])
     assert ran.code == 1

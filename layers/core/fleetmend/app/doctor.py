@@ -4,21 +4,22 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from fleetmend.app.commands import cancel_command, how_to_configure, with_flags
 from fleetmend.app.notifications import webhook_url
 from fleetmend.app.pausing import pauses_in_force, resume_command, sentence_about_pause
 from fleetmend.app.plugins import PluginExaminer, objection_to_section, plugin_code
+from fleetmend.app.remedies import remedy
+from fleetmend.app.summary import title_of
 from fleetmend.app.unfinished import described, running
 from fleetmend.app.without_aws import lacks_aws, left_out, refuse_without_aws
 from fleetmend.core.checks import Finding
 from fleetmend.core.context import Context
-from fleetmend.core.errors import FleetmendError, RemoteError, StoreError, UsageError, explain
+from fleetmend.core.errors import FleetmendError, UsageError, explain
 from fleetmend.core.spec import Spec
 from fleetmend.core.state import Cell
 from fleetmend.fixes.registry import all_specs, find, installed, spec_of
-from fleetmend.systems.aws import Trouble, trouble_behind
 
 _NOT_ON_EC2 = Finding("ok", "it works only on EC2, and the config says that no host is there")
 
@@ -31,6 +32,10 @@ class CheckRow(TypedDict):
     status: Literal["ok", "warning", "failed"]
     detail: str
     remedy: str
+    function: NotRequired[str]
+    """The function of a stack that made the check. Its name and a colon also begin the subject."""
+    seconds: NotRequired[float]
+    """How long this hop of a probe took."""
 
 
 class DoctorAnswer(TypedDict):
@@ -38,6 +43,8 @@ class DoctorAnswer(TypedDict):
 
     status: Literal["done", "failed"]
     checks: Sequence[CheckRow]
+    not_proven: NotRequired[Sequence[str]]
+    """What even `--deep` cannot show."""
 
 
 def summary(checks: Sequence[CheckRow]) -> DoctorAnswer:
@@ -45,34 +52,16 @@ def summary(checks: Sequence[CheckRow]) -> DoctorAnswer:
     return DoctorAnswer(status="failed" if failed else "done", checks=checks)
 
 
-def row(subject: str, check: str, finding: Finding) -> CheckRow:
+def row(subject: str, check: str, finding: Finding, *, seconds: float | None = None) -> CheckRow:
     status, detail, advice = finding  # Released programs pass a plain tuple.
-    return CheckRow(subject=subject, check=check, status=status, detail=detail, remedy=advice)
+    made = CheckRow(subject=subject, check=check, status=status, detail=detail, remedy=advice)
+    if seconds is not None:
+        made["seconds"] = round(seconds, 3)
+    return made
 
 
-def failure(error: FleetmendError) -> Finding:
-    return Finding("failed", str(error), remedy(error))
-
-
-def remedy(error: FleetmendError) -> str:
-    match error, trouble_behind(error):
-        case RemoteError(code="tls"), _:
-            return "check the address's scheme, ca_cert and server_name, and for mTLS client_cert and client_key"
-        case (RemoteError(code="unreachable"), _) | (_, Trouble.UNREACHABLE):
-            return "check the address, routes and security groups; in a VPC, AWS needs NAT or an endpoint"
-        case RemoteError(status=401 | 403), _:
-            return "check that the token exists and has the policy from samplecfg/"
-        case _, Trouble.DENIED:
-            return (
-                "allow this action in the caller's IAM role; in a stack, check the names against the prefix parameters"
-            )
-        case _, Trouble.NO_CREDENTIALS:
-            return "give this shell AWS credentials and a region, or set `accounts: []` if no host is on EC2"
-        case RemoteError(code="InvalidDocument"), _:
-            return "deploy the stack with this system turned on, and name it as `stack` in the config"
-        case StoreError(), _:
-            return "check FLEETMEND_TABLE or FLEETMEND_STATE"
-    return "correct the config, or what the message names"
+def failure(error: FleetmendError, *, subject: str = "") -> Finding:
+    return Finding("failed", str(error), remedy(error, subject=subject))
 
 
 class Doctor:
@@ -97,7 +86,7 @@ class Doctor:
         try:
             finding = _as_finding(probe())
         except FleetmendError as error:
-            finding = failure(error)
+            finding = failure(error, subject=subject)
         self._report(subject, name, finding)
         return finding.status != "failed"
 
@@ -159,7 +148,7 @@ class Doctor:
         for work in running(self.context.store, damaged, [spec.name for spec in self._asked]):
             detail = with_flags(described(work), self.context.flags)
             advice = f"let it end, or cancel it: {cancel_command(work['run'])}"
-            self._report(f"{work['fix']} on {work['cluster']}", "unfinished work", Finding("warning", detail, advice))
+            self._report(title_of(work["fix"], work["cluster"]), "unfinished work", Finding("warning", detail, advice))
         for problem in damaged:
             advice = "see what that work has left in the cluster, then delete its record from the store"
             self._report("state", "stored work", Finding("failed", problem, advice))

@@ -2,8 +2,10 @@
 
 import html
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from pydantic import SecretStr
 
@@ -24,6 +26,14 @@ from fleetmend.systems.aws import Aws
 from fleetmend.systems.references import References
 
 WEBHOOK_TIMEOUT = 5
+
+
+class Delivery(NamedTuple):
+    """How one channel took one notification."""
+
+    channel: str
+    seconds: float
+    failure: FleetmendError | None
 
 
 class Notifier:
@@ -48,6 +58,8 @@ class Notifier:
         self._flags = flags_of_stack(settings) if flags is None else flags
         self._aws = Aws()
         self._open_store = open_store or (lambda: store_for(settings, self._aws.client))
+        self.deliveries: list[Delivery] = []
+        """Of the last notification."""
 
     def notify(self, report: PublicReport, *, ended: bool, swept: bool, had_earlier_passes: bool) -> None:
         """`swept` says that the run looked at its clusters whole."""
@@ -84,21 +96,23 @@ class Notifier:
 
     def _deliver(self, subject: str, lines: Sequence[str], report: PublicReport | None) -> bool:
         subject, body = subject[:100], "\n".join([*wrapped(letter.sender(self._settings)), "", *lines])
-        channels: list[Callable[[], None]] = []
+        channels: dict[str, Callable[[], None]] = {}
         if self._settings.topic:
-            channels.append(lambda: self._publish(subject, body))
+            channels["topic"] = lambda: self._publish(subject, body)
         if self._settings.topic and report:
-            channels.append(lambda: self._put_event(report))
+            channels["event"] = lambda: self._put_event(report)
         if self._webhook:
-            channels.append(lambda: _post(self._webhook_url(), f"{subject}\n{body}"))
-        sent = False
-        for channel in channels:
+            channels["webhook"] = lambda: _post(self._webhook_url(), f"{subject}\n{body}")
+        self.deliveries = []
+        for channel, send in channels.items():
+            began, failure = time.monotonic(), None
             try:
-                channel()
-                sent = True
+                send()
             except FleetmendError as error:
+                failure = error
                 self._on_failure(str(error))
-        return sent
+            self.deliveries.append(Delivery(channel=channel, seconds=time.monotonic() - began, failure=failure))
+        return any(delivery.failure is None for delivery in self.deliveries)
 
     def _publish(self, subject: str, body: str) -> None:
         self._aws.call("sns", "publish", TopicArn=self._settings.topic, Subject=subject, Message=body)

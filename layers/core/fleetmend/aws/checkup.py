@@ -5,7 +5,7 @@ import uuid
 from typing import TYPE_CHECKING
 
 from fleetmend.app.context import load_context
-from fleetmend.app.doctor import Doctor, failure, row, summary
+from fleetmend.app.doctor import CheckRow, Doctor, failure, row, summary
 from fleetmend.app.status import configured_fixes
 from fleetmend.aws.driver import ended
 from fleetmend.core.context import Context
@@ -27,22 +27,26 @@ def answer_status(event: Json, settings: Settings) -> Json:
 
 def answer_doctor(spec: Spec, event: Json, settings: Settings) -> Json:
     """The fix's own checks, and those that only a function has."""
-    if "function" in event:  # The state machine, answering `_start_probe`.
+    if "function" in event:  # The state machine, answering `start_machine`.
         return ended("done", "the state machine can call this function")
     _expect_only("doctor", event)
+    return dict(summary(examined(spec, settings, with_machine=True)))
+
+
+def examined(spec: Spec, settings: Settings, *, with_machine: bool) -> list[CheckRow]:
     try:
         context = load_context(settings)
         doctor = Doctor(context, [spec.name])
     except FleetmendError as error:
-        return dict(summary([row("config", "readable", failure(error))]))
+        return [row("config", "readable", failure(error))]
     doctor.examine()
-    if spec.workflow and settings.state_machine:
-        doctor.check("aws", "state machine", lambda: _start_probe(context))
+    if with_machine and spec.workflow and settings.state_machine:
+        doctor.check("aws", "state machine", lambda: _try_machine(context))
     if settings.queue:
         doctor.check("aws", "queue", lambda: _read_queue(context))
     if settings.webhook:
         doctor.check("aws", "webhook's secret", lambda: _read_webhook(context))
-    return dict(summary(doctor.checks))
+    return doctor.checks
 
 
 def _expect_only(key: str, event: Json) -> None:
@@ -50,15 +54,22 @@ def _expect_only(key: str, event: Json) -> None:
         raise UsageError(f'event: {key}: expected exactly {{"{key}": true}}')
 
 
-def _start_probe(context: Context) -> None:
+def _try_machine(context: Context) -> str:
+    start_machine(context)
+    return "an execution can be started"
+
+
+def start_machine(context: Context) -> str:
+    """Returns the ARN of an execution that calls this function once, and asks nothing of it."""
     state = {"retry_after": 0, "doctor": True, "function": context.settings.function}
-    context.aws.call(
+    started = context.aws.call(
         "stepfunctions",
         "start_execution",
         stateMachineArn=context.settings.state_machine,
         name=f"doctor-{uuid.uuid4()}",
         input=json.dumps(state),
     )
+    return str(started["executionArn"])
 
 
 def _read_queue(context: Context) -> None:

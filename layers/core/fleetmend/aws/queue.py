@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fleetmend.aws import events
+from fleetmend.aws import events, probe
 from fleetmend.aws.telemetry import Telemetry, logger
 from fleetmend.core.errors import FleetmendError, RemoteError, UsageError
 from fleetmend.core.model import PLANNED_WAIT, Json, Report, Request
@@ -35,6 +35,8 @@ class Message:
     deliveries: int
     sent: float
     """0 if the message does not say."""
+    queued: float | None = None
+    """Seconds until its first delivery, by the clock of SQS."""
 
 
 def handle_batch(fix: str, event: Json, settings: Settings, run: Callable[[Request], Report]) -> Json:
@@ -44,7 +46,10 @@ def handle_batch(fix: str, event: Json, settings: Settings, run: Callable[[Reque
     delays: dict[Message, int] = {}
     for message in messages:
         try:
-            requests[message] = events.request_for(fix, events.loads(message.body), settings.mode)
+            if probe.is_probe(body := events.loads(message.body)):
+                probe.receive(fix, body, settings, queued=message.queued)
+                continue
+            requests[message] = events.request_for(fix, body, settings.mode)
         except UsageError as error:
             telemetry.failure("message rejected", str(error), message_id=message.id)
             delays[message] = FAILURE_DELAY
@@ -96,12 +101,15 @@ def _message(record: Json, what: str) -> Message:
         if not isinstance(record, dict) or not isinstance(record.get(key), str):
             raise UsageError(f"{what}.{key}: expected a string")
     attributes = record.get("attributes") or {}
+    sent = int(attributes.get("SentTimestamp") or 0) / 1000
+    received = int(attributes.get("ApproximateFirstReceiveTimestamp") or 0) / 1000
     return Message(
         id=record["messageId"],
         receipt=record["receiptHandle"],
         body=record["body"],
         deliveries=int(attributes.get("ApproximateReceiveCount") or 0),
-        sent=int(attributes.get("SentTimestamp") or 0) / 1000,
+        sent=sent,
+        queued=max(received - sent, 0) if sent and received else None,
     )
 
 

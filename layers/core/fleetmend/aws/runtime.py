@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from fleetmend.app.context import context_without_config, load_context
 from fleetmend.app.notifications import Notifier
 from fleetmend.app.runner import run_pass
-from fleetmend.aws import events, hooks, modes, queue
+from fleetmend.aws import events, hooks, modes, probe, queue
 from fleetmend.aws.driver import MAX_STEPS, Driver, Step, ended
 from fleetmend.aws.pacing import may_read_parameters
 from fleetmend.aws.telemetry import Telemetry, logger
@@ -89,6 +89,12 @@ class _Invocation:
 
     def answer(self, event: Any) -> Json:
         keys = event.keys() if isinstance(event, dict) else set()
+        if probe.is_probe(event):
+            return probe.receive(self.fix, event, self.settings)
+        if "probe" in keys:
+            from fleetmend.aws.probe_calls import answer_probe
+
+            return answer_probe(self.spec, event, self.settings)
         if "Records" in keys:
             return queue.handle_batch(self.fix, event, self.settings, self._run_from_the_queue)
         if "step" in keys and "doctor" not in keys:  # Before `status`, which the state machine's state has too.

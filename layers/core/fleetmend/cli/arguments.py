@@ -169,6 +169,7 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
     doctor.add_argument(
         "--deep", action="store_true", help="with --stack: also follow a harmless probe through it to a notification"
     )
+    doctor.add_argument("--timeout", type=_interval, metavar="TIME", help="the wait for that probe; default: 60s")
 
     history = command("history", "show what was done or kept, why, and who asked")
     history.add_argument("run", nargs="?", metavar="RUN", help="only this run")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import boto3
 from botocore.config import Config as BotoConfig
@@ -77,6 +77,21 @@ def trouble_behind(error: BaseException | None) -> Trouble | None:
             return Trouble.DENIED
         if isinstance(error, _NO_CREDENTIALS) or code == "AuthFailure":
             return Trouble.NO_CREDENTIALS
+        error = error.__cause__ or error.__context__
+    return None
+
+
+class Refusal(NamedTuple):
+    """An error that AWS has answered with."""
+
+    operation: str
+    code: str
+
+
+def refusal_behind(error: BaseException | None) -> Refusal | None:
+    while error:
+        if isinstance(error, ClientError):
+            return Refusal(error.operation_name, error.response["Error"].get("Code", ""))
         error = error.__cause__ or error.__context__
     return None
 
