@@ -12,7 +12,7 @@ test: $(READY)
 	$(BIN)/pytest -m "not full" $(ARGS)
 
 test-full: $(READY)
-	$(BIN)/python -m lab.programs consul nomad old-nomad etcd vault kube-apiserver salt old-salt sshd curl openssl sam puppet helm
+	$(BIN)/python -m lab.programs consul nomad old-nomad etcd vault kube-apiserver salt old-salt sshd curl openssl sam puppet helm tofu
 	$(BIN)/pytest -m full $(ARGS)
 
 lint: $(READY)

@@ -32,6 +32,8 @@ PROGRAMS = {
     "sshd": ("sshd", ["openssh=10.2p1", "nss_wrapper"], []),
     "ssh": ("ssh", ["openssh=10.2p1", "nss_wrapper"], []),
     "helm": ("helm", ["kubernetes-helm=4.1.3"], []),
+    # The provider comes in plugins/ beside bin/, and takes 1.4 GB.
+    "tofu": ("tofu", ["opentofu=1.11.5", "terraform-provider-aws=6.46.0"], []),
     "curl": ("curl", ["curl"], []),
     "openssl": ("openssl", ["openssl"], []),
 }
