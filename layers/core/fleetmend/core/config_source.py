@@ -12,7 +12,7 @@ from fleetmend.moved import superseded_in
 if not TYPE_CHECKING:
     __getattr__ = superseded_in(__name__)
 
-_VARIABLES = {
+VARIABLES = {
     "consul": {
         "address": "CONSUL_HTTP_ADDR",
         "token": "CONSUL_HTTP_TOKEN",
@@ -65,8 +65,8 @@ def config_from(text: str, settings: Settings, what: str) -> Config:
         data = {}
     if isinstance(data, dict):
         unasked = set() if settings.function else ONLY_WHEN_NAMED.keys() - settings.named_systems
-        for system in _VARIABLES.keys() - data.keys() - unasked:
-            data[system] = _from_environment(system, settings.environ)
+        for system in VARIABLES.keys() - data.keys() - unasked:
+            data[system] = from_environment(system, settings.environ)
         if "salt" not in data and settings.salt != "off":
             data["salt"] = [{"local": settings.salt == "local"}]
         if settings.stack:
@@ -74,12 +74,12 @@ def config_from(text: str, settings: Settings, what: str) -> Config:
     return validated(Config, data, what)
 
 
-def _from_environment(system: str, environ: Mapping[str, str]) -> list[Json]:
+def from_environment(system: str, environ: Mapping[str, str]) -> list[Json]:
     def on(name: str) -> bool:
         return environ.get(name, "").strip().lower() in ("1", "t", "true")
 
     cluster: Json = {
-        key: environ[name].strip() for key, name in _VARIABLES[system].items() if environ.get(name, "").strip()
+        key: environ[name].strip() for key, name in VARIABLES[system].items() if environ.get(name, "").strip()
     }
     if "address" not in cluster:
         return []
