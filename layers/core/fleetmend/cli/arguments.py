@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from fleetmend.app.commands import WHERE_FLAGS
 from fleetmend.cli.history import moment
+from fleetmend.cli.init.flags import add_flags as add_init_flags
 from fleetmend.core.options import Option
 from fleetmend.core.values import seconds
 from fleetmend.core.version import VERSION
@@ -116,6 +117,8 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
         return commands.add_parser(
             name, help=summary, description=summary, epilog=_EPILOG, parents=parents, allow_abbrev=False
         )
+
+    add_init_flags(command("init", "write a config and a samconfig.toml, from at most five answers"))
 
     for name, summary in (("plan", "show what would be done, and why"), ("apply", "do it, without a prompt")):
         run = command(name, summary)

@@ -107,6 +107,20 @@ def _run(args: Namespace, place: Place) -> int:
     return _show_run(args, place, answer)
 
 
+def _init(args: Namespace, place: Place) -> int:
+    from fleetmend.cli.init.command import show, write_files  # It loads YAML, which a command may do without.
+
+    try:
+        answer = write_files(args, place.settings.environ)
+    except KeyboardInterrupt as interrupt:
+        return _interrupted(interrupt, "Nothing was written.")
+    if args.json:
+        render.as_json(answer)
+    else:
+        show(answer)
+    return 0
+
+
 def _serve(args: Namespace, place: Place) -> int:
     from fleetmend.cli.serve.command import serve  # It loads a library that no other command needs.
 
@@ -199,6 +213,7 @@ def _demo(args: Namespace, place: Place) -> int:
 
 
 _COMMANDS: dict[str, Callable[[Namespace, Place], int]] = {
+    "init": _init,
     "plan": _run,
     "apply": _run,
     "undo": _run,

@@ -1,0 +1,1 @@
+"""`fleetmend init`: a config and a samconfig.toml, from five answers and the tools' variables."""
