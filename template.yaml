@@ -845,6 +845,8 @@ Resources:
         - {Id: ledger, Arn: !GetAtt LedgerQueue.Arn, DeadLetterConfig: {Arn: !GetAtt DeadLetters.Arn}}
 
   # ---- consul-hosts
+  # With any batching window, Lambda may leave an event in a quiet queue for 20 seconds. Without one, a batch has at most
+  # ten events, so each clean-up takes the rest of a storm from its queue itself.
 
   ConsulHostsFunction:
     Type: AWS::Serverless::Function
@@ -862,8 +864,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt ConsulHostsQueue.Arn
-            BatchSize: 100
-            MaximumBatchingWindowInSeconds: 1
+            BatchSize: 10
+            MaximumBatchingWindowInSeconds: 0
             FunctionResponseTypes: [ReportBatchItemFailures]
             ScalingConfig: {MaximumConcurrency: 2}
   ConsulHostsQueue:
@@ -915,8 +917,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt ConsulZombiesQueue.Arn
-            BatchSize: 100
-            MaximumBatchingWindowInSeconds: 1
+            BatchSize: 10
+            MaximumBatchingWindowInSeconds: 0
             FunctionResponseTypes: [ReportBatchItemFailures]
             ScalingConfig: {MaximumConcurrency: 2}
   ConsulZombiesQueue:
@@ -967,8 +969,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt NomadClientsQueue.Arn
-            BatchSize: 100
-            MaximumBatchingWindowInSeconds: 1
+            BatchSize: 10
+            MaximumBatchingWindowInSeconds: 0
             FunctionResponseTypes: [ReportBatchItemFailures]
             ScalingConfig: {MaximumConcurrency: 2}
   NomadClientsQueue:
@@ -1015,8 +1017,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt NomadServersQueue.Arn
-            BatchSize: 100
-            MaximumBatchingWindowInSeconds: 1
+            BatchSize: 10
+            MaximumBatchingWindowInSeconds: 0
             FunctionResponseTypes: [ReportBatchItemFailures]
             ScalingConfig: {MaximumConcurrency: 2}
   NomadServersQueue:
@@ -1063,8 +1065,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt EtcdMembersQueue.Arn
-            BatchSize: 100
-            MaximumBatchingWindowInSeconds: 1
+            BatchSize: 10
+            MaximumBatchingWindowInSeconds: 0
             FunctionResponseTypes: [ReportBatchItemFailures]
             ScalingConfig: {MaximumConcurrency: 2}
   EtcdMembersQueue:
@@ -1111,8 +1113,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt VaultPeersQueue.Arn
-            BatchSize: 100
-            MaximumBatchingWindowInSeconds: 1
+            BatchSize: 10
+            MaximumBatchingWindowInSeconds: 0
             FunctionResponseTypes: [ReportBatchItemFailures]
             ScalingConfig: {MaximumConcurrency: 2}
   VaultPeersQueue:
@@ -1159,8 +1161,8 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt LedgerQueue.Arn
-            BatchSize: 100
-            MaximumBatchingWindowInSeconds: 1
+            BatchSize: 10
+            MaximumBatchingWindowInSeconds: 0
             FunctionResponseTypes: [ReportBatchItemFailures]
             ScalingConfig: {MaximumConcurrency: 2}
   LedgerQueue:
@@ -3670,7 +3672,7 @@ Resources:
       MetricName: ExecutionsFailed
       Dimensions: [{Name: StateMachineArn, Value: !Ref Machine}]
       Statistic: Sum
-      Period: 300
+      Period: 3600 # Work that fails again at each sweep then raises one alarm.
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0

@@ -9,7 +9,7 @@ from moto.ec2.models import ec2_backends
 from lab.aws.cloud import ACCOUNT, REGION
 
 _PREFIXES = {"stepfunctions": "states"}
-_ACTIONS = {"sqs:ChangeMessageVisibilityBatch": "sqs:ChangeMessageVisibility"}
+_ACTIONS = {f"sqs:{name}Batch": f"sqs:{name}" for name in ("ChangeMessageVisibility", "DeleteMessage")}
 _acting = {}
 _call = BaseClient._make_api_call
 

@@ -269,15 +269,13 @@ class Stack:
         return int(counts["ApproximateNumberOfMessages"]) + int(counts["ApproximateNumberOfMessagesNotVisible"])
 
     def poll(self, fix):
-        """Deliver one batch as Lambda's poller does. Returns how many messages it had and how many must come again."""
+        """Deliver one batch as Lambda's poller does. Returns how many messages it had and how many must come again.
+
+        Neither counts those that the function fetches itself.
+        """
         sqs, queue = self.cloud.client("sqs"), self.queue(fix)
         size = self.template.resources[f"{self.functions[fix]['Logical']}Queue"]["BatchSize"]
-        messages = []
-        while len(messages) < size:
-            got = sqs.receive_message(QueueUrl=queue, MaxNumberOfMessages=10, AttributeNames=["All"]).get("Messages")
-            if not got:
-                break
-            messages += got
+        messages = sqs.receive_message(QueueUrl=queue, MaxNumberOfMessages=size, AttributeNames=["All"]).get("Messages")
         if not messages:
             return 0, 0
         fields = {

@@ -202,7 +202,8 @@ def test_a_function_that_cannot_even_start_says_so_once(lab):
     assert "did you mean 'address'" in stack.invoke("consul-hosts", sample("console-doctor"))["checks"][0]["detail"]
 
 
-def test_a_storm_of_500_is_cleaned_through_throttling_and_a_held_lease_with_few_listings(nomad, lab):
+def test_a_storm_of_500_is_cleaned_through_throttling_and_a_held_lease_with_few_listings(nomad, lab, monkeypatch):
+    monkeypatch.setattr("fleetmend.aws.queue.FETCH_SECONDS", 60)  # The emulator is far slower than SQS.
     stack, instances = Stack(lab, {"nomad": [nomad.settings()]}), crowd.launch(lab, 500)
     crowd.register(nomad, instances)
     for instance, _ in instances:
@@ -217,10 +218,10 @@ def test_a_storm_of_500_is_cleaned_through_throttling_and_a_held_lease_with_few_
     lab.cloud.faults["ec2"] = "RequestLimitExceeded"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fleetmend.aws.queue.FAILURE_DELAY", 2)
-        assert stack.poll("nomad-clients") == (100, 100)
+        assert stack.poll("nomad-clients") == (10, 10)
     lab.cloud.faults.clear()
     with Lease(DynamoStore(lab.cloud.client("dynamodb"), stack.table), "nomad/lab", lambda: 0).held(2**33):
-        assert stack.poll("nomad-clients") == (100, 100)
+        assert until(lambda: stack.poll("nomad-clients")[1], "the events to come back")
     stack.drain("nomad-clients")
 
     assert (nomad.nodes(), stack.depth(stack.template.ref("DeadLetters"))) == ({}, 0)

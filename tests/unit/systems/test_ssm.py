@@ -26,6 +26,7 @@ class Aws:
             raise self.ending
         if operation == "get_command_invocation":
             return self.ending
+        self.sent = arguments
         self.deadlines.append(int(arguments["Parameters"]["Deadline"][0]) - AWS_TIME)
         headers = {"date": formatdate(AWS_TIME, usegmt=True)}
         return {"Command": {"CommandId": "c"}, "ResponseMetadata": {"HTTPHeaders": headers}}
@@ -63,6 +64,12 @@ def test_only_the_script_s_own_word_counts_as_a_refusal(ending, expected):
     etcd = Etcd(EtcdCluster(files={"cert": "/c", "key": "/k", "ca": "/a"}), Ssm(Aws(ending), "document"))
     with pytest.raises(expected):
         etcd.restore(Instance("i-1", "running", "10.0.0.1"), "0" * 16, epoch=0)
+
+
+def test_a_command_runs_the_newest_script_whatever_the_documents_default_version_is():
+    aws = Aws()
+    Ssm(aws, "document").run("i-1", {})
+    assert aws.sent["DocumentVersion"] == "$LATEST"
 
 
 def test_the_script_and_the_adapter_number_the_refusals_alike():

@@ -65,6 +65,7 @@ class Ssm:
                 "ssm",
                 "send_command",
                 DocumentName=self._document,
+                DocumentVersion="$LATEST",  # An update of the stack may leave the default at the old script.
                 InstanceIds=[instance],
                 TimeoutSeconds=DELIVERY,
                 Parameters={name: [str(value)] for name, value in values.items() if value != ""},
