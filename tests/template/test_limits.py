@@ -1,11 +1,12 @@
 """The template against AWS's limits, which the emulator does not enforce, with each mix of systems."""
 
+import re
 from fnmatch import fnmatchcase
 from itertools import combinations
 
 import pytest
 
-from lab.aws.template import EVERYTHING, Template
+from lab.aws.template import EVERYTHING, EXTRAS, Template
 
 SYSTEMS = ("ConsulAddress", "NomadAddress", "Etcd", "VaultAddress", "Salt")
 MIXES = [mix for size in range(1, len(SYSTEMS) + 1) for mix in combinations(SYSTEMS, size)]
@@ -16,7 +17,8 @@ LONGEST_STACK_NAME = "x" * 47
 @pytest.fixture(scope="module", params=MIXES, ids="+".join)
 def template(request):
     left_out = set(SYSTEMS) - set(request.param)
-    return Template({key: value for key, value in EVERYTHING.items() if key not in left_out}, name=LONGEST_STACK_NAME)
+    parameters = {key: value for key, value in EVERYTHING.items() if key not in left_out}
+    return Template(parameters | EXTRAS, name=LONGEST_STACK_NAME)
 
 
 @pytest.fixture
@@ -31,6 +33,22 @@ def test_a_rule_has_one_to_five_targets(rules):
 def test_the_names_of_rules_and_functions_fit(template, rules):
     names = [template.physical(logical) for logical in rules | template.of_type("AWS::Lambda::Function")]
     assert [name for name in names if len(name) > 64] == []
+
+
+def test_a_stack_name_is_refused_exactly_if_a_name_made_from_it_would_be_too_long(template, rules):
+    longest = max(len(template.physical(logical)) for logical in rules | template.of_type("AWS::Lambda::Function"))
+    fitting = LONGEST_STACK_NAME + "x" * (64 - longest)
+    pattern = template.resources["StackNameIsShortEnough"]["AllowedPattern"]
+    assert re.fullmatch(pattern, fitting)
+    assert not re.fullmatch(pattern, fitting + "x")
+
+
+def test_a_rule_may_call_each_function_that_it_targets(template, rules):
+    permissions = template.of_type("AWS::Lambda::Permission").values()
+    for logical, rule in rules.items():
+        for function in (target["Arn"] for target in rule["Targets"] if ":function:" in target["Arn"]):
+            sources = [found["SourceArn"] for found in permissions if function.endswith(f":{found['FunctionName']}")]
+            assert any(fnmatchcase(template.arn(logical), source) for source in sources), f"{logical} to {function}"
 
 
 def test_a_role_has_at_most_ten_managed_policies(template):

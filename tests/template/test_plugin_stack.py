@@ -53,6 +53,11 @@ def test_a_printed_approval_works_without_the_plugin_through_either_stack(lab, z
     assert zone.hosts() == {alive.id}
 
 
+def test_the_plugin_reads_a_bundled_config(lab, zone, own):
+    main = Stack(lab, {"plugins": {"stale-dns": {"zone": zone.id}}}, Config="bundled")
+    assert PluginStack(main, zone).invoke("stale-dns", sample("schedule"))["status"] == "done"
+
+
 def test_a_pause_of_the_fleetmend_stack_holds_the_plugin(lab, zone, main, own):
     dead = zone.add(lab.launch())
     dead.terminate()

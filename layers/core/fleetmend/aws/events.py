@@ -2,7 +2,7 @@
 
 import json
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from pydantic import BaseModel, StrictBool, create_model
 
@@ -60,6 +60,20 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> Json:
     return found
 
 
+def is_scheduled(event: object) -> TypeGuard[Json]:
+    return (
+        isinstance(event, dict)
+        and event.get("source") in ("aws.events", "aws.scheduler")
+        and event.get("detail-type") == "Scheduled Event"
+    )
+
+
+def is_to_keep_awake(event: object) -> bool:
+    """The stack's daily call of a function that might else be idle for so long that Lambda takes its network away."""
+    rules = event.get("resources") if is_scheduled(event) else None
+    return isinstance(rules, list) and any(str(rule).endswith("-keep-awake") for rule in rules)
+
+
 def request_for(fix: str, event: object, mode: Mode) -> Request:
     if not isinstance(event, dict):
         raise UsageError("event: expected a JSON object; {} runs the sweep")
@@ -85,7 +99,7 @@ def _from_the_console(spec: Spec, event: Json) -> Json:
 
 def _from_eventbridge(spec: Spec, raw: Json) -> Json:
     arrived = validated(Envelope, raw, "event")
-    if arrived.source in ("aws.events", "aws.scheduler") and arrived.detail_type == "Scheduled Event":
+    if is_scheduled(raw):
         return {"trigger": "schedule"}
     for event in spec.events:
         if (event.source, event.detail_type) == (arrived.source, arrived.detail_type):

@@ -49,7 +49,7 @@ def handler_for(fix: str | Spec, *, settings: Settings | None = None) -> Callabl
 
     def handler(event: Any, lambda_context: "LambdaContext") -> Json:
         try:
-            return _Invocation(spec, settings or Settings.read(os.environ), lambda_context).answer(event)
+            return _Invocation(spec, settings or Settings.read(os.environ), lambda_context).handle(event)
         except UsageError as error:  # Lambda gives a caller only the name of the class, so it is always this one.
             raise UsageError(str(error)) from error.__cause__
 
@@ -86,6 +86,19 @@ class _Invocation:
     def without_config(self) -> Context:
         """A config that cannot be read must not stop the retries."""
         return context_without_config(self.settings)
+
+    def handle(self, event: Any) -> Json:
+        if events.is_to_keep_awake(event):
+            return {}
+        try:
+            return self.answer(event)
+        except FleetmendError as error:
+            is_a_workflows_sweep = self.spec.workflow and self.spec.sweeps and events.is_scheduled(event)
+            if not (is_a_workflows_sweep and self.settings.stack):
+                raise
+            # Lambda would make a dead letter of it, though the schedule brings the next sweep anyway.
+            self.telemetry.failure("the sweep failed", str(error))
+            return ended("failed", str(error))
 
     def answer(self, event: Any) -> Json:
         keys = event.keys() if isinstance(event, dict) else set()
@@ -148,6 +161,8 @@ class _Invocation:
 
     def run(self, step: Step) -> tuple[Report, Step | None]:
         """One pass, and the step that follows it in a workflow."""
+        # One that fails counts too, or it would also raise the alarm about sweeps that have stopped.
+        self.telemetry.count(self.fix, Sweeps=step.request.trigger == "schedule")
         try:
             if _is_urgent(step) and not may_read_parameters(self.without_config):
                 report = self._waiting_its_turn(step)
@@ -169,7 +184,6 @@ class _Invocation:
         if _is_urgent(step):
             _come_back_soon(report, request)
         self.telemetry.record(report)
-        self.telemetry.count(self.fix, Sweeps=request.trigger == "schedule")
         following = step.after(report) if self.spec.workflow else None
         if request.mode == "apply" or request.trigger != "person":
             self.notifier.notify(

@@ -1,6 +1,7 @@
 """A deployed stack: its functions do the work, with their own config, network and roles."""
 
 import json
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
@@ -8,6 +9,7 @@ from itertools import count
 from fleetmend.app.cancel import work_of
 from fleetmend.app.plugins import function_of
 from fleetmend.app.status import Installation
+from fleetmend.cli.render import aside, console
 from fleetmend.core.errors import FleetmendError, NothingToRun, RemoteError, UsageError
 from fleetmend.core.journal import Journal, reviewed_in
 from fleetmend.core.model import SEVERITY, Json, Request, Result
@@ -20,6 +22,10 @@ from fleetmend.systems.aws import Aws
 from fleetmend.systems.calls import each
 
 _FUNCTION_TIMEOUT = 200
+_NOT_READY = ("ResourceNotReadyException", "ResourceConflictException")
+"""With these, Lambda says that it has not run the function."""
+_WAKING_SECONDS = 300
+_WAKING_PAUSE = 5
 _EARLIER_STATUS = (
     "The stack runs an earlier release, which records neither sweeps nor approvals and cannot cancel. "
     "Deploy this version over it."
@@ -98,11 +104,27 @@ class Stack:
         return f"{self.name}-{fix}" if fix in self.fixes else function_of(self.store, fix)
 
     def invoke(self, fix: str, event: object) -> Json:
-        answer = self._aws.call("lambda", "invoke", FunctionName=self._function(fix), Payload=json.dumps(event))
+        answer = self._call_once_awake(fix, event)
         payload: Json = json.load(answer["Payload"])
         if answer.get("FunctionError"):
             raise _error_from(fix, payload)
         return payload
+
+    def _call_once_awake(self, fix: str, event: object) -> Json:
+        """Lambda takes the network from an idle function in a VPC. It then refuses calls until that is back."""
+        waited = 0
+        while True:
+            try:
+                return self._aws.call("lambda", "invoke", FunctionName=self._function(fix), Payload=json.dumps(event))
+            except RemoteError as error:
+                if error.code not in _NOT_READY:
+                    raise
+                if waited >= _WAKING_SECONDS:
+                    raise RemoteError(f"{fix} has not become ready, and has run nothing: {error}") from error
+            if not waited:
+                aside(console(errors=True), f"Lambda is making {fix} ready, which can take a few minutes.")
+            time.sleep(_WAKING_PAUSE)
+            waited += _WAKING_PAUSE
 
     def passes(self, names: Sequence[str], request: Request, run: str) -> Callable[[], PublicReport]:
         """The first pass of a workflow also starts the state machine, so the work goes on if this command ends."""
