@@ -103,7 +103,7 @@ def test_a_sweep_after_a_rolling_rebuild_leaves_exactly_the_live(consul, cli, au
 
 def test_past_the_cap_it_refuses_and_an_approval_removes_exactly_what_was_reviewed(consul, cli, lab):
     old = dead(consul, 6, forget=True)
-    assert all("grace lasts until" in reason for reason in cli("apply").skipped.values())
+    assert all("it stays for `grace`" in reason for reason in cli("apply").skipped.values())
 
     assert Stack(lab, {"consul": [consul.settings()], "grace": 0}).invoke("consul-hosts", {})["status"] == "refused"
     refused = cli("apply", grace=0)

@@ -53,7 +53,7 @@ def test_a_ca_replacement_meets_a_full_disk_a_terminated_member_and_a_rewriting_
         roll_until(cli, lambda _: with_new_certificates(etcd))
         _, dead, rewritten = etcd.members
         dead.terminate()
-        roll_until(cli, lambda ran: "not the 2 configured hosts" in ran.message)
+        roll_until(cli, lambda ran: "not match the 2 configured hosts" in ran.message)
         replace_member(etcd, dead, live=etcd.ca, trusted=[etcd.ca, NEW], wanted=NEW)
 
         etcd.write(rewritten, FILES["ca"], NEW.cert_pem.bytes())

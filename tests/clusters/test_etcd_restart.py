@@ -183,7 +183,7 @@ FAULTS = {
     "third CA": "does not verify",
     "member down": "is not healthy",
     "agent offline": "not online",
-    "member not listed": "not the 2 configured hosts",
+    "member not listed": "not match the 2 configured hosts",
 }
 
 

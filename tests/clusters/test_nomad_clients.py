@@ -62,7 +62,7 @@ def test_a_client_that_lost_its_state_loses_its_old_record_after_the_grace_time(
     old = nomad.rejoin(host)
     until(lambda: nomad.api("GET", f"node/{old}")["Status"] == "down", "the old record to be down")
     created = nomad.node(host)["CreateIndex"]
-    assert "grace lasts until" in cli("apply", "nomad-clients").skipped[host.nomad_name]
+    assert "it stays for `grace`" in cli("apply", "nomad-clients").skipped[host.nomad_name]
 
     no_jobs = nomad.token_for('node { policy = "write" }', name="nodes-only")
     blind = cli("apply", "nomad-clients", grace=0, nomad=[nomad.settings(token=no_jobs)])

@@ -108,7 +108,7 @@ def test_a_minion_that_returns_during_the_last_wait_is_pinged_and_not_restarted(
 
     def waiting_out_the_deadline(fix, seen):
         made = plan(fix, seen)
-        if "are silent" in made.message:
+        if made.message.endswith(("is silent", "are silent")):
             later(20)
         return made
 

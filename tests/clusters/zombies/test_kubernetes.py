@@ -236,7 +236,7 @@ def test_consul_hosts_removes_dead_agent_pods(consul, k8s, cli, lab):
     empty = Relay(lab, lambda call: Answer(200, {"kind": "PodList", "items": [], "metadata": {}}))
     wrong = witness | {"kubeconfig": k8s.kubeconfig({"server": f"http://{empty.address}"}), "exclusive": True}
     kept = cli("apply", "consul-hosts", grace=0, consul=[consul.settings(kubernetes=wrong)])
-    assert "explains nothing" in kept.skipped["named"]
+    assert "none of its pods has a passing entry" in kept.skipped["named"]
     assert kept.targets() == set()
 
     stack = Stack(lab, {"consul": [consul.settings(kubernetes={"eks": "prod"})]}, EksClusters="prod")
@@ -274,7 +274,7 @@ def test_a_switched_context_removes_nothing(consul, k8s, cli, sweep, lab):
         Path(k8s.kubeconfig(theirs, token=other.token)).replace(k8s.settings["kubeconfig"])
         ran = sweep()
         assert ran.targets() == set()
-        assert "explains nothing" in ran.report["results"][0]["warnings"][0]
+        assert "none of its pods has a passing entry" in ran.report["results"][0]["warnings"][0]
 
         registrars.consul_k8s(consul, other.pod("theirs", "10.9.9.8"), "10.9.9.8")
         assert sweep().targets() == set()

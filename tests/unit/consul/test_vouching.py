@@ -36,7 +36,7 @@ def test_a_listing_that_explains_nothing_removes_nothing(source, exclusive):
     sweeps.once(*entries, pods=[cluster(UP_POD, pod("sick"))])
     made = sweeps.twice(*entries, pods=[cluster(pod("other"), source=source, exclusive=exclusive)], critical_for=0)
     assert fates(made) == {}
-    assert "explains nothing" in made.warnings[0]
+    assert "none of its pods has a passing entry" in made.warnings[0]
     assert "up" not in reasons(made)
 
 

@@ -168,3 +168,9 @@ def test_the_last_sweep_is_that_of_the_whole_cluster(cli, world):
 )
 def test_a_command_in_a_sentence_is_completed(text, completed):
     assert with_flags(text, "--stack s") == completed
+
+
+@pytest.mark.parametrize("region", ["", "--region eu-west-1 "])
+def test_a_command_of_aws_gets_the_region_once(region):
+    completed = with_flags(f"run: aws autoscaling resume-processes {region}--x y", "--stack s --region eu-west-1")
+    assert completed == "run: aws autoscaling resume-processes --region eu-west-1 --x y"

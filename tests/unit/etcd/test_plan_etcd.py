@@ -42,7 +42,7 @@ STEPS = {
 }
 REFUSALS = {
     "a member is down": ([*members(stale=True)[:2], member("c", healthy=False)], "c is not healthy"),
-    "a voter is not among the hosts": (members(stale=True)[:2], "not the 2 configured hosts"),
+    "a voter is not among the hosts": (members(stale=True)[:2], "not match the 2 configured hosts"),
     "the CA is not the certificate's": (members(wanted=files("new", trusts=("third",))), "does not verify"),
     "a lock-out": (members(live=NEW, stale=True, handshake="refused", peers_on_live="refused"), "coordinated_restart"),
     "a cluster of one": (members(["a"], stale=True), "allow_downtime"),

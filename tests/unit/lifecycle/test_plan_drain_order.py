@@ -209,7 +209,7 @@ def test_one_of_two_consul_voters_is_told_to_leave_by_hand_if_nomad_can_spare_it
 
 def test_nomads_only_voter_is_not_told_that_a_leave_from_consul_lets_it_go():
     message = drain(LEADER, consul=datacenter("s1", "s2")).message
-    assert "in Nomad default, that would leave 0 healthy of 1 voters" in message
+    assert "in Nomad default, that would leave 0 healthy of 1 voter," in message
     assert "`consul leave`" not in message
 
 

@@ -179,7 +179,7 @@ def keep_a_system_task_stopping(made):
             "it is disconnected": (disconnect, "c1 is disconnected"),
             "it is down": (lose, "is down or cannot be identified"),
             "Nomad has forgotten it": (lambda made: [lose(made), of_box("c1", listed=False)(made)], "cannot be identi"),
-            "a system task is still stopping": (keep_a_system_task_stopping, "have yet to move"),
+            "a system task is still stopping": (keep_a_system_task_stopping, "yet to move"),
             "the token no longer sees all work": (setting(sees_every_namespace=False), "read-job"),
             "somebody ends its drain": (lambda made: made["c1"].end_drain("canceled", True), "somebody else ended"),
         }
@@ -201,7 +201,7 @@ def test_a_disconnected_client_is_replaced_once_it_is_back(world):
     disconnect(made)
     made.apply(until=lambda: "disconnected" in made.result.message)
     made["c1"].status = "ready"
-    assert made.apply().message == "replaced 1 instances"
+    assert made.apply().message == "replaced 1 instance"
 
 
 def test_a_drain_that_makes_progress_outlasts_its_limit(world):
@@ -259,7 +259,7 @@ def test_a_host_that_is_exempted_in_its_drain_is_put_back(world):
     made["c1"].exempt, made.drains_work = True, True
     made.one_pass()
     assert not made["c1"].draining
-    assert made.apply().message == "replaced 1 instances"
+    assert made.apply().message == "replaced 1 instance"
     assert made.closed == []
     assert made.groups["clients"].size == (2, 2)
 
@@ -295,7 +295,7 @@ def test_a_replacement_that_is_ineligible_has_not_joined(world):
 def test_an_ineligible_host_that_is_neither_old_nor_a_replacement_holds_nothing_up(world):
     made = world(clients=2)
     vars(made["c2"]).update(version=NEW, eligible=False)
-    assert made.apply().message == "replaced 1 instances"
+    assert made.apply().message == "replaced 1 instance"
 
 
 def test_a_size_that_was_never_launched_is_withdrawn(world):
@@ -512,7 +512,7 @@ def test_an_outage_is_waited_out(world, phase, outage):
     assert made.apply(until=lambda: made.now > began + 600, pace=100).status == "waiting"
     assert made.taken[steps:] == []
     vars(made).update(before)
-    assert made.apply().message == "replaced 1 instances"
+    assert made.apply().message == "replaced 1 instance"
 
 
 def test_an_outage_does_not_use_up_another_waits_time(world):

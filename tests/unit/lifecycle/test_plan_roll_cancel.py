@@ -41,7 +41,7 @@ def test_a_cancel_frees_the_way_for_the_next_roll(world):
     made = world(servers=1, clients=1)
     made.one_pass(groups=["clients"])
     made.cancel()
-    assert made.apply(groups=["servers"], run=new_run(made.now)).message == "replaced 1 instances"
+    assert made.apply(groups=["servers"], run=new_run(made.now)).message == "replaced 1 instance"
 
 
 def test_a_second_cancel_repeats_how_it_ended(world):
@@ -53,7 +53,7 @@ def test_a_second_cancel_repeats_how_it_ended(world):
 def test_replaced_hosts_stay_replaced_and_the_surplus_is_drained_first(world):
     made = world(clients=2)
     made.take("terminate-instance")
-    assert "replaced 1 instances" in made.cancel().message
+    assert "replaced 1 instance" in made.cancel().message
     assert made.terminated == ["c1", "c4"]
     assert made.targets("drain-node") == ["c1", "c4"]
 
@@ -155,7 +155,7 @@ def test_a_new_server_is_not_shed_at_the_quorums_cost(world):
 def test_a_server_that_has_left_raft_is_finished(world):
     made = world(servers=3)
     made.take("retire-server")
-    assert "replaced 1 instances" in made.cancel().message
+    assert "replaced 1 instance" in made.cancel().message
     assert made.terminated == ["s2"]
 
 

@@ -142,7 +142,7 @@ def test_a_roll_under_another_key_holds_no_other_group(world):
     made = world(servers=3, clients=1, nomad=False)
     made.one_pass(groups=("servers",))
     configure(made, nomad=[{"address": "nomad"}])
-    assert made.apply(groups=("clients",), run=new_run(made.now + 1)).message == "replaced 1 instances"
+    assert made.apply(groups=("clients",), run=new_run(made.now + 1)).message == "replaced 1 instance"
 
 
 # ---- Doing without a cluster

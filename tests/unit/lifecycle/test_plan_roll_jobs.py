@@ -101,7 +101,7 @@ def test_a_roll_whose_work_dies_after_the_last_termination_fails(world):
     made["c2"].allocations[0]["ClientStatus"] = "pending"
     result = made.apply(pace=100)
     assert result.status == "failed"
-    assert "default/web stays below its count; replaced 1 instances" in result.message
+    assert "default/web stays below its count; replaced 1 instance" in result.message
 
 
 def test_a_job_that_grows_between_batches_is_held_to_its_new_count(world):

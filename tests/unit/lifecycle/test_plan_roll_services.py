@@ -38,7 +38,7 @@ def test_a_service_that_starts_slowly_is_waited_for(world):
     made.reach("draining")
     assert "the service web" in made.one_pass().message
     made.consul.services["c2"] = PASSING
-    assert made.apply().message == "replaced 1 instances"
+    assert made.apply().message == "replaced 1 instance"
 
 
 @pytest.mark.parametrize(("new", "serving"), [((PASSING, CRITICAL), "c3"), ((CRITICAL, PASSING), "c4")])

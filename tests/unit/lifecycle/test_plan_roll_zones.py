@@ -136,7 +136,7 @@ def test_a_caller_without_the_right_goes_on_with_a_warning(world):
     made = world(clients=1)
     made.before_call = refusing(SUSPEND, "AccessDenied")
     result = made.apply()
-    assert result.message == "replaced 1 instances"
+    assert result.message == "replaced 1 instance"
     assert "autoscaling:SuspendProcesses" in result.warnings[0]
 
 

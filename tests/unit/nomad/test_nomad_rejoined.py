@@ -37,7 +37,7 @@ def test_every_old_record_of_a_client_goes_without_a_ledger(cluster):
 
 def test_an_old_record_stays_for_the_grace_time(cluster):
     cluster.elapse(-1)
-    assert "grace lasts until" in kept(cluster.run("nomad-clients"))["web"]
+    assert "it stays for `grace`" in kept(cluster.run("nomad-clients"))["web"]
 
 
 @pytest.mark.parametrize(

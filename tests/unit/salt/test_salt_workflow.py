@@ -251,7 +251,7 @@ def test_a_cancel_after_the_restarts_stops_the_deletions_and_says_so(world, monk
     monkeypatch.setattr(SaltWake, "take", cancelled_meanwhile)
     why = world.wake(CONFIG)[-1].why
     assert deleted(world) == []
-    assert "These minions were restarted: 'crashed'. 1 planned restarts or deletions are not confirmed" in why
+    assert "These minions were restarted: 'crashed'. 1 planned restart or deletion is not confirmed" in why
 
 
 @pytest.mark.parametrize("asked_again", [False, True])

@@ -1,18 +1,23 @@
 """What fleetmend does about a server that misbehaves."""
 
+import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
 from fleetmend.app import notifications
 from fleetmend.cli.stack import Stack
-from fleetmend.core.config import ConsulCluster, NomadCluster
+from fleetmend.core.config import ConsulCluster, KubernetesCluster, NomadCluster, VaultCluster
 from fleetmend.core.errors import RemoteError
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.consul import Consul
+from fleetmend.systems.kubernetes import read_listing
 from fleetmend.systems.nomad import Nomad
 from fleetmend.systems.references import References
+from fleetmend.systems.vault.api import Api
 
 
 class Scripted(BaseHTTPRequestHandler):
@@ -73,6 +78,48 @@ def test_no_redirect_is_followed_no_write_is_repeated_and_no_wait_is_endless(
     with pytest.raises(RemoteError, match=cause):
         client.call(method, "thing")
     assert server.seen == [method.upper()] * sent
+
+
+SIGN_IN = b"<!DOCTYPE html>\n<html><title>Sign in</title><script>let a = {};</script></html>"
+
+
+def ask(system, address, tmp_path):
+    references = References(Aws())
+    if system == "kubernetes":
+        kubeconfig = {
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": address}}],
+            "users": [{"name": "a", "user": {"token": "hunter2"}}],
+        }
+        (path := tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+        read_listing(KubernetesCluster(kubeconfig=str(path)), references)
+    elif system == "a list from consul":
+        next(Consul(ConsulCluster(address=address), references).items("health/state/any"))
+    elif system == "consul":
+        Consul(ConsulCluster(address=address), references).call("get", "status/leader")
+    elif system == "nomad":
+        Nomad(NomadCluster(address=address), references).call("get", "status", "leader")
+    else:
+        context = SimpleNamespace(references=references, clock=time.time)
+        Api(VaultCluster(address=address, token="hunter2"), context).call("get", "sys/leader")
+
+
+@pytest.mark.parametrize("status", [200, 302, 403])
+@pytest.mark.parametrize("system", ["kubernetes", "consul", "a list from consul", "nomad", "vault"])
+def test_a_sign_in_page_gives_its_cause_in_a_line_with_no_markup(server, tmp_path, system, status):
+    server.statuses, server.body = [status], SIGN_IN
+    with pytest.raises(RemoteError, match=r"^[^<\n]*(web page|the answer is not)[^<\n]*\?$"):
+        ask(system, f"http://127.0.0.1:{server.server_port}", tmp_path)
+
+
+def test_a_sign_in_page_in_the_place_of_aws_gives_its_cause(server, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "testing")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+    server.statuses, server.body = [200], b"<html><br></html>"
+    with pytest.raises(RemoteError, match="the answer is not AWS's"):
+        Aws(region="eu-west-1").call("ec2", "describe_instances")
 
 
 def test_a_throttled_read_is_tried_again(server, client):

@@ -59,6 +59,8 @@ def with_flags(text: str, flags: str) -> str:
     def complete(command: re.Match[str]) -> str:
         return command[0] if any(f" {flag} " in command[0] for flag in WHERE_FLAGS) else f"{command[0]} {flags}"
 
+    if region := re.search(r"--region \S+$", flags):
+        text = re.sub(r"\baws autoscaling [a-z-]+ (?=--(?!region ))", lambda aws: f"{aws[0]}{region[0]} ", text)
     return _command().sub(complete, text) if flags and "fleetmend " in text else text
 
 

@@ -15,11 +15,11 @@ def quorum_objection(quorum: Quorum | None, action: Action) -> str | None:
     voters = len(quorum.voters)
     healthy = sum(quorum.voters.values())
     if healthy <= voters // 2:
-        return f"only {healthy} of {voters} voters {'is' if healthy == 1 else 'are'} healthy"
+        return f"only {healthy} of {counted(voters, 'voter')} {'is' if healthy == 1 else 'are'} healthy"
     staying = [is_healthy for voter, is_healthy in quorum.voters.items() if voter != action.voter]
     size = voters if action.returns else len(staying)
     if sum(staying) <= size // 2:
-        return f"that would leave {sum(staying)} healthy of {size} voters, which is no majority"
+        return f"that would leave {sum(staying)} healthy of {counted(size, 'voter')}, which is no majority"
     return None
 
 

@@ -99,7 +99,7 @@ def _from_its_instance(survey: Survey, node: Node) -> Testimony | None:
         # A node without an agent may have been pointed at another host, and kept its name.
         if (may_run_it or node.agentless) and holder.since <= survey.died(node) and holder.id != binding.instance:
             return alive(f"{binding.instance} is terminated, but {holder.id} now holds {node.address}")
-    link = "the node carries its id" if binding.carried else "the ledger bound the node to it while both were alive"
+    link = "the node names it as its host" if binding.carried else "the node was seen alive on it"
     return gone(f"{node.status}; EC2 says that {binding.instance} is terminated, and {link}")
 
 
@@ -116,7 +116,9 @@ def _too_soon_or_elsewhere(survey: Survey, node: Node, grace: float) -> Testimon
         if holder.since <= died:
             return unknown(f"{node.status}, but {holder.id} ({holder.state}) holds {node.address}")
     if survey.now - died < grace:
-        return unknown(f"{node.status} with no proof of a termination; grace lasts until {stamp(died + grace)}")
+        return unknown(
+            f"{node.status} with no proof of a termination; it stays for `grace`, until {stamp(died + grace)}"
+        )
     return None
 
 

@@ -16,9 +16,22 @@ _STRAY_TEXT_HINTS = {
 }
 
 
+class _Loader(yaml.SafeLoader):
+    """Gives the line of a value that is not what its tag says, for which the library raises all kinds of errors."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, TypeError, OverflowError):
+            problem = (
+                f"its value is no valid {node.tag.rpartition(':')[2]}; correct it, or put it in quotes with no tag"
+            )
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
+
 def read_yaml(text: str, what: str) -> Any:
     try:
-        loader = yaml.SafeLoader(text)
+        loader = _Loader(text)
         root = loader.get_single_node()
         if root is None:
             return None
@@ -32,7 +45,7 @@ def read_yaml(text: str, what: str) -> Any:
         )
         raise UsageError(f"{what}: line {line} is not valid YAML: {problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
-        raise UsageError(f"{what}: not valid YAML: a control character, an impossible date or deep nesting") from None
+        raise UsageError(f"{what}: not valid YAML: a control character or deep nesting") from None
 
 
 def _check(root: yaml.Node, what: str) -> None:

@@ -20,6 +20,7 @@ from botocore.exceptions import (
     PartialCredentialsError,
     ReadTimeoutError,
 )
+from botocore.parsers import ResponseParserError
 
 from fleetmend.core.config import Account
 from fleetmend.core.errors import NoRegion, RemoteError
@@ -55,6 +56,8 @@ def translated(what: str) -> Iterator[None]:
     except ClientError as error:
         code = error.response["Error"].get("Code", "")
         raise RemoteError(f"{what}: {code}: {error.response['Error'].get('Message', '')}", code=code) from error
+    except ResponseParserError as error:  # Its own text quotes the whole answer.
+        raise RemoteError(f"{what}: the answer is not AWS's; does a proxy or a sign-in page answer instead?") from error
     except BotoCoreError as error:
         raise RemoteError(f"{what}: {error}") from error
 

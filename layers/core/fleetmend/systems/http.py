@@ -20,6 +20,8 @@ from fleetmend.systems.time_limit import POOLS, RetryInTime, limited
 if not TYPE_CHECKING:
     __getattr__ = superseded_in(__name__)
 
+IN_BETWEEN = "does a proxy or a sign-in page answer in its place?"
+
 
 class _Adapter(HTTPAdapter):
     """Takes all of its TLS settings from one context, and keeps each call within its timeout."""
@@ -122,8 +124,12 @@ def array_items(answer: requests.Response) -> Iterator[tuple[Any, str]]:
     answer.encoding = "utf-8"
     decoder = json.JSONDecoder()
     unparsed = ""
+    has_begun = False
     for chunk in answer.iter_content(1 << 20, decode_unicode=True):
         unparsed += chunk
+        if not has_begun and unparsed.lstrip().startswith("<"):  # A page's script could pass for an object.
+            raise requests.RequestException(f"the answer is a web page, and not JSON; {IN_BETWEEN}")
+        has_begun = True
         end = 0
         while (start := unparsed.find("{", end)) >= 0:
             try:
@@ -149,4 +155,10 @@ def rejected(what: str, status: int, body: str, token: str) -> RemoteError:
         body = body.replace(token, "[token]")
     text = " ".join(body.split())
     code = "tls" if "HTTP request to an HTTPS" in text else ""  # Go's answer to the wrong scheme.
+    if text.startswith("<") and not code:
+        title = re.search(r"<title[^<>]*>([^<]{1,80})", text[:10_000], re.IGNORECASE)
+        page = f"the web page {title[1].strip()!r}" if title else "a web page"
+        return RemoteError(f"{what}: HTTP {status} with {page}; {IN_BETWEEN}", status=status)
+    if 300 <= status < 400 and not text:
+        text = f"redirects elsewhere; {IN_BETWEEN}"
     return RemoteError(f"{what}: HTTP {status} {text[:200]}".rstrip(), status=status, code=code)

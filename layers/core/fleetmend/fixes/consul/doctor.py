@@ -7,6 +7,7 @@ from fleetmend.core.checks import Examiner, Finding
 from fleetmend.core.config import KubernetesCluster
 from fleetmend.core.context import ReferenceReader
 from fleetmend.core.errors import RemoteError
+from fleetmend.core.wording import counted
 from fleetmend.fixes.consul.presence import runs_a_server
 from fleetmend.fixes.consul.steps import HOW_TO_REACH
 from fleetmend.fixes.shared.probes import check_reach
@@ -92,4 +93,4 @@ def _reach(consul: Consul, references: ReferenceReader, addresses: Sequence[str]
 
 
 def _pods(cluster: KubernetesCluster, references: ReferenceReader) -> str:
-    return f"{len(read_listing(cluster, references).by_uid)} pods"
+    return counted(len(read_listing(cluster, references).by_uid), "pod")

@@ -9,7 +9,7 @@ from fleetmend.core.hosts import Node
 from fleetmend.core.model import Action, Outcome, Request
 from fleetmend.fixes.consul.hosts.roster import read_roster
 from fleetmend.fixes.consul.steps import RemoveDeadHost
-from fleetmend.fixes.shared.host_fix import NO_LEADER, Roster
+from fleetmend.fixes.shared.host_fix import NO_LEADER, Roster, no_leader_in
 from fleetmend.fixes.shared.leftovers import Leftover, Trace
 from fleetmend.systems.consul import Consul
 
@@ -18,7 +18,7 @@ def find(consul: Consul, traces: Sequence[Trace], context: Context) -> list[Left
     """What consul-hosts would keep is no leftover, and nor is anything at an address that another instance has."""
     roster = read_roster(consul, named_by_a_person=False)
     if roster.refusal == NO_LEADER:
-        raise RemoteError(f"consul {consul.config.name}: {NO_LEADER}")
+        raise RemoteError(no_leader_in("consul", consul.config.name))
     removable = [node for node in roster.nodes if not (node.id in roster.verdicts or node.ignored or node.agentless)]
     found = [(trace, node) for trace in traces for node in removable if _was_on(node, trace)]
     holders = context.provider.by_address({node.address for _, node in found}) if found else []

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fleetmend.core.values import stamp
+from fleetmend.core.wording import counted
 from fleetmend.systems.certificates import covers, expiry, out_of_date, public_key, unusable, verifies
 from fleetmend.systems.etcd import CaFile, Handshake, Member, Side
 
@@ -70,7 +71,8 @@ def _first_public_bundle(members: Sequence[Member]) -> Fault | None:
     for member in members:
         for port, side in member.sides.items():
             if (dropped := len(set(side.live.ca) - set(side.wanted.ca))) > MOST_DROPPED_CAS:
-                why = f"the {port} CA file would lose {dropped} CAs. If it is the system's, give etcd a file of its own"
+                lost = counted(dropped, "CA")
+                why = f"the {port} CA file would lose {lost}. If it is the system's, give etcd a file of its own"
                 return Fault(str(member), why)
     return None
 

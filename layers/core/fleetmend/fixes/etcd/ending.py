@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fleetmend.core.steps import Decision
+from fleetmend.core.wording import counted
 from fleetmend.fixes.etcd import checks, dropped_cas
 from fleetmend.fixes.etcd.previous_roll import HELD
 from fleetmend.fixes.etcd.seen import SeenCluster
@@ -77,7 +78,8 @@ def _health_summary(seen: SeenCluster) -> str:
     if not total:
         return "every member is gone"
     down = [member.not_healthy for member in seen.members if not member.healthy]
-    summary = f"{len(seen.members) - len(down)} of {total} members are healthy"
+    healthy = len(seen.members) - len(down)
+    summary = f"{healthy} of {counted(total, 'member')} {'is' if healthy == 1 else 'are'} healthy"
     notes = list(down)
     if seen.absent:
         notes.append(f"{', '.join(seen.absent)} not seen")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fleetmend.core.guards import quorum_objection
 from fleetmend.core.hosts import instance_in
+from fleetmend.core.wording import counted
 from fleetmend.fixes.etcd import checks, trust
 from fleetmend.fixes.etcd.order import Due
 from fleetmend.fixes.etcd.seen import SeenCluster
@@ -135,7 +136,8 @@ def _unknown_voters(members: Sequence[Member]) -> str:
             return f"{hosts_by_id[learners[0]]} is a learner; promote it, or leave it out of the hosts"
         voters = {entry["ID"] for entry in member.roster if not entry.get("isLearner")}
         if len(voters) != len(members) or not found <= voters:
-            return f"{member} counts {len(voters)} voting members, which are not the {len(members)} configured hosts"
+            hosts = counted(len(members), "configured host")
+            return f"{member} counts {counted(len(voters), 'voting member')}, and that does not match the {hosts}"
     return ""
 
 

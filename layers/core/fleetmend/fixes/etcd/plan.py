@@ -9,6 +9,7 @@ from fleetmend.core.model import Skip
 from fleetmend.core.steps import Decision
 from fleetmend.core.values import stamp
 from fleetmend.core.window import closed_for
+from fleetmend.core.wording import counted
 from fleetmend.fixes.etcd import checks, clients, dropped_cas, ending, objections, order, previous_roll, trust
 from fleetmend.fixes.etcd.back_out import back_out, cancel, fail
 from fleetmend.fixes.etcd.order import Due
@@ -67,7 +68,7 @@ def _begin(seen: SeenCluster) -> Decision[State]:
     if closed := closed_for(seen.config.window, seen.now):
         return _await_window(decision, state.changed(phase="awaiting-window"), closed, seen)
     decision.state = awaiting(state, Awaited.NEXT_STEP, seen)
-    return decision.wait(1, f"starting a roll of {len(due)} steps")
+    return decision.wait(1, f"starting a roll of {counted(len(due), 'step')}")
 
 
 def _follow(state: State, seen: SeenCluster) -> Decision[State]:

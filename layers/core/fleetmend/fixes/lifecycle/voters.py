@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fleetmend.core.model import Quorum
 from fleetmend.core.steps import Step
+from fleetmend.core.wording import counted
 from fleetmend.fixes.shared.participant import Exit, SeatStep, View
 from fleetmend.fixes.shared.raft import Raft, Seat
 from fleetmend.fixes.shared.seats import DeadSeat, exit_with_seat
@@ -106,7 +107,7 @@ def few_voters_warnings(instance: str, views: Sequence[View]) -> list[str]:
 
 
 def healthy_voters(count: int) -> str:
-    return f"{count} healthy voter" if count == 1 else f"{count} healthy voters"
+    return counted(count, "healthy voter")
 
 
 def _seat_in(view: View, instance: str) -> Seat | None:

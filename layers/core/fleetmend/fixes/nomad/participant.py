@@ -10,7 +10,7 @@ from fleetmend.core.steps import Step
 from fleetmend.fixes.nomad import leaving
 from fleetmend.fixes.nomad.leaving import RetireServer, TransferLeadership
 from fleetmend.fixes.nomad.region import Cluster, Host, RegionReader
-from fleetmend.fixes.shared.host_fix import NO_LEADER
+from fleetmend.fixes.shared.host_fix import no_leader_in
 from fleetmend.fixes.shared.participant import Exit, Membership, Participant, View, inability
 from fleetmend.fixes.shared.raft import Seat
 from fleetmend.fixes.shared.seats import exit_with_seat
@@ -120,7 +120,7 @@ class NomadParticipant(Participant):
     def look(self, instances: Sequence[Instance], *, leaving: Collection[str], shared: Collection[str]) -> NomadView:
         cluster = self.reader.look(instances, leaving=leaving, shared=shared)
         if not cluster.peers:
-            raise RemoteError(f"nomad {self.config.name}: {NO_LEADER}")
+            raise RemoteError(no_leader_in("nomad", self.config.name))
         return NomadView(cluster, self.config.min_voters)
 
     def runs_work(self, instance: str, view: View) -> bool:

@@ -5,6 +5,7 @@ from functools import partial
 
 from fleetmend.core.checks import Examiner, Finding
 from fleetmend.core.model import Request
+from fleetmend.core.wording import counted
 from fleetmend.fixes.salt.conclusion import NO_OPT_INS_WITHOUT_EC2
 from fleetmend.fixes.salt.fix import SaltWake, wake_ups
 from fleetmend.fixes.salt.masters import has_ec2
@@ -31,10 +32,10 @@ def _master(fix: SaltWake) -> Finding:
     listing = fix.master.listing()
     if not listing.running:
         return Finding("failed", "the master is not running", "start salt-master")
-    found = f"Salt {listing.version}, {len(listing.keys)} accepted keys"
+    found = f"Salt {listing.version}, {counted(len(listing.keys), 'accepted key')}"
     if listing.bad_keys:
         named = "; ".join(map(str, listing.bad_keys[:5]))
-        detail = f"{found}, {len(listing.bad_keys)} bad key files: {named}"
+        detail = f"{found}, {counted(len(listing.bad_keys), 'bad key file')}: {named}"
         return Finding("warning", detail, "restore or remove those files")
     if listing.denied:
         named = ", ".join(map(repr, sorted(listing.denied)[:5]))

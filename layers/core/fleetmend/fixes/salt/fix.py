@@ -11,6 +11,7 @@ from fleetmend.core.machine import Machine, Triggers, Turn
 from fleetmend.core.model import Outcome, Request, Result
 from fleetmend.core.state import Cell
 from fleetmend.core.steps import Decision, Step
+from fleetmend.core.wording import counted
 from fleetmend.core.work import EARLIER_RELEASE
 from fleetmend.fixes.salt import outcomes
 from fleetmend.fixes.salt.deletions import delete_keys
@@ -137,7 +138,7 @@ class SaltWake(Machine[State, SaltSeen]):
         try:
             if isinstance(step, Ping):
                 return other.ping(step, self._own.listing)
-            return Outcome("done", f"{len(other.list_keys().keys)} accepted keys")
+            return Outcome("done", counted(len(other.list_keys().keys), "accepted key"))
         except RemoteError as error:
             self._failed_masters.add(step.master)
             return Outcome("unknown", str(error))

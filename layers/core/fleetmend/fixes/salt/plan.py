@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fleetmend.core.steps import Decision, Step
 from fleetmend.core.values import chunks
+from fleetmend.core.wording import counted
 from fleetmend.core.work import Wait
 from fleetmend.fixes.salt.conclusion import Conclusion, about_denied_keys, name_bad_keys
 from fleetmend.fixes.salt.pings import NOT_PINGED, PingRecord
@@ -106,7 +107,7 @@ def _pinging(state: State, seen: SaltSeen) -> Decision[State]:
     if seen.outage:
         return _unreachable(state, seen)
     if wake_up.failed_pings >= MOST_FAILED_PINGS:
-        return _fail(state, f"the master failed to send {wake_up.failed_pings} pings in a row: {wake_up.ping_error}")
+        return _fail(state, f"the master failed to send {MOST_FAILED_PINGS} pings in a row: {wake_up.ping_error}")
     if seen.rotating and seen.now < wake_up.began + ROTATION_TIME:
         return _rotating(state, seen)
 
@@ -115,7 +116,8 @@ def _pinging(state: State, seen: SaltSeen) -> Decision[State]:
     silent = [name for name in seen.silent() if _worth_waiting(name, seen)]
     # Past the deadline too: a minion may have returned during the last wait.
     if due := [name for name in silent if _round_of(name, seen.pings) < wake_up.round]:
-        return Decision(state, _pings(due, wake_up, seen)).wait(1, f"round {wake_up.round} pings {len(due)} minions")
+        message = f"round {wake_up.round} pings {counted(len(due), 'minion')}"
+        return Decision(state, _pings(due, wake_up, seen)).wait(1, message)
     if questions := _ask_other_masters(wake_up, seen):
         return Decision(state, questions).wait(1, "the other masters are asked about the silent minions")
     if silent and seen.now < deadline:
@@ -132,9 +134,10 @@ def _conclude(state: State, seen: SaltSeen) -> Decision[State]:
     steps = [*conclusion.restarts, *conclusion.deletions]
     ready = [*conclusion.restarts, *(deletion for deletion in conclusion.deletions if not deletion.needs_approval)]
     if ready and state.lap >= MOST_LAPS:
-        left = f"{len(ready)} restarts or deletions are still due after {state.lap} wake-ups"
+        due = counted(len(ready), "restart or deletion is", "restarts or deletions are")
+        left = f"{due} still due after {counted(state.lap, 'wake-up')}"
         if state.changes.went_well():  # Hosts keep ending, and each wake-up has found more.
-            report.end("done", f"{left}, and are left to the next one")
+            report.end("done", f"{left}; the rest is left to the next one")
         else:
             report.end("failed", f"{left}. `fleetmend history {seen.run}` shows why; the next sweep tries again")
     elif steps:
@@ -169,10 +172,8 @@ def _account_of(changes: Changes) -> str:
     if changes.deleted.count:
         sentences.append(f"These keys were deleted, and cannot be put back: {changes.deleted}.")
     if changes.unconfirmed:
-        sentences.append(
-            f"{changes.unconfirmed} planned restarts or deletions are not confirmed; "
-            "`fleetmend history` shows which of them were begun."
-        )
+        planned = counted(changes.unconfirmed, "planned restart or deletion is", "planned restarts or deletions are")
+        sentences.append(f"{planned} not confirmed; `fleetmend history` shows what was begun.")
     return " ".join(sentences) or "No minion was restarted, and no key was deleted."
 
 
@@ -188,7 +189,8 @@ def _worth_waiting(name: str, seen: SaltSeen) -> bool:
 
 def _next_round(state: State, seen: SaltSeen, silent: Sequence[str], *, delay: int) -> Decision[State]:
     following = state.with_wake_up(round=state.wake_up.round + 1, due=seen.now + delay)
-    return Decision(following).wait(delay, f"{len(silent)} of {len(seen.keys)} minions are silent")
+    verb = "is" if len(silent) == 1 else "are"
+    return Decision(following).wait(delay, f"{len(silent)} of {counted(len(seen.keys), 'minion')} {verb} silent")
 
 
 def _pings(names: Sequence[str], wake_up: WakeUp, seen: SaltSeen, *, through: str = "") -> list[Step]:
@@ -217,4 +219,4 @@ def _round_of(name: str, pings: Mapping[str, PingRecord]) -> int:
 
 
 def _span(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"{len(names)} minions, {names[0]} to {names[-1]}"
+    return names[0] if len(names) == 1 else f"{counted(len(names), 'minion')}, {names[0]} to {names[-1]}"

@@ -16,6 +16,11 @@ from fleetmend.fixes.shared.server_list import ServerList
 NO_LEADER = "the cluster has no leader, so its answers cannot be trusted"
 
 
+def no_leader_in(system: str, cluster: str) -> str:
+    """For work that spans several clusters."""
+    return f"{system} {cluster}: {NO_LEADER}"
+
+
 @dataclass
 class Roster:
     """What a cluster says about its own nodes, alive and dead."""

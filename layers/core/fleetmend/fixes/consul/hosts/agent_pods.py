@@ -50,7 +50,7 @@ class AgentPods:
         died = survey.died(node)
         why = f"{node.status} since {stamp(died)}, and {testimony.why}"
         if survey.now - died < grace:
-            return unknown(f"{why}; grace lasts until {stamp(died + grace)}")
+            return unknown(f"{why}; it stays for `grace`, until {stamp(died + grace)}")
         return gone(why, weak=True, provisional=testimony.provisional)
 
 

@@ -12,7 +12,7 @@ from fleetmend.fixes.consul.pods.finder import Claim, Match, PodFinder
 from fleetmend.fixes.consul.pods.memory import Sighting
 
 EXPLAINS_NOTHING = (
-    "a Kubernetes listing explains nothing: none of its pods has a passing entry in Consul. "
+    "Kubernetes may be the wrong cluster: none of its pods has a passing entry in Consul. "
     "Check that the config names the right cluster and context"
 )
 LEAVES_SOME = (

@@ -53,9 +53,11 @@ def missing_witnesses(seen: Catalog, entries: Sequence[Entry]) -> list[str]:
     """A zombie whose check nobody runs stays passing, so without its witness it is not even listed."""
     hints = []
     if seen.workloads.pods is None and any(entry.pod and not entry.agent for entry in entries):
-        hints.append("entries name pods, and only Kubernetes knows if those run: add `kubernetes` to the config")
+        hints.append(
+            "some entries belong to pods, and only Kubernetes knows if they run: add `kubernetes` to the config"
+        )
     if seen.workloads.allocations is None and any(entry.allocation for entry in entries):
-        hints.append("entries name allocations, and only Nomad knows if those run: add `nomad` to the config")
+        hints.append("some entries belong to allocations, and only Nomad knows if they run: add `nomad` to the config")
     return hints
 
 

@@ -10,7 +10,7 @@ from fleetmend.fixes.consul.zombies.entries import Entry
 from fleetmend.fixes.shared.allocation_status import ENDED, RUNNING
 
 EXPLAINS_NOTHING = (
-    "Nomad's listing explains nothing: none of its allocations has a passing entry in Consul. "
+    "Nomad may be the wrong cluster: none of its allocations has a passing entry in Consul. "
     "Check that the config names the right cluster"
 )
 LEAVES_SOME = (

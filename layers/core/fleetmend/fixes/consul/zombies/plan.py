@@ -9,6 +9,7 @@ from fleetmend.core.hosts import exempt
 from fleetmend.core.model import Action, Json, Plan, Request, Skip
 from fleetmend.core.testimony import Testimony, Verdict, gone, unknown, weigh
 from fleetmend.core.values import stamp
+from fleetmend.core.wording import counted, span
 from fleetmend.fixes.consul.pods.witness import SECOND_LOOK
 from fleetmend.fixes.consul.zombies.advice import Advice, missing_witnesses
 from fleetmend.fixes.consul.zombies.deregister import Deregister
@@ -22,6 +23,7 @@ from fleetmend.systems.consul.catalog import parsed
 Group = Sequence[Entry]
 """An instance and then its sidecars."""
 
+ONLY_PROOF = "only proof counts while Kubernetes or Nomad fails, or may be the wrong cluster"
 ENTERPRISE_NODE = "it looks empty, but it may have services in a namespace that the token cannot read"
 
 
@@ -111,7 +113,7 @@ class ZombiePlanner:
             return Verdict("keep", f"{verdict.why}; but the token hides entries that may speak against it")
         # With fewer removals to count, the cap could let through what it would have stopped.
         if verdict.kind == "weak" and (seen.problems or seen.workloads.may_be_wrong):
-            return Verdict("keep", f"{verdict.why}; but only proof counts while a witness fails or may be wrong")
+            return Verdict("keep", f"{verdict.why}; but {ONLY_PROOF}")
         return verdict
 
     def _from_the_clock(self, seen: Catalog, entry: Entry) -> Testimony:
@@ -126,19 +128,19 @@ class ZombiePlanner:
         if (entry.namespace, entry.service) not in seen.workloads.passing_services:
             return unknown(f"{why}, but no instance of {entry.service} is passing, so this may be an outage")
         if limit is None:
-            return unknown(f"{why}, which a sick service is too")
+            return unknown(f"{why}, but it may only be sick")
         if seen.now - since < limit:
             return unknown(f"{why}; it goes if that lasts until {stamp(since + limit)}")
         pods = seen.workloads.pods
         too_soon = pods is not None and pods.asked - since < SECOND_LOOK  # Its pod's address may not be listed yet.
-        return gone(f"{why}, which is at least {limit:g} s", weak=True, provisional=too_soon)
+        return gone(f"{why}, which is at least `critical_for`, {span(limit)}", weak=True, provisional=too_soon)
 
     def _wait(self, plan: Plan, seen: Catalog, removal: Action) -> None:
         removal.outcome = "waiting"
         removal.detail = f"it goes if a second look after {SECOND_LOOK} s agrees"
         plan.actions.append(removal)
         if seen.now < self.waits_until:
-            plan.wait(SECOND_LOOK, "an absence by address or name is looked at twice, since a new pod is listed late")
+            plan.wait(SECOND_LOOK, "a pod seems to be gone, but Kubernetes can be late to list a new one")
 
     def _plan_empty_nodes(self, plan: Plan, seen: Catalog, staying: Counter[str]) -> None:
         """`staying` counts each node's entries that the plan leaves."""
@@ -155,7 +157,7 @@ class ZombiePlanner:
             if enterprise or node.get("Partition"):
                 plan.skipped.append(Skip(name, ENTERPRISE_NODE))
             else:
-                why = "a synthetic node with no service"
+                why = "it has no agent of its own, and no service is left on it"
                 plan.actions.append(Action("remove-node", target=name, evidence=why, data={"node": node}))
 
     # The operator's own decision
@@ -170,9 +172,11 @@ class ZombiePlanner:
             plan.skipped.append(Skip(f"{self.request.id}{where}", "Consul has no such entry"))
         elif len({entry.node for entry in found}) > 1:
             plan.skipped += [Skip(entry.target, f"to remove this one: {self.advice.command(entry)}") for entry in found]
-            plan.refuse(f"{len(found)} entries have this id; say which one goes, with --node")
+            plan.refuse(f"{counted(len(found), 'entry', 'entries')} have this id; say which one goes, with --node")
         elif len(found) > 1:
-            plan.refuse(f"{len(found)} namespaces have this id; name one of them as `namespace` in the config")
+            plan.refuse(
+                f"{counted(len(found), 'namespace')} have this id; name one of them as `namespace` in the config"
+            )
         else:
             self._plan_on_the_operators_word(plan, seen, found[0])
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fleetmend.core.model import Json
 from fleetmend.core.steps import Step
+from fleetmend.core.wording import counted
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, give_up, in_phase, waiting
 from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import OVERTIME, SPOT_NOTICE, DrainedNode, DrainState
@@ -34,7 +35,8 @@ def draining(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
     if host.draining and seen.now < state.deadline + OVERTIME:
         if not host.allocations:
             return waiting(state, seen, f"{host.name} shows no allocation, but Nomad has not ended its drain")
-        return waiting(state, seen, f"{len(host.allocations)} allocations are still on {host.name}")
+        allocations = counted(len(host.allocations), "allocation is", "allocations are")
+        return waiting(state, seen, f"{allocations} still on {host.name}")
     left = work_left(state, host, seen)
     if left and seen.now < state.deadline:
         return waiting(state, seen, f"waiting for {left[0].waiting_for}")
@@ -140,7 +142,7 @@ def work_left(state: DrainState, host: Host, seen: DrainSeen) -> list[WorkLeft]:
     """What must happen before the client counts as empty."""
     left = [WorkLeft(f"{job} to run elsewhere", f"{job} ran elsewhere") for job in shortfall(state.jobs, seen.running)]
     if host.allocations:
-        tasks = f"{len(host.allocations)} allocations on {host.name}"
+        tasks = f"{counted(len(host.allocations), 'allocation')} on {host.name}"
         left.append(WorkLeft(f"{tasks} to stop", f"{tasks} had stopped"))
     if host.hides_allocations:
         cause = "the token cannot read every namespace"

@@ -182,7 +182,7 @@ def _clusters_with_the_host(seen: DrainSeen) -> set[str]:
 
 def build(context: Context, request: Request) -> list[HostDrain]:
     if not request.instance_ids:
-        raise UsageError("host-drain has no sweep: name an instance")
+        raise UsageError("host-drain has no sweep: name an instance with --instance-id, or `instance_id` in an event")
     clusters: list[Nomad | None] = [Nomad(cluster, context.references, manage=True) for cluster in context.config.nomad]
     return [
         HostDrain(nomad, instance, context, request)

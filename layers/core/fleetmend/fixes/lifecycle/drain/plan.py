@@ -1,5 +1,6 @@
 """Plans a drain's next step. `_leaving` has the order, and the phase follows from what is seen."""
 
+from fleetmend.core.wording import counted
 from fleetmend.fixes.lifecycle.drain import putting_back
 from fleetmend.fixes.lifecycle.drain.advice import title
 from fleetmend.fixes.lifecycle.drain.client import draining, is_left_alone, work_left
@@ -129,7 +130,8 @@ def _work_that_stays(state: DrainState, seen: DrainSeen) -> DrainDecision | None
     host = seen.host
     if host is None or not host.allocations or state.is_taken_by_aws or is_left_alone(state, seen) or seen.problem:
         return None
-    return give_up(state, f"{len(host.allocations)} allocations still run on {host.name}, and its time is up")
+    allocations = counted(len(host.allocations), "allocation still runs", "allocations still run")
+    return give_up(state, f"{allocations} on {host.name}, and its time is up")
 
 
 def _out_of_every_raft(state: DrainState, seen: DrainSeen) -> DrainDecision:

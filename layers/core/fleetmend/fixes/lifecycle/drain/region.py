@@ -8,7 +8,7 @@ from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.state import DrainState
 from fleetmend.fixes.nomad.jobs import jobs_on, service_counts
 from fleetmend.fixes.nomad.participant import NomadParticipant, NomadView
-from fleetmend.fixes.shared.host_fix import NO_LEADER
+from fleetmend.fixes.shared.host_fix import no_leader_in
 
 
 def look_at_the_work(
@@ -24,7 +24,7 @@ def look_at_the_work(
         seen.host = seen.nomad.hosts[seen.instance]
         seen.views = [NomadView(seen.nomad, own.config.min_voters), *seen.views]
         if not seen.nomad.peers:
-            raise RemoteError(f"nomad {own.config.name}: {NO_LEADER}")
+            raise RemoteError(no_leader_in("nomad", own.config.name))
         noted_jobs = state.jobs if state else {}
         seen.running = service_counts(own.nomad, sorted({*noted_jobs, *jobs_on([seen.host])}))
     except NO_ANSWER as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from fleetmend.core.steps import Step
+from fleetmend.core.wording import span
 from fleetmend.fixes.lifecycle.drain.advice import closing_warnings
 from fleetmend.fixes.lifecycle.drain.decisions import DrainDecision, in_phase
 from fleetmend.fixes.lifecycle.drain.release import KEPT_OUT_FOR
@@ -100,7 +101,7 @@ def released(state: DrainState, seen: DrainSeen) -> DrainDecision:
     done = DrainDecision(state.changed(phase="done"), message=f"{seen.instance} may go", despite_pause=True)
     done.warnings += closing_warnings(state)
     if not seen.stopped:
-        cause = "fleetmend is paused" if seen.paused else f"{KEPT_OUT_FOR // 60} minutes have passed since its release"
+        cause = "fleetmend is paused" if seen.paused else f"its release was {span(KEPT_OUT_FOR)} ago"
         done.warnings.append(f"{seen.instance} may still run, and get requests again, because {cause}")
     return done
 

@@ -117,6 +117,6 @@ class HostJoin(Machine[JoinState, JoinSeen]):
 
 def build(context: Context, request: Request) -> list[HostJoin]:
     if not request.instance_ids:
-        raise UsageError("host-join has no sweep: name an instance")
+        raise UsageError("host-join has no sweep: name an instance with --instance-id, or `instance_id` in an event")
     clusters = [participant.for_reading() for participant in participants(context)]
     return [HostJoin(clusters, instance, context, request) for instance in request.instance_ids]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fleetmend.core.steps import Decision, Step
+from fleetmend.core.wording import counted
 from fleetmend.core.work import Wait
 from fleetmend.fixes.lifecycle.roll.records import Attempt, GroupChange, TerminatedHost, Withdrawal
 from fleetmend.fixes.lifecycle.roll.resuming import not_resumed, resume
@@ -41,7 +42,7 @@ def resize(
 ) -> RollDecision:
     step = ResizeGroup(
         target=group.name,
-        why=f"to {desired}, of {maximum} at most: {why}",
+        why=f"desired size {desired}, maximum {maximum}: {why}",
         desired=desired,
         maximum=maximum,
         seen=(group.desired, group.maximum),
@@ -151,7 +152,7 @@ def end(state: RollState, seen: RollSeen) -> RollDecision:
     if seen.nomad.was_read and not seen.nomad.cluster.prunes and any(role.server for role in roles):
         warnings.append(NO_PRUNE)
     warnings += [*not_resumed(state, seen), *state.fallbacks.values(), *state.notes, *_left_in_clusters(state)]
-    summary = f"replaced {state.replaced} instances"
+    summary = f"replaced {counted(state.replaced, 'instance')}"
     sizes = "; ".join(_left_in_aws(state, seen))
     if not state.stopped:
         message = f"{summary}; {sizes}" if sizes else summary

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from fleetmend.core.wording import counted
 from fleetmend.fixes.lifecycle.roll.decisions import RollDecision, act, give_up, wait_for
 from fleetmend.fixes.lifecycle.roll.jobs import wait_for_jobs, with_jobs_noted
 from fleetmend.fixes.lifecycle.roll.putting_back import is_taken_over
@@ -54,10 +55,11 @@ def work_on(host: Host) -> str:
     """Why the host cannot be called empty. System and CSI tasks count until they have stopped."""
     if host.ambiguous:
         return f"another instance has the address of {host.instance.id}, so Nomad's word on it cannot be trusted"
+    count = len(host.allocations)
     if host.allocations and host.node and not host.ready:
-        return f"{host.name} is {host.node['Status']}, and {len(host.allocations)} allocations may still run there"
+        return f"{host.name} is {host.node['Status']}, and {counted(count, 'allocation')} may still run there"
     if host.allocations:
-        return f"{len(host.allocations)} allocations have yet to move from {host.name}"
+        return f"{counted(count, 'allocation has', 'allocations have')} yet to move from {host.name}"
     if host.hides_allocations:
         return f"{host.name} may run work that the token cannot see; give it read-job in the namespace *"
     return ""

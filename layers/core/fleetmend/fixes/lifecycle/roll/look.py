@@ -18,7 +18,7 @@ from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
 from fleetmend.fixes.lifecycle.roll.successors import next_to_go
 from fleetmend.fixes.lifecycle.voters import way_out
 from fleetmend.fixes.nomad.participant import NomadView
-from fleetmend.fixes.shared.host_fix import NO_LEADER
+from fleetmend.fixes.shared.host_fix import no_leader_in
 from fleetmend.fixes.shared.leftovers import Leftover
 from fleetmend.fixes.shared.participant import Participant, View
 from fleetmend.systems.autoscaling import AutoScaling
@@ -121,7 +121,7 @@ class RollReader:
             return seen
         found = self.nomad.look(state, seen.instances, shared)
         if not found.was_read:
-            return replace(seen, cluster_outage=f"nomad {self.nomad.nomad.config.name}: {NO_LEADER}")
+            return replace(seen, cluster_outage=no_leader_in("nomad", self.nomad.nomad.config.name))
         return replace(seen, nomad=found, views=[NomadView(found.cluster, self.nomad.nomad.config.min_voters)])
 
     def _other(self, other: Participant, state: RollState, seen: RollSeen, shared: Collection[str]) -> RollSeen:

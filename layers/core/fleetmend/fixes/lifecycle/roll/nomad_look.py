@@ -14,7 +14,7 @@ from fleetmend.fixes.lifecycle.roll.steps import TerminateInstance
 from fleetmend.fixes.nomad.jobs import jobs_on, read_jobs
 from fleetmend.fixes.nomad.leaving import drained_by_another
 from fleetmend.fixes.nomad.region import Cluster, RegionReader
-from fleetmend.fixes.shared.host_fix import NO_LEADER
+from fleetmend.fixes.shared.host_fix import no_leader_in
 from fleetmend.systems.calls import each
 from fleetmend.systems.nomad import INSTANCE_ID, Nomad
 
@@ -25,7 +25,7 @@ NEWEST_NODES = 200
 def objection_of_nomad(cluster: Cluster, step: TerminateInstance) -> str:
     """Nomad's part in the last look before a termination."""
     if not cluster.peers:
-        return f"nomad {cluster.name}: {NO_LEADER}"
+        return no_leader_in("nomad", cluster.name)
     host = cluster.hosts[step.target]
     if host.eligible or host.node_id != step.node:
         return "its client has changed since the plan"

@@ -87,6 +87,6 @@ def _shrinking(state: RollState, seen: RollSeen, rolled: RolledGroup) -> list[St
     desired = group.desired - min(rolled.surplus, len(old)) - unlaunched - len(shed)
     maximum = max(rolled.own_maximum, desired)
     if unlaunched or group.maximum > maximum:
-        why = f"to {desired}, of {maximum} at most: without the roll's surplus"
+        why = f"desired size {desired}, maximum {maximum}: without the roll's surplus"
         rows.append(ResizeGroup(target=group.name, why=why, desired=desired, maximum=maximum))
     return rows

@@ -48,7 +48,7 @@ def from_its_successor(survey: Survey, node: Node, successor: Node, grace: float
         return alive("its host is exempt by fleetmend=ignore")
     why = f"down, and the newer node {successor.id} is ready with the same name and HTTP address"
     if survey.now < (end := survey.died(node) + grace):
-        return unknown(f"{why}; grace lasts until {stamp(end)}")
+        return unknown(f"{why}; it stays for `grace`, until {stamp(end)}")
     return gone(why, weak=True)
 
 

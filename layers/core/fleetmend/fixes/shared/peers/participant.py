@@ -10,7 +10,7 @@ from fleetmend.core.ledger import Binding
 from fleetmend.core.model import DONE, Outcome
 from fleetmend.core.state import Cell, Lease
 from fleetmend.core.steps import Step
-from fleetmend.fixes.shared.host_fix import NO_LEADER
+from fleetmend.fixes.shared.host_fix import no_leader_in
 from fleetmend.fixes.shared.leftovers import Leftover, Trace
 from fleetmend.fixes.shared.participant import Participant, View
 from fleetmend.fixes.shared.peers import leftovers
@@ -129,7 +129,7 @@ class PeerParticipant(Participant):
 
     def _with_a_leader(self, reading: Reading) -> Reading:
         if not reading.leader and not reading.no_raft:
-            raise RemoteError(f"{self.system} {self.config.name}: {NO_LEADER}")
+            raise RemoteError(no_leader_in(self.system, self.config.name))
         return reading
 
     def _are_strangers(self, instances: Sequence[Instance]) -> bool:
