@@ -3,9 +3,12 @@
 import time
 from importlib import import_module
 
+from fleetmend.app.rows import row_lines
+from fleetmend.app.summary import action_rows
 from fleetmend.cli import render
 from fleetmend.core.errors import UsageError
 from fleetmend.core.values import nearest
+from fleetmend.core.wording import listed
 from lab import LabError
 from lab.world import Lab
 
@@ -18,23 +21,23 @@ class Stage:
 
     def say(self, text):
         self.out.print()
-        self.out.print(render.plain(text, "bold"))
+        render.say(self.out, text, style="bold")
 
     def show(self, columns, rows):
         self.out.print(render.table(columns, rows))
 
     def results(self, stack, since=0):
         """What the functions did, from their logs."""
-        acted = [r for r in stack.logged()[since:] if r["totals"]["outcomes"].get("done")]
-        rows = [
-            (a["action"], a["target"], a["evidence"]) for r in acted for a in r["actions"] if a["outcome"] == "done"
+        done = [
+            action for result in stack.logged()[since:] for action in result["actions"] if action["outcome"] == "done"
         ]
-        self.show(("action", "target", "why"), rows)
+        for line in row_lines(action_rows(done, flags=""), self.out.width, keep_order=True):
+            render.print_line(self.out, line)
 
     def check(self, holds, claim):
         if not holds:
             raise LabError(f"this is not so: {claim}")
-        self.out.print(render.plain(f"✓ {claim}", "green"))
+        render.say(self.out, f"✓ {claim}", hang=2, style="green")
 
 
 def main(scenes):
@@ -50,5 +53,7 @@ def main(scenes):
     except LabError as error:
         stage.out.print(render.plain(f"The demo failed: {error}", "red"))
         return 1
-    stage.out.print(f"\nDone in {time.monotonic() - started:.0f} s. Scenes: {', '.join(SCENES)} (make demo SCENES=all)")
+    stage.out.print()
+    render.say(stage.out, f"Done in {time.monotonic() - started:.0f} s. The scenes are {listed(SCENES)}.")
+    render.say(stage.out, "To play them all, run `make demo SCENES=all`.")
     return 0

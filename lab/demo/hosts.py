@@ -28,7 +28,7 @@ def play(lab, stage):
         stage.show(("seen in", "name", "status"), [(a, b, plain(c, "red")) for a, b, c in rows])
         return {name for _, name, _ in rows}
 
-    stage.say("Two workers and a Nomad server are terminated. A third worker is only stopped. The leftovers:")
+    stage.say("Two workers and a Nomad server are terminated. A third worker is only stopped. All are still listed:")
     dead, stopped = workers[:2], workers[2]
     old_server.terminate(signal.SIGINT)
     for host in dead:
@@ -38,7 +38,10 @@ def play(lab, stage):
     nomad.noticed(*dead, stopped, old_server)
     leftovers()
 
-    stage.say("EventBridge events, one of them falsely about the stopped worker, go through the rules and queues:")
+    stage.say(
+        "Events say that all four hosts are terminated, which is false for the stopped worker. "
+        "fleetmend checks each with EC2, and removes what the dead ones left:"
+    )
     for host in (*dead, old_server, stopped):
         stack.emit(about(host))
     stack.drain()

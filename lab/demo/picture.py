@@ -9,7 +9,7 @@ from lab.demo import Stage, hosts
 from lab.world import Lab
 
 stage = Stage()
-stage.out = Console(record=True, width=120, highlight=False)
+stage.out = Console(record=True, width=80, highlight=False)
 with Lab() as lab:
     hosts.play(lab, stage)
 picture = re.sub(r"@font-face \{.*?\}", "", stage.out.export_svg(title="make demo"), flags=re.DOTALL)

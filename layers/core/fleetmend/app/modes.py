@@ -10,6 +10,7 @@ from fleetmend.core.model import Mode, new_run
 from fleetmend.core.pauses import Pauses, Selection
 from fleetmend.core.spec import Spec
 from fleetmend.core.state import Cell, Store
+from fleetmend.core.wording import counted
 from fleetmend.fixes.registry import BUILT_IN, stored_name_of
 
 Modes = dict[str, FixMode]
@@ -89,6 +90,6 @@ def news_of(earlier: Modes, modes: Modes) -> tuple[str, str]:
     for fix, was in earlier.items():
         changes.setdefault((was, modes[fix]), []).append(fix)
     lines = [f"From {was} to {mode}: {', '.join(fixes)}. {MEANINGS[mode]}" for (was, mode), fixes in changes.items()]
-    who = next(iter(earlier)) if len(earlier) == 1 else f"{len(earlier)} fixes"
+    who = next(iter(earlier)) if len(earlier) == 1 else counted(len(earlier), "fix", "fixes")
     advice = "If that was not meant, set the mode back. To see the mode of every fix, run: fleetmend status"
     return f"the mode of {who} has changed", "\n".join([*lines, advice])

@@ -88,7 +88,7 @@ def report(answer: PublicReport, out: Console, flags: str = "", *, cancelling: b
     for result in answer["results"]:
         title = title_of(result["fix"], result["cluster"])
         for line in wrapped(f"{title}: {standing(result, answer['mode'])}", out.width, hang=6):
-            _print(out, line, style="bold")
+            print_line(out, line, style="bold")
         details = list(_details(result, out.width, flags))
         if is_unfinished(result) and answer["mode"] == "apply":
             cancel = cancel_command(result["work"]["run"])
@@ -96,7 +96,7 @@ def report(answer: PublicReport, out: Console, flags: str = "", *, cancelling: b
             unfinished = f"The work is unfinished, in {stage(result['work'])}.{advice}"
             details += wrapped(with_flags(unfinished, flags), out.width, indent=2)
         for line in details:
-            _print(out, line)
+            print_line(out, line)
         if details:
             out.print()
 
@@ -105,14 +105,14 @@ def ending(answer: PublicReport, out: Console, flags: str, *, apply_command: str
     """How the run ended, and what to run next. `apply_command` carries a plan out."""
     run, status, results = answer["run"], answer["status"], answer["results"]
     if answer["mode"] == "apply":
-        _print(out, f"Run {run}: {status}", style="bold")
+        print_line(out, f"Run {run}: {status}", style="bold")
     else:
         say(out, f"This was a plan, so nothing was changed. Run {run}", style="bold")
     steps = next_steps(answer)
     would_act = any(result["totals"]["outcomes"].keys() & {"planned", "waiting"} for result in results)
     if answer["mode"] == "plan" and apply_command and (would_act or status == "waiting"):
         say(out, "To carry it out:")
-        _print(out, f"  {printable(apply_command)}")
+        print_line(out, f"  {printable(apply_command)}")
     elif answer["mode"] == "plan" and status == "refused" and not steps:
         steps = ["Clear what stands in the way, and then plan again."]
     elif answer["mode"] == "plan" and status == "done" and not would_act:
@@ -149,7 +149,7 @@ def history(answer: HistoryAnswer, out: Console) -> None:
     for (time, run, fix, cluster), rows in passes:
         say(out, f"{time}  {run}  {title_of(fix, cluster) or 'every fix'}", hang=6, style="bold")
         for line in _history_lines(list(rows), out.width, keep_order=is_workflow(fix)):
-            _print(out, line)
+            print_line(out, line)
     if not answer["history"]:
         say(out, "Nothing is on record for this. By default it looks back 7 days; --since 90d looks further.")
     if answer["more"]:
@@ -175,7 +175,7 @@ def _history_lines(rows: Sequence[HistoryRow], width: int, *, keep_order: bool) 
         yield from wrapped(f"asked for by {caller}", width, indent=2, hang=2)
 
 
-def _print(out: Console, line: str, style: str = "") -> None:
+def print_line(out: Console, line: str, style: str = "") -> None:
     """A line that is wrapped already. The outcome at its start, or a heading's status, gets its colour."""
     text = Text(line, style)
     found = re.search(r": (\w+)", line) if style else re.match(r"  (\w+|left alone):", line)
