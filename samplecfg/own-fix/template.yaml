@@ -2,7 +2,7 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: stale-dns, on the layer, table and topic of a fleetmend stack. See docs/extending.md.
 Metadata:
-  cfn-lint: {config: {ignore_checks: [W6001, W1030]}} # The output Table hands an import on; a rule checks ConfigLayer.
+  cfn-lint: {config: {ignore_checks: [W6001]}} # The output Table hands an import on.
 
 Parameters:
   FleetmendStack:
@@ -45,6 +45,7 @@ Rules:
 
 Conditions:
   ConfigIsBundled: !Equals [!Ref Config, bundled]
+  HasConfigLayer: !Not [!Equals [!Ref ConfigLayer, ""]] # `sam build` can decide this one without parameters.
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   HasRolePath: !Not [!Equals [!Ref RolePath, /]]
 
@@ -58,7 +59,7 @@ Resources:
       Runtime: python3.13
       MemorySize: 1024
       Timeout: 180
-      Layers: [!Ref Layer, !If [ConfigIsBundled, !Ref ConfigLayer, !Ref AWS::NoValue]]
+      Layers: [!Ref Layer, !If [HasConfigLayer, !Ref ConfigLayer, !Ref AWS::NoValue]]
       Role: !GetAtt StaleDnsRole.Arn
       LoggingConfig:
         LogGroup: {Fn::ImportValue: !Sub "${FleetmendStack}-Logs"}

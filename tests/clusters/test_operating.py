@@ -225,6 +225,6 @@ def test_a_storm_of_500_is_cleaned_through_throttling_and_a_held_lease_with_few_
     stack.drain("nomad-clients")
 
     assert (nomad.nodes(), stack.depth(stack.template.ref("DeadLetters"))) == ({}, 0)
-    assert len(stack.logged()) <= 12
+    assert len(stack.logged()) <= 8
     assert lab.cloud.calls["ec2:DescribeInstances"] - listings <= 25
     assert stack.metrics("WaitSeconds")
