@@ -45,7 +45,7 @@ Rules:
 
 Conditions:
   ConfigIsBundled: !Equals [!Ref Config, bundled]
-  HasConfigLayer: !Not [!Equals [!Ref ConfigLayer, ""]] # `sam build` can decide this one without parameters.
+  HasConfigLayer: !Not [!Equals [!Ref ConfigLayer, ""]]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   HasRolePath: !Not [!Equals [!Ref RolePath, /]]
 
@@ -59,7 +59,7 @@ Resources:
       Runtime: python3.13
       MemorySize: 1024
       Timeout: 180
-      Layers: [!Ref Layer, !If [HasConfigLayer, !Ref ConfigLayer, !Ref AWS::NoValue]]
+      Layers: !If [HasConfigLayer, [!Ref Layer, !Ref ConfigLayer], [!Ref Layer]] # `sam build` fails on AWS::NoValue here.
       Role: !GetAtt StaleDnsRole.Arn
       LoggingConfig:
         LogGroup: {Fn::ImportValue: !Sub "${FleetmendStack}-Logs"}
