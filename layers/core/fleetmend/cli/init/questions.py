@@ -132,6 +132,9 @@ class _Asker:
             try:
                 typed = input(f"  {question.prompt} [{default}]: " if default else f"  {question.prompt}: ")
                 answer = read(typed.strip() or default)
+            except KeyboardInterrupt:
+                out.print()
+                raise
             except EOFError:
                 out.print()
                 raise UsageError("the input ended before the last answer. Nothing was written.") from None
