@@ -46,12 +46,9 @@ def life(variables, checkout, account, tmp_path_factory):
     tofu, seen = Tofu(tmp_path_factory.mktemp("tofu"), account.cloud), SimpleNamespace()
     tofu.prepare({"fleetmend": variables}, outputs={"all": "${module.fleetmend}"})
     tofu("validate")
-    (outputs,) = tofu.messages("apply", "-auto-approve", kind="outputs")[-1:]
-    seen.outputs, seen.stack, seen.hooks = (
-        outputs["outputs"]["all"]["value"],
-        account.stack("prod"),
-        dict(account.hooks),
-    )
+    outputs = tofu.messages("apply", "-auto-approve", kind="outputs")[-1]["outputs"]
+    seen.outputs = outputs["all"]["value"]
+    seen.stack, seen.hooks = account.stack("prod"), dict(account.hooks)
     seen.second_plan = tofu.planned()
 
     account.parameters_of("prod")["Schedule"] = "rate(1 day)"
