@@ -64,6 +64,9 @@ class EtcdCluster:
     def issue(self, host, authority, *places, name=None, calls_from="127.0.0.1", **options):
         # A member checks where a peer calls from, and on loopback that is 127.0.0.1.
         leaf = authority.issue_cert(name or host.address, calls_from, **{"common_name": self.allowed_cn} | options)
+        self._write_leaf(host, leaf, authority, places)
+
+    def _write_leaf(self, host, leaf, authority, places):
         parts = {"cert": leaf.cert_chain_pems[0], "key": leaf.private_key_pem, "ca": authority.cert_pem}
         for place in places or [PUPPET]:
             for part, path in place.items():

@@ -13,7 +13,7 @@ import trustme
 import yaml
 
 from lab import LabError
-from lab.clusters.etcd import FILES, HERE, PUPPET, EtcdCluster
+from lab.clusters.etcd import FILES, HERE, EtcdCluster
 from lab.process import hand_over, until
 from lab.programs import program
 
@@ -49,10 +49,7 @@ class EtcdElsewhere(EtcdCluster):
         """The certificate also has the name under which the member advertises its client port."""
         names = (host.address, f"{self.names[host]}.lab.test", "127.0.0.1")
         leaf = authority.issue_cert(*names, **{"common_name": self.names[host]} | options)
-        parts = {"cert": leaf.cert_chain_pems[0], "key": leaf.private_key_pem, "ca": authority.cert_pem}
-        for place in places or [PUPPET]:
-            for part, path in place.items():
-                self.write(host, path, parts[part].bytes())
+        self._write_leaf(host, leaf, authority, places)
 
     def settings(self, **changes):
         usual = {"name": self.name, "ssh": self.lab.ssh.settings(*self.members), "puppet": f"{HERE}/puppet"}

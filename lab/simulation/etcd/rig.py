@@ -1,11 +1,9 @@
 """The real fix and engine on the model, with no faults of their own. Tests and the simulation drive it."""
 
 from collections import Counter
-from contextlib import ExitStack
 from functools import cache, partial
 from itertools import count
 from types import SimpleNamespace
-from unittest import mock
 
 from fleetmend.app.runner import run_pass
 from fleetmend.core.config import Config
@@ -14,7 +12,7 @@ from fleetmend.core.model import Request, new_run
 from fleetmend.core.state import Cell, Pause
 from fleetmend.core.work import Key, read_work
 from fleetmend.fixes.etcd import fix
-from fleetmend.systems import calls, certificates
+from fleetmend.systems import certificates
 from lab.simulation.context import context_over
 from lab.simulation.etcd.invariants import Invariants
 from lab.simulation.etcd.pki import Leaf, files
@@ -23,6 +21,7 @@ from lab.simulation.etcd.ssm import Ssm
 from lab.simulation.etcd.world import World
 from lab.simulation.hosts.run import MemoryStore
 from lab.simulation.hosts.world import Violation
+from lab.simulation.patches import patched
 
 KEY = Key("etcd-restart", "default", "")
 _issued = cache(certificates._issued)
@@ -49,14 +48,7 @@ class Rig:
         self._runs = count()
 
     def __enter__(self):
-        serial = SimpleNamespace(map=lambda work, items: list(map(work, items)), shutdown=lambda **_: None)
-        self._patches = ExitStack()
-        for target, name, value in (
-            (fix, "Etcd", lambda config, ssm: self.ssm),
-            (calls, "ThreadPoolExecutor", lambda _: serial),
-            (certificates, "_issued", _issued),
-        ):
-            self._patches.enter_context(mock.patch.object(target, name, value))
+        self._patches = patched((fix, "Etcd", lambda config, ssm: self.ssm), (certificates, "_issued", _issued))
         return self
 
     def __exit__(self, *_):

@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 import time
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,7 +18,7 @@ from fleetmend.aws import runtime
 from fleetmend.aws.telemetry import logger
 from fleetmend.core.errors import RemoteError, StoreError
 from fleetmend.store import store_for
-from fleetmend.systems import calls, http
+from fleetmend.systems import http
 from fleetmend.systems.aws import Aws
 from fleetmend.systems.consul import Consul
 from fleetmend.systems.nomad import Nomad
@@ -28,6 +28,7 @@ from lab.simulation.fleet.nomad_api import NomadApi
 from lab.simulation.fleet.peers import PeersAsSeen
 from lab.simulation.fleet.setup import FUNCTION_TIMEOUT
 from lab.simulation.hosts.run import Crash, MemoryStore
+from lab.simulation.patches import patched
 from lab.simulation.peers.wire import patches_for
 
 FAULTS = ("error before", "error after", "crash before", "crash after", "move")
@@ -80,7 +81,6 @@ class Edges:
         clock = SimpleNamespace(time=lambda: story.now, monotonic=lambda: story.now, sleep=self.world.elapse)
         clock.time_ns = time.time_ns
         store = SimpleNamespace(**{name: self._stored(name) for name in ("get", "scan", "put", "swap")})
-        serial = SimpleNamespace(map=lambda work, items: list(map(work, items)), shutdown=lambda **_: None)
         patches = [
             (Nomad, "call", nomad),
             (Consul, "call", consul),
@@ -91,16 +91,13 @@ class Edges:
             (runtime, "run_pass", run),
             (context, "config_from", lambda *_: self.config),
             (http, "session", lambda *_, **__: None),
-            (calls, "ThreadPoolExecutor", lambda _: serial),
         ]
         if self.world.setup.peers:
             patches += patches_for(PeersAsSeen(self.world, self.judge), self._to_the_peers)
         for module in [module for name, module in sys.modules.items() if name.startswith("fleetmend.")]:
             patches += [(module, "time", clock)] if vars(module).get("time") is time else []
             patches += [(module, "store_for", lambda *_: store)] if vars(module).get("store_for") is store_for else []
-        self._patches = ExitStack()
-        for target, name, value in patches:
-            self._patches.enter_context(mock.patch.object(target, name, value))
+        self._patches = patched(*patches)
         self._patches.enter_context(mock.patch.dict(os.environ, self.world.setup.environment(), clear=True))
         self._patches.enter_context(redirect_stdout(io.StringIO()))
         self._patches.callback(logger.setLevel, logger.log_level)

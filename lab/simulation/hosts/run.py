@@ -2,10 +2,9 @@
 
 import random
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
-from unittest import mock
 
 from fleetmend.app.runner import run_pass
 from fleetmend.core.config import Config
@@ -17,6 +16,7 @@ from fleetmend.systems.nomad import Nomad
 from fleetmend.systems.references import References
 from lab.simulation.context import context_over
 from lab.simulation.hosts.world import Violation, World
+from lab.simulation.patches import patched
 
 KINDS = ("consul-server", "consul-client", "nomad-server", "nomad-client")
 SWEEPS = ("consul-hosts", "nomad-clients", "nomad-servers")
@@ -66,15 +66,8 @@ class Simulation:
         def nomad(_, method, *path, body=None, via="", **query):
             return self._cluster(self.world.nomad, method, "/".join(path), body, query)
 
-        serial = SimpleNamespace(map=lambda work, items: list(map(work, items)), shutdown=lambda **_: None)
-        self._patches = ExitStack()
-        for target, name, value in (
-            (Consul, "call", consul),
-            (Nomad, "call", nomad),
-            (calls, "ThreadPoolExecutor", lambda _: serial),
-            (calls, "time", SimpleNamespace(monotonic=lambda: self.world.now, sleep=self.elapse)),
-        ):
-            self._patches.enter_context(mock.patch.object(target, name, value))
+        clock = SimpleNamespace(monotonic=lambda: self.world.now, sleep=self.elapse)
+        self._patches = patched((Consul, "call", consul), (Nomad, "call", nomad), (calls, "time", clock))
         return self
 
     def __exit__(self, *_):

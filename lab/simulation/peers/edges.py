@@ -1,14 +1,13 @@
 """Where the product ends and the simulation begins. Any call may fail or crash, or find that the world has moved."""
 
-from contextlib import ExitStack
 from types import SimpleNamespace
-from unittest import mock
 
 from fleetmend.core.errors import RemoteError, StoreError
 from fleetmend.systems import calls
 from fleetmend.systems.references import References
 from lab.simulation.context import context_over
 from lab.simulation.hosts.run import Crash, MemoryStore
+from lab.simulation.patches import patched
 from lab.simulation.peers.ec2 import Ec2
 from lab.simulation.peers.wire import patches_for
 
@@ -32,12 +31,7 @@ class Edges:
 
     def __enter__(self):
         clock = SimpleNamespace(monotonic=lambda: self.world.story.now, sleep=self.world.elapse)
-        serial = SimpleNamespace(map=lambda work, items: list(map(work, items)), shutdown=lambda **_: None)
-        patches = [(calls, "time", clock), (calls, "ThreadPoolExecutor", lambda _: serial)]
-        patches += patches_for(self.world, self._cross_to_the_cluster)
-        self._patches = ExitStack()
-        for target, name, value in patches:
-            self._patches.enter_context(mock.patch.object(target, name, value))
+        self._patches = patched((calls, "time", clock), *patches_for(self.world, self._cross_to_the_cluster))
         return self
 
     def __exit__(self, *_):
