@@ -2,18 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-full lint documents bench soak picture
+.PHONY: demo test test-full quick-programs full-programs lint documents bench soak picture
 
 demo: $(READY)
 	$(BIN)/fleetmend demo $(SCENES)
 
-test: $(READY)
-	$(BIN)/python -m lab.programs consul nomad etcd vault kube-apiserver salt sshd curl openssl
+test: quick-programs
 	$(BIN)/pytest -m "not full" $(ARGS)
 
-test-full: $(READY)
-	$(BIN)/python -m lab.programs consul nomad old-nomad etcd vault kube-apiserver salt old-salt sshd curl openssl sam puppet helm tofu
+test-full: full-programs
 	$(BIN)/pytest -m full $(ARGS)
+
+quick-programs: $(READY)
+	$(BIN)/python -m lab.programs consul nomad etcd vault kube-apiserver salt sshd curl openssl
+
+full-programs: $(READY)
+	$(BIN)/python -m lab.programs consul nomad old-nomad etcd vault kube-apiserver salt old-salt sshd curl openssl sam puppet helm tofu
 
 lint: $(READY)
 	$(BIN)/ruff check .

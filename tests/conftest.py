@@ -36,10 +36,10 @@ def _nothing_real():
 
 @contextmanager
 def _hurried_lab():
-    from lab.aws.shortcuts import shared_clients
+    from lab.aws.shortcuts import hurried_retries, shared_clients
     from lab.world import Lab
 
-    with shared_clients(), Lab() as opened:
+    with shared_clients(), hurried_retries(PACE), Lab() as opened:
         opened.pace = PACE
         yield opened
 

@@ -8,6 +8,7 @@ import boto3
 import botocore.session
 import moto.backends
 import moto.core.responses
+from botocore.retries.standard import ExponentialBackoff
 from moto.sqs.models import SQSBackend
 
 
@@ -35,3 +36,9 @@ def shared_clients():
         return made[key]
 
     return mock.patch.object(boto3.Session, "client", client)
+
+
+def hurried_retries(pace):
+    """A context in which boto3 waits only this share of its time before it repeats a call."""
+    delay = ExponentialBackoff.delay_amount
+    return mock.patch.object(ExponentialBackoff, "delay_amount", lambda *arguments: delay(*arguments) * pace)

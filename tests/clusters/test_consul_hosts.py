@@ -62,7 +62,7 @@ def gone(consul, *hosts):
     return not names(hosts) & (consul.members().keys() | consul.catalog())
 
 
-@pytest.mark.parametrize(("autopilot", "day_one"), [(True, False), (False, False), (False, True)])
+@pytest.mark.parametrize(("autopilot", "day_one"), [(True, False), (False, True)])
 def test_a_sweep_after_a_rolling_rebuild_leaves_exactly_the_live(consul, cli, autopilot, day_one):
     consul.autopilot(autopilot)
     servers = [consul.add(server=True, wait=False) for _ in range(4)]

@@ -83,16 +83,15 @@ def test_a_roll_that_waits_to_start_is_cancelled(fleet, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("group", "phase", "action", "replaced"),
     [
-        ("clients", "growing", "make-ineligible", 0),
         ("clients", "draining", "drain-node", 0),
         ("servers", "retiring", "retire-server", 1),
         ("clients", "cleaning", "", 1),
-        ("clients", "shrinking", "resize-group", 1),
     ],
 )
-def test_a_roll_is_cancelled_in_each_phase_and_sizes_and_eligibility_end_as_they_began(
+def test_a_roll_is_cancelled_in_mid_course_and_sizes_and_eligibility_end_as_they_began(
     fleet, cli, group, phase, action, replaced
 ):
+    """`growing` changes less in Nomad than `draining`, and `shrinking` nothing. Those are cancelled in memory."""
     group = getattr(fleet, group)
     before, busy = group.hosts, {found["NodeName"] for found in fleet.nomad.running("web")}
     group.outdate(max(before, key=lambda host: (host.nomad_name in busy, host is not fleet.nomad.leader())))

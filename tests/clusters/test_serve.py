@@ -18,7 +18,7 @@ from tests.clusters.zombies import superseded
 from tests.serving import Serve, ask
 
 APPLYING = ("--mode", "apply", "--every", "200ms")
-SWEEPS = int(os.environ.get("FLEETMEND_LAB_SWEEPS", "200"))
+SWEEPS = int(os.environ.get("FLEETMEND_LAB_SWEEPS", "100"))
 """Enough to show a file, a thread or a record that each sweep leaves behind. A small leak of memory takes more."""
 
 

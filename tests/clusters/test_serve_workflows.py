@@ -25,11 +25,11 @@ def test_a_new_ca_file_is_loaded_across_a_sigterm_with_no_write_lost(own_lab, cl
     for host in etcd.members:
         etcd.write(host, FILES["ca"], etcd.ca.cert_pem.bytes() + new.cert_pem.bytes())
     with etcd.writing() as writes:
-        with Serve(cli, *APPLYING) as serve:
+        with Serve(cli, "etcd-restart", *APPLYING) as serve:
             until(lambda: restarts, "the first restart")
             assert serve.terminate() == 0
         assert len(cli("status").report["running"]) == 1
-        with Serve(cli, *APPLYING) as serve:
+        with Serve(cli, "etcd-restart", *APPLYING) as serve:
             until(lambda: "the work is done" in serve.log, "the roll to end", 240)
             serve.passes(2, status="done")
     assert sorted(host.id for host, _ in restarts) == sorted(host.id for host in etcd.members)

@@ -1,7 +1,5 @@
 """The longer upgrades: a replacement of etcd's CA that the release left half done, in trouble, or ended."""
 
-import pytest
-
 from lab.aws.events import sample
 from lab.clusters.etcd import FILES, PUPPET
 from tests.compat import worlds
@@ -38,18 +36,17 @@ def test_a_failure_also_puts_back_the_files_that_the_release_had_changed(upgrade
     assert world.etcd.files() == before
 
 
-@pytest.mark.parametrize("fixture", ["etcd-before-dependant", "etcd-after-dependant"])
 @in_dynamodb
-def test_once_the_dependant_has_moved_a_failure_does_not_bring_the_old_certificates_back(upgrade, own_lab, fixture):
+def test_once_the_dependant_has_moved_a_failure_does_not_bring_the_old_certificates_back(upgrade, own_lab):
+    """The dependant moves in this run. test_each_stored_roll_has_a_phase has the roll in which it had moved before."""
     world = worlds.NewCa(own_lab)
-    upgrade.open(fixture, world.config(timeout=5), world.identities)
+    upgrade.open("etcd-before-dependant", world.config(timeout=5), world.identities)
     repeat_released_commands(own_lab, world.etcd, upgrade.fixture)
     world.break_every_restart()
 
     assert upgrade.go_on("etcd-restart")["status"] == "failed"
 
-    assert "restore-files" in upgrade.actions
-    assert ("restart-dependant" in upgrade.actions) == (fixture == "etcd-before-dependant")
+    assert upgrade.actions >= {"restart-dependant", "restore-files"}
     for host in world.etcd.members:
         assert (host.directory / FILES["cert"]).read_bytes() == (host.directory / PUPPET["cert"]).read_bytes()
 

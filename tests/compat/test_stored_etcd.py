@@ -2,8 +2,10 @@
 
 from tests.compat import worlds
 from tests.compat.etcd_hosts import repeat_released_commands
+from tests.compat.upgrade import in_dynamodb
 
 
+@in_dynamodb
 def test_it_is_finished_and_no_member_restarts_twice(upgrade, own_lab):
     world = worlds.Etcd(own_lab)
     upgrade.open("etcd-second-member", world.config(restart="always"), world.identities)

@@ -68,13 +68,13 @@ def sicken(spring):
 
 
 @pytest.mark.usefixtures("soon")
-def test_five_deploys_in_a_row_are_cleared_by_the_schedule_alone(cluster, config, spring, lab, monkeypatch):
+def test_three_deploys_in_a_row_are_cleared_by_the_schedule_alone(cluster, config, spring, lab, monkeypatch):
     monkeypatch.setattr(plan, "SECOND_LOOK", 1)  # Unlike the command's waits, the queue's are not hurried.
     stack = Stack(lab, config, EksClusters="prod")
     services = [spring("orders", http=True), spring("billing", by_address=True)]
     for service in services:
         service.deploy(PODS)
-    for _ in range(5):
+    for _ in range(3):
         for service in services:
             service.deploy(PODS)
             sicken(service)

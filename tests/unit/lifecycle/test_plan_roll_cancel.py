@@ -30,6 +30,19 @@ def test_a_cancel_after_any_pass_works_in_a_pause_and_leaves_all_as_it_was(world
     assert sum(len(host.allocations) for host in made.clients) == 2
 
 
+@pytest.mark.parametrize(("phase", "replaced"), [("growing", 0), ("shrinking", 2)])
+def test_a_cancel_while_the_group_changes_its_size_puts_that_back(world, phase, replaced):
+    made = world(clients=2)
+    old = made.clients
+    made.reach(phase)
+    Pause(made.store).set("freeze", "today")
+    assert made.cancel().warnings == []
+    assert made.phase == "cancelled"
+    assert sum(host.state == "terminated" for host in old) == replaced
+    assert made.groups["clients"].size == (2, 2)
+    assert made.closed == []
+
+
 def test_a_cancel_ends_a_roll_that_waits_to_start(world):
     made = world(clients=1)
     made.groups["clients"].refresh = "InProgress"
