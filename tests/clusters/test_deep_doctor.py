@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from fleetmend.app.doctor import Doctor
-from fleetmend.cli.doctor import deep, deployment, hops
+from fleetmend.cli.doctor import deep, deployment, hops, rules
 from fleetmend.cli.doctor.deployment import action_of
 from fleetmend.cli.doctor.rights import Rights
 from fleetmend.cli.main import main
@@ -31,6 +31,7 @@ VAULT = {"VaultAddress": NOWHERE}
 """The smallest stack with a queue."""
 SALT = {"Salt": "true"}
 """The smallest of all."""
+SENDS_EVENTS = "<NotificationConfiguration><EventBridgeConfiguration/></NotificationConfiguration>"
 
 
 @pytest.fixture(autouse=True)
@@ -102,13 +103,10 @@ def everything(lab):
     s3 = lab.cloud.client("s3")
     s3.create_bucket(Bucket="certificates")
     lab.cloud.stand_ins["s3:"] = lambda body, path: (SENDS_EVENTS, {})
-    off = {"etcd": [{"name": "main"}]}
-    lab.cloud.client("ssm").put_parameter(Name="/fleetmend/config", Value=json.dumps(off), Type="String")
+    config = {"etcd": [{"name": "main"}], "fixes": {"consul-hosts": {"mode": "off"}, "salt-wake": {"mode": "plan"}}}
+    lab.cloud.client("ssm").put_parameter(Name="/fleetmend/config", Value=json.dumps(config), Type="String")
     yield EVERYTHING | EXTRAS
     del lab.cloud.stand_ins["s3:"]
-
-
-SENDS_EVENTS = "<NotificationConfiguration><EventBridgeConfiguration/></NotificationConfiguration>"
 
 
 def test_a_probe_takes_every_way_through_a_paused_stack_and_leaves_only_one_notification(lab, slack, everything):
@@ -394,6 +392,39 @@ def test_a_topic_that_reaches_nobody_is_a_warning(lab, monkeypatch, arns, detail
     answer = examine(wiring)
     assert detail in troubles(answer, wiring)["topic", "subscriptions"]["detail"]
     assert answer["status"] == "done"
+
+
+def test_a_bucket_that_sends_no_events_is_named(lab, everything, monkeypatch):
+    wiring = deploy(lab, {key: everything[key] for key in ("Etcd", "EtcdBucket", "Config")})
+    monkeypatch.setitem(lab.cloud.stand_ins, "s3:", lambda body, path: ("<NotificationConfiguration/>", {}))
+    assert troubles(examine(wiring), wiring).keys() == {("bucket", "sends events")}
+
+
+def test_a_rule_that_the_command_does_not_know_is_not_passed_over_in_silence(lab, monkeypatch):
+    wiring = deploy(lab, SALT)
+    monkeypatch.setattr(rules, "routes", lambda parameters, parts: {})
+    assert ("rule", "SaltSweepRule") in troubles(examine(wiring), wiring)
+
+
+def test_plain_doctor_shows_a_broken_config_once_and_says_how_to_deploy_a_better_one(lab):
+    ran = Stack(lab, {"vault": [{"adress": NOWHERE}]}, Config="bundled").command("doctor")
+    assert ran.returncode == 1
+    assert ran.stdout.count("FAILED") == 1
+    assert "Seen by vault-peers, " in ran.stdout
+    assert "    sam build && sam deploy" in ran.stdout.splitlines()
+
+
+def test_a_stack_that_is_being_deployed_is_sent_nothing(lab, cli, monkeypatch):
+    wiring = Wiring(Stack(lab, **SALT))
+    describe = lab.cloud.stand_ins["cloudformation:DescribeStacks"]
+
+    def while_updating(body, path):
+        answer, headers = describe(body, path)
+        return answer.replace("<Outputs>", "<StackStatus>UPDATE_IN_PROGRESS</StackStatus><Outputs>"), headers
+
+    monkeypatch.setitem(lab.cloud.stand_ins, "cloudformation:DescribeStacks", while_updating)
+    assert "UPDATE_IN_PROGRESS" in cli("doctor", "--deep", "--stack", wiring.stack.name).report["error"]
+    assert wiring.sent == []
 
 
 def test_a_stack_of_an_earlier_release_is_sent_nothing(lab, cli):

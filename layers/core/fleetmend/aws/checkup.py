@@ -8,6 +8,7 @@ from fleetmend.app.context import load_context
 from fleetmend.app.doctor import CheckRow, Doctor, failure, row, summary
 from fleetmend.app.status import configured_fixes
 from fleetmend.aws.driver import ended
+from fleetmend.core.checks import Finding
 from fleetmend.core.context import Context
 from fleetmend.core.errors import FleetmendError, UsageError
 from fleetmend.core.model import Json
@@ -15,6 +16,7 @@ from fleetmend.core.settings import Settings
 from fleetmend.core.spec import Spec
 from fleetmend.core.version import VERSION
 from fleetmend.moved import superseded_in
+from fleetmend.systems.references import local_path
 
 if not TYPE_CHECKING:
     __getattr__ = superseded_in(__name__)
@@ -36,9 +38,13 @@ def answer_doctor(spec: Spec, event: Json, settings: Settings) -> Json:
 def examined(spec: Spec, settings: Settings, *, with_machine: bool) -> list[CheckRow]:
     try:
         context = load_context(settings)
+    except FleetmendError as error:
+        return [row("config", "readable", _unreadable(error, settings))]
+    try:
         doctor = Doctor(context, [spec.name])
     except FleetmendError as error:
-        return [row("config", "readable", failure(error))]
+        advice = "list a cluster of this system in the config, or deploy the stack with the system turned off"
+        return [row("config", "readable", Finding("failed", str(error), advice))]
     doctor.examine()
     if with_machine and spec.workflow and settings.state_machine:
         doctor.check("aws", "state machine", lambda: _try_machine(context))
@@ -47,6 +53,18 @@ def examined(spec: Spec, settings: Settings, *, with_machine: bool) -> list[Chec
     if settings.webhook:
         doctor.check("aws", "webhook's secret", lambda: _read_webhook(context))
     return doctor.checks
+
+
+def _unreadable(error: FleetmendError, settings: Settings) -> Finding:
+    if not isinstance(error, UsageError):
+        return failure(error)
+    if not settings.config:
+        advice = "correct the stack's parameter for that, and run: sam deploy"
+    elif local_path(settings.config):
+        advice = "correct config/fleetmend.yaml in your checkout, and run: sam build && sam deploy"
+    else:
+        advice = f"correct the config in {settings.config}; it needs no new deployment"
+    return Finding("failed", str(error), advice)
 
 
 def _expect_only(key: str, event: Json) -> None:

@@ -42,7 +42,7 @@ def examine_deeply(stack: Stack, *, patience: float, say: Callable[[str], None])
     say("reading the rules and the queues")
     wiring = Wiring(deployment, answering=hops.answering, noting=hops.noting)
     rules = wiring.rules()
-    checks += [*wiring.queues.values(), *(check for rule in rules for check in rule.checks)]
+    checks += [*wiring.queues.values(), *wiring.unknown_rules(), *(check for rule in rules for check in rule.checks)]
     if has_a_bucket:
         checks.append(checked("bucket", "sends events", partial(_bucket, deployment)))
 

@@ -73,6 +73,13 @@ class Wiring:
     def rules(self) -> list[Rule]:
         return [self._rule(logical_id, route) for logical_id, route in self._routes.items()]
 
+    def unknown_rules(self) -> list[CheckRow]:
+        """Those of a later release, or of a template that somebody has added to."""
+        advice = "if the stack is of a later release, run the command of that release"
+        finding = Finding("warning", "this command does not know what it is for, so it was not checked", advice)
+        unknown = (part for part in self._deployment.parts if part.endswith("Rule") and part not in self._routes)
+        return [row("rule", part, finding) for part in unknown]
+
     def _targets_of(self, route: Route) -> list[Target]:
         deployment, targets = self._deployment, []
         for part in route.targets:
@@ -91,7 +98,8 @@ class Wiring:
         if not mappings:
             command = (
                 f"lambda create-event-source-mapping --function-name {target.function} "
-                f"--event-source-arn {target.arn} --function-response-types ReportBatchItemFailures"
+                f"--event-source-arn {target.arn} --function-response-types ReportBatchItemFailures "
+                "--scaling-config MaximumConcurrency=2"
             )
             return Finding(
                 "failed", "it has no event source mapping, so nothing reads it", self._deployment.run_aws(command)

@@ -54,7 +54,7 @@ def _right(consul: Consul, resource: str, access: str) -> Finding:
     if allowed is None:
         return Finding("warning", "Consul does not say", "compare the token's policy with samplecfg/consul-policy.hcl")
     if not allowed:
-        return Finding("failed", "denied", "add it, as in samplecfg/consul-policy.hcl")
+        return Finding("failed", "denied to the token", "add that to its policy, as in samplecfg/consul-policy.hcl")
     return Finding("ok")
 
 

@@ -30,7 +30,10 @@ def examine(doctor: Examiner, needs: Collection[str]) -> None:
 def _version(nomad: Nomad) -> Finding:
     build = oldest_build(nomad.members())
     text = ".".join(map(str, build))
-    return Finding("ok", text) if build >= PRUNES_SINCE else Finding("warning", f"{text} cannot prune", "upgrade Nomad")
+    if build >= PRUNES_SINCE:
+        return Finding("ok", text)
+    detail = f"Nomad {text} cannot prune, so a dead server stays in the list of members as `left`"
+    return Finding("warning", detail, f"upgrade Nomad to {'.'.join(map(str, PRUNES_SINCE))} or later")
 
 
 def _harmless_calls(nomad: Nomad) -> dict[str, Callable[[], object]]:
@@ -50,7 +53,7 @@ def _right(call: Callable[[], object], *, if_denied: str = "") -> Finding:
         call()
     except RemoteError as error:
         if error.status == 403 and if_denied:
-            return Finding("warning", "denied", if_denied)
+            return Finding("warning", "denied to the token", if_denied)
         if error.status in (0, 403):
             raise
     return Finding("ok")

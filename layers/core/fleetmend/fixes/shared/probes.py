@@ -14,13 +14,13 @@ def check_reach(doctor: Examiner, subject: str, endpoint: Endpoint, leader: Call
     def reach() -> Finding:
         if found := leader():
             return Finding("ok", f"the leader is {found}")
-        return Finding("failed", "no leader", "restore the quorum")
+        return Finding("failed", "it answers, but has no leader", "start its servers until a majority of them runs")
 
     def tls() -> Finding:
         if not endpoint.address.startswith("https:"):
             return Finding("warning", "plain HTTP", "use an https address, so that the token is not sent in the clear")
         if not endpoint.verify:
-            return Finding("warning", "not verified", "set ca_cert, and verify")
+            return Finding("warning", "its certificate is not verified", "set ca_cert, and turn verify on")
         return Finding("ok", "verified")
 
     return doctor.check(subject, "reachable", reach) and doctor.check(subject, "TLS", tls)
