@@ -16,6 +16,8 @@ K = TypeVar("K", bound=Hashable)
 MOST_NAMED = 6
 MOST_CAUSES = 5
 """Of those that share a remedy."""
+_TELLING = ("version", "members", "master")
+"""The checks whose detail shows that the right cluster was found."""
 _LABELS = {"failed": ("FAILED", "red"), "warning": ("WARNING", "yellow")}
 
 
@@ -101,7 +103,7 @@ def _in_order(rows: Sequence[CheckRow]) -> list[str]:
     subjects_by_text: dict[str, list[str]] = defaultdict(list)
     for subject, own in _grouped(rows, _subject).items():
         by_name = _grouped(own, lambda check: check["check"])
-        names = (_named(same[0], with_detail=len(by_name) == 1 or name == "version") for name, same in by_name.items())
+        names = (_named(same[0], with_detail=len(by_name) == 1 or name in _TELLING) for name, same in by_name.items())
         subjects_by_text[", ".join(names)].append(subject)
     return [f"{listed(subjects, most=3)}: {text}" for text, subjects in subjects_by_text.items()]
 
