@@ -85,7 +85,7 @@ def _in_processes(count, simulation, throttle, patches):
         turns, provider = simulation.random.choice(processes)
         with (
             mock.patch.object(pacing, "_had_its_turn", turns),
-            mock.patch.object(parameter_store, "_lasting_provider", lambda _: provider),
+            mock.patch.object(parameter_store, "_lasting_provider", lambda *_: provider),
         ):
             real(caller)
 

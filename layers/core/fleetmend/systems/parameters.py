@@ -10,15 +10,17 @@ from fleetmend.core.settings import Settings
 from fleetmend.systems.aws import Aws
 
 
-@lru_cache(maxsize=1)
-def _lasting_provider(_stack: str) -> SSMProvider:
+@lru_cache(maxsize=4)
+def _lasting_provider(_stack: str, _function: str) -> SSMProvider:
+    """Its client has a function's role, so functions that share a process, as in the lab, must not share it."""
     return SSMProvider(boto3_client=Aws().client("ssm"))
 
 
 def read_parameter(aws: Aws, name: str, settings: Settings, *, failure: str) -> bytes:
     try:
         if seconds := settings.parameter_cache:
-            return str(_lasting_provider(settings.stack).get(name, decrypt=True, max_age=seconds)).encode()
+            provider = _lasting_provider(settings.stack, settings.function)
+            return str(provider.get(name, decrypt=True, max_age=seconds)).encode()
         return str(SSMProvider(boto3_client=aws.client("ssm")).get(name, decrypt=True)).encode()
     except GetParameterError as error:
         raise RemoteError(f"{failure}: {error}") from error
