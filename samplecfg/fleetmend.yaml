@@ -8,7 +8,9 @@ accounts:
 grace: 10m
 limits: {count: 5, share: 20%, window: 1h}
 fixes:
-  nomad-servers: {limits: {count: 2}}
+  consul-zombies: {mode: apply}
+  nomad-servers: {mode: plan, limits: {count: 2}}
+  host-roll: {window: "Sat,Sun 02:00-06:00 Europe/Berlin"}
 
 consul:
   - name: prod
