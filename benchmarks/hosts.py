@@ -1,5 +1,6 @@
-"""From a cold handler's start to a clean cluster, once the cluster has noticed the death."""
+"""From a cold handler's start, with one message of a quiet queue, to a clean cluster, once the cluster has noticed the death."""
 
+import json
 import signal
 
 from benchmarks import figure, spread
@@ -12,8 +13,9 @@ from lab.process import until
 
 def clean(built, stack, fix, host, listed):
     assert listed()
-    ran = built.invoke(stack, fix, about(host))
-    assert ran["reply"]["status"] == "done", ran["reply"]
+    message = {"messageId": "1", "receiptHandle": "1", "body": json.dumps(about(host))}
+    ran = built.invoke(stack, fix, {"Records": [message]})
+    assert ran["reply"] == {"batchItemFailures": []}, ran["reply"]
     until(lambda: not listed(), "gossip to carry the removal from the server that was asked to the others")
     return ran["seconds"]
 
