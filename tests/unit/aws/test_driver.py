@@ -31,3 +31,9 @@ def test_a_cluster_that_has_failed_for_good_does_not_end_the_work_of_another():
 )
 def test_errors_end_no_run_while_its_hook_may_hold_a_host(notice, age, expected):
     assert goes_on_after_many_failures(failed(5), hook=HOOK, notice=notice, noticed=time.time() - age) is expected
+
+
+def test_the_hours_before_a_window_opens_do_not_count_as_a_long_wait():
+    report = Report(RUN, "apply", [Result("fix", "prod", status="waiting", message="its window", retry_after=1800)])
+    step = Step(run=RUN, request=Request(mode="apply"), reason=report.why, since=time.time() - 86400)
+    assert step.after(report).since > time.time()

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, StoreError
-from fleetmend.core.model import HOOK_LIMIT, MAX_FAILURES, Json, Report, Request, new_run
+from fleetmend.core.model import HOOK_LIMIT, MAX_FAILURES, PLANNED_WAIT, Json, Report, Request, new_run
 from fleetmend.core.state import Lease
 from fleetmend.core.values import RunId, Strict
 from fleetmend.moved import superseded_in
@@ -66,6 +66,8 @@ class Step(Strict):
         if self.request.mode == "plan" or not report.retry_after or (failures > MAX_FAILURES and not self.holds_a_host):
             return None
         since = self.since if reason == self.reason else time.time()
+        if report.retry_after >= PLANNED_WAIT:  # Or the last seconds before a window opens would look like a long wait.
+            since = time.time() + report.retry_after
         return self.model_copy(update={"count": self.count + 1, "failures": failures, "reason": reason, "since": since})
 
     def waiting(self, delay: int, function: str) -> Json:
