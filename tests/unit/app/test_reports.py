@@ -47,6 +47,11 @@ def test_like_reasons_are_given_once_and_each_target_keeps_its_own_part():
     ]
 
 
+def test_an_id_that_is_part_of_its_target_is_not_repeated():
+    rows = [Row("done", "purge", f"web-{host}", f"{host} is terminated") for host in HOSTS]
+    assert next(row_lines(rows, 80)) == f"  done: purge web-{HOSTS[0]}"
+
+
 def test_the_steps_of_a_workflow_keep_their_order():
     rows = [Row("planned", "restart", target, why) for target, why in (("a", "old"), ("b", "new"), ("c", "old"))]
     assert [line[-1] for line in row_lines(rows, 80, keep_order=True) if "planned" in line] == ["a", "b", "c"]

@@ -12,6 +12,7 @@ from fleetmend.app.prose import printable, wrapped
 _NAME = re.compile(r"(?<![^\s(])(?=[^\s,;()]*[\d/])[^\s,;()]*\w(?=[.,;:)]*(?:\s|$))")
 """An id, an address, a time or a number: what may differ between like reasons."""
 _GAP = "..."
+_LONG_NAME = 12
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _group_lines(group: Sequence[_Reason], width: int) -> Iterator[str]:
     for reason in group:
         row = reason.row
         own = ", ".join(reason.names[at] for at in gaps)
-        parts = (f"{row.outcome}:", row.action, row.target, "" if own in ("", row.target) else f"({own})")
+        parts = (f"{row.outcome}:", row.action, row.target, "" if _is_plain_from(own, row.target) else f"({own})")
         yield from wrapped(" ".join(filter(None, parts)), width, indent=2, hang=6)
     names = [_GAP if at in gaps else name for at, name in enumerate(first.names)]
     why = "".join(words + name for words, name in zip(first.words, [*names, ""], strict=True))
@@ -70,3 +71,8 @@ def _group_lines(group: Sequence[_Reason], width: int) -> Iterator[str]:
         yield from wrapped(f"{label}: {why.replace(_GAP + '.', _GAP)}", width, indent=4)
     for command in dict.fromkeys(reason.command for reason in group if reason.command):
         yield " " * 6 + printable(command)
+
+
+def _is_plain_from(name: str, target: str) -> bool:
+    """A short name may be a part of the target's by chance."""
+    return name in ("", target) or (len(name) >= _LONG_NAME and name in target)
