@@ -157,6 +157,21 @@ def test_fetched_messages_come_back_after_a_crash(sqs):
     assert sqs.deleted == []
 
 
+def test_a_sweep_that_kills_the_function_keeps_no_event_from_its_pass(sqs):
+    passed = []
+
+    def dying_in_a_sweep(request):
+        if not request.instance_ids:
+            raise MemoryError
+        passed.extend(request.instance_ids)
+        return ending()(request)
+
+    sqs.waiting = deaths(20)
+    with pytest.raises(MemoryError):
+        returning([record("sweep")], dying_in_a_sweep)
+    assert len(passed) == len(sqs.deleted) == 20
+
+
 @pytest.mark.parametrize("operation", ["receive_message", "delete_message_batch"])
 def test_a_call_to_sqs_that_fails_does_not_fail_the_batch(sqs, operation):
     sqs.waiting, sqs.failing = deaths(2), {operation}

@@ -2,7 +2,7 @@
 
 Lambda delivers at most ten messages at once, so the function first fetches what else waits in its queue. Lambda deletes
 the finished ones of those that it delivered, and the function the finished ones of those that it fetched. SQS hides
-both kinds for longer than a function lives, so after a crash they all come back.
+both kinds for longer than a function lives, so after a crash all that are not deleted come back.
 """
 
 import re
@@ -73,13 +73,17 @@ def handle_batch(fix: str, event: Json, settings: Settings, run: Callable[[Reque
         telemetry.failure("a sweep was dropped", "it has ended the function each time; look for timeouts in the log")
         _delete(settings.queue, crashing)  # Before the pass, which may end this invocation too.
         requests = {message: request for message, request in requests.items() if message not in crashing}
+    undeleted = set(fetched)
     for request, group in _merged(requests):
         delays |= _delays_after(request, run, group)
+        if finished := [message for message in group if message in undeleted and not delays.get(message)]:
+            _delete(settings.queue, finished)  # Before the next pass, which may end the function.
+            undeleted.difference_update(finished)
 
     returning = {message: delays[message] for message in messages if delays.get(message)}
     if settings.queue:
         _redeliver(settings.queue, returning)
-        _delete(settings.queue, [message for message in fetched if message not in returning])
+        _delete(settings.queue, [message for message in undeleted if message not in returning])
     stuck = [message for message, delay in returning.items() if delay < PLANNED_WAIT and message.sent]
     telemetry.count(WaitSeconds=max((time.time() - message.sent for message in stuck), default=0))
     return {"batchItemFailures": [{"itemIdentifier": message.id} for message in delivered if message in returning]}
@@ -95,7 +99,10 @@ def _never_ends(request: Request, message: Message) -> bool:
 
 
 def _merged(requests: Mapping[Message, Request]) -> list[tuple[Request, list[Message]]]:
-    """One request for each group of messages, with all their instances. A sweep does not join those that name some."""
+    """One request for each group of messages, with all their instances.
+
+    A sweep does not join those that name some. It comes last, since it may use up the function's time or memory.
+    """
     groups: dict[tuple[Request, bool], list[Message]] = defaultdict(list)
     for message, request in requests.items():
         groups[request.model_copy(update={"instance_ids": ()}), bool(request.instance_ids)].append(message)
@@ -103,7 +110,7 @@ def _merged(requests: Mapping[Message, Request]) -> list[tuple[Request, list[Mes
     for (common, _), group in groups.items():
         instances = {instance for message in group for instance in requests[message].instance_ids}
         merged.append((common.model_copy(update={"instance_ids": tuple(sorted(instances))}), group))
-    return merged
+    return sorted(merged, key=lambda one: _is_a_sweep(one[0]))
 
 
 def _delays_after(request: Request, run: Callable[[Request], Report], group: Sequence[Message]) -> dict[Message, int]:
