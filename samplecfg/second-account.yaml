@@ -13,7 +13,9 @@ Parameters:
     Type: String
     Default: fleetmend
     MaxLength: 20
-    Description: Only the roles of this stack may assume the role. CloudFormation shortens longer names in role names.
+    Description: >-
+      Only the roles of this stack may assume the role. CloudFormation shortens longer names in role names, so for a
+      longer name give its start, up to a hyphen, and set HomeBus.
   HomeRolePath:
     Type: String
     Default: /
@@ -22,10 +24,12 @@ Parameters:
   HomeBus:
     Type: String
     Default: own
-    AllowedValues: [own, default]
+    AllowedPattern: 'own|default|[A-Za-z][A-Za-z0-9-]*-accounts'
+    ConstraintDescription: must be own, default, or the home stack's output EventBus
     Description: >-
       Where the events go: to that stack's own bus, or to its account's default bus, where they also fire that
-      account's other rules. Choose default only if that stack has no output EventBus.
+      account's other rules. Choose default only if that stack has no output EventBus. If HomeStack is not its whole
+      name, give the value of that output, or the events go nowhere.
   CreateRole:
     Type: String
     Default: "true"
@@ -84,7 +88,7 @@ Resources:
           Arn: !If
             - ToOwnBus
             - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/${HomeStack}-accounts
-            - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/default
+            - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/${HomeBus}
           RoleArn: !GetAtt ForwardRole.Arn
   ForwardRole:
     Type: AWS::IAM::Role
@@ -104,4 +108,4 @@ Resources:
                 Resource: !If
                   - ToOwnBus
                   - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/${HomeStack}-accounts
-                  - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/default
+                  - !Sub arn:${AWS::Partition}:events:${HomeRegion}:${HomeAccount}:event-bus/${HomeBus}

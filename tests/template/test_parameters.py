@@ -112,6 +112,14 @@ def test_the_second_account_forwards_to_a_bus_that_lets_it(bus, policy):
     assert target["Arn"] == main_stack(**EXTRAS).resources[policy]["Statement"]["Resource"]
 
 
+def test_the_second_account_can_name_the_bus_of_a_stack_whose_name_is_too_long_for_it():
+    bus = "fleetmend-production-europe-accounts"
+    resources = second_account(HomeStack="fleetmend", HomeBus=bus).resources
+    (target,), (policy,) = resources["Forward"]["Targets"], resources["ForwardRole"]["Policies"]
+    assert target["Arn"].endswith(f":event-bus/{bus}")
+    assert policy["PolicyDocument"]["Statement"][0]["Resource"] == target["Arn"]
+
+
 @pytest.mark.parametrize("parameters", [EVERYTHING, {"Salt": "true"}, {"ConsulAddress": "consul"}])
 def test_each_role_is_an_output(parameters):
     template = Template(parameters)
