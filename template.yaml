@@ -3685,7 +3685,7 @@ Resources:
     Properties:
       AlarmDescription: !Sub >-
         consul-hosts has not swept for ${SweepAlarmSeconds} seconds.
-        Run `fleetmend doctor consul-hosts --stack ${AWS::StackName} --region ${AWS::Region}`.
+        Run `fleetmend doctor --deep --stack ${AWS::StackName} --region ${AWS::Region}`.
         See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
@@ -3704,7 +3704,7 @@ Resources:
     Properties:
       AlarmDescription: !Sub >-
         consul-zombies has not swept for ${SweepAlarmSeconds} seconds.
-        Run `fleetmend doctor consul-zombies --stack ${AWS::StackName} --region ${AWS::Region}`.
+        Run `fleetmend doctor --deep --stack ${AWS::StackName} --region ${AWS::Region}`.
         See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
@@ -3723,7 +3723,7 @@ Resources:
     Properties:
       AlarmDescription: !Sub >-
         nomad-clients has not swept for ${SweepAlarmSeconds} seconds.
-        Run `fleetmend doctor nomad-clients --stack ${AWS::StackName} --region ${AWS::Region}`.
+        Run `fleetmend doctor --deep --stack ${AWS::StackName} --region ${AWS::Region}`.
         See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
@@ -3742,7 +3742,7 @@ Resources:
     Properties:
       AlarmDescription: !Sub >-
         nomad-servers has not swept for ${SweepAlarmSeconds} seconds.
-        Run `fleetmend doctor nomad-servers --stack ${AWS::StackName} --region ${AWS::Region}`.
+        Run `fleetmend doctor --deep --stack ${AWS::StackName} --region ${AWS::Region}`.
         See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
@@ -3761,7 +3761,7 @@ Resources:
     Properties:
       AlarmDescription: !Sub >-
         etcd-members has not swept for ${SweepAlarmSeconds} seconds.
-        Run `fleetmend doctor etcd-members --stack ${AWS::StackName} --region ${AWS::Region}`.
+        Run `fleetmend doctor --deep --stack ${AWS::StackName} --region ${AWS::Region}`.
         See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
@@ -3780,7 +3780,7 @@ Resources:
     Properties:
       AlarmDescription: !Sub >-
         vault-peers has not swept for ${SweepAlarmSeconds} seconds.
-        Run `fleetmend doctor vault-peers --stack ${AWS::StackName} --region ${AWS::Region}`.
+        Run `fleetmend doctor --deep --stack ${AWS::StackName} --region ${AWS::Region}`.
         See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
@@ -3799,7 +3799,7 @@ Resources:
     Properties:
       AlarmDescription: !Sub >-
         etcd-restart has not swept for ${SweepAlarmSeconds} seconds.
-        Run `fleetmend doctor etcd-restart --stack ${AWS::StackName} --region ${AWS::Region}`.
+        Run `fleetmend doctor --deep --stack ${AWS::StackName} --region ${AWS::Region}`.
         See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps
@@ -3818,7 +3818,7 @@ Resources:
     Properties:
       AlarmDescription: !Sub >-
         salt-wake has not swept for ${SweepAlarmSeconds} seconds.
-        Run `fleetmend doctor salt-wake --stack ${AWS::StackName} --region ${AWS::Region}`.
+        Run `fleetmend doctor --deep --stack ${AWS::StackName} --region ${AWS::Region}`.
         See docs/runbook.md#sweepsalarm
       Namespace: fleetmend
       MetricName: Sweeps

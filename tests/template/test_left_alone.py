@@ -147,3 +147,9 @@ def test_each_alarms_command_is_one_that_fleetmend_takes_and_names_the_stack(tem
         arguments = parser().parse_args(shlex.split(command))
         assert arguments.stack == template.name
         assert arguments.region == REGION
+
+
+def test_an_alarm_about_sweeps_names_the_doctor_that_reads_rules_and_triggers(template):
+    texts = [text for name, text in descriptions(template).items() if name.endswith("SweepsAlarm")]
+    assert texts
+    assert [text for text in texts if "`fleetmend doctor --deep " not in text] == []
