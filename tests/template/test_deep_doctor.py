@@ -102,9 +102,15 @@ def test_an_answer_with_its_resources_inside_each_action_is_read_too():
 
 
 @pytest.mark.parametrize(
-    ("key", "obstacle"), [("aws:SourceVpc", Obstacle.PERHAPS_A_CONDITION), ("events:source", Obstacle.ROLE)]
+    ("key", "obstacle"),
+    [
+        ("aws:SourceVpc", Obstacle.PERHAPS_A_CONDITION),
+        ("events:detail-type", Obstacle.PERHAPS_A_CONDITION),
+        ("events:source", Obstacle.ROLE),
+        ("iam:PassedToService", Obstacle.ROLE),
+    ],
 )
 def test_a_denial_is_in_doubt_if_somebody_elses_condition_lacked_its_key(key, obstacle):
-    result = {"EvalActionName": "a", "EvalResourceName": "*", "EvalDecision": "implicitDeny"}
+    result = {"EvalActionName": "events:PutEvents", "EvalResourceName": "*", "EvalDecision": "implicitDeny"}
     (decision,) = decisions_in([result | {"MissingContextValues": [key]}])
     assert decision.obstacle is obstacle

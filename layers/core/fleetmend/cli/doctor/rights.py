@@ -54,11 +54,18 @@ def _obstacle(result: Json) -> Obstacle | None:
         return None
     if result.get("OrganizationsDecisionDetail", {}).get("AllowedByOrganizations") is False:
         return Obstacle.ORGANIZATION if decision == "explicitDeny" else Obstacle.PERHAPS_ORGANIZATION
-    if any(not key.startswith(_TEMPLATES_OWN_KEYS) for key in result.get("MissingContextValues", ())):
+    if any(_may_matter(key, result["EvalActionName"]) for key in result.get("MissingContextValues", ())):
         return Obstacle.PERHAPS_A_CONDITION
     if result.get("PermissionsBoundaryDecisionDetail", {}).get("AllowedByPermissionsBoundary") is False:
         return Obstacle.BOUNDARY
     return Obstacle.ROLE
+
+
+def _may_matter(missing_key: str, action: str) -> bool:
+    """IAM lists the keys of all statements. A real call has only the global ones, and those of its own service."""
+    service = action.partition(":")[0]
+    in_a_real_call = missing_key.lower().startswith(("aws:", f"{service}:"))
+    return in_a_real_call and not missing_key.startswith(_TEMPLATES_OWN_KEYS)
 
 
 class Rights:
