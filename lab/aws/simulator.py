@@ -7,6 +7,7 @@ from lab.aws import iam
 from lab.aws.cloud import AwsError, xml
 
 EVERYTHING_ALLOWED = {"Effect": "Allow", "Action": "*", "Resource": "*"}
+_SEVERITY = ("allowed", "implicitDeny", "explicitDeny")
 
 
 def all_but(action, resource="*"):
@@ -23,6 +24,19 @@ def decide(statements, action, resource, keys):
     if "Deny" in effects:
         return "explicitDeny"
     return "allowed" if effects else "implicitDeny"
+
+
+def _of_one_action(results):
+    """As IAM answers: the worst decision under a template of an ARN, and inside it those for each named resource."""
+    worst = max(results, key=lambda result: _SEVERITY.index(result["EvalDecision"]))
+    inside = [
+        {"EvalResourceDecision": result["EvalDecision"]}
+        | {key: result[key] for key in result.keys() & {"EvalResourceName", "PermissionsBoundaryDecisionDetail"}}
+        for result in results
+        if result["EvalResourceName"] != "*"
+    ]
+    name = "arn:${Partition}:service:${Region}:${Account}:${ResourceType}/${ResourcePath}"
+    return worst | {"EvalResourceName": name, "ResourceSpecificResults": inside}
 
 
 class Simulator:
@@ -48,7 +62,7 @@ class Simulator:
             if statements is not None:
                 decisions.append(decide(statements, action, resource, keys))
                 details[detail] = {field: "true" if decisions[-1] == "allowed" else "false"}
-        worst = max(decisions, key=("allowed", "implicitDeny", "explicitDeny").index)
+        worst = max(decisions, key=_SEVERITY.index)
         return {"EvalActionName": action, "EvalResourceName": resource, "EvalDecision": worst, **details}
 
     def _answer(self, body, path):
@@ -67,5 +81,9 @@ class Simulator:
         }
         asked = [(role, action, resource) for action in members("ActionNames") for resource in members("ResourceArns")]
         self.asked += asked
-        answer = {"EvaluationResults": [self.result(*one, keys) for one in asked], "IsTruncated": "false"}
+        results = [
+            _of_one_action([self.result(role, action, resource, keys) for resource in members("ResourceArns")])
+            for action in members("ActionNames")
+        ]
+        answer = {"EvaluationResults": results, "IsTruncated": "false"}
         return xml({"SimulatePrincipalPolicyResponse": {"SimulatePrincipalPolicyResult": answer}}), {}

@@ -165,7 +165,7 @@ class Rights:
             actions = listed(dict.fromkeys(refusal.action for refusal in refusals))
             resources = dict.fromkeys(refusal.resource for refusal in refusals)
             names = listed((arn.split(":", 5)[-1].rpartition("autoScalingGroupName/")[2] for arn in resources), most=5)
-            finding = self._finding(obstacle, actions if "*" in resources else f"{actions} on {names}")
+            finding = self._finding(obstacle, actions if need.on == Resources() else f"{actions} on {names}")
             spares_a_group = any(decision.resource not in resources for decision in decisions)
             if isinstance(need.on, Groups) and self._pattern == "*" and spares_a_group:
                 advice = (
