@@ -1,4 +1,4 @@
-"""From a cold handler's start, with one message of a quiet queue, to a clean cluster, once the cluster has noticed the death."""
+"""From a cold handler that gets one message of a quiet queue to a clean cluster, which has noticed the death."""
 
 import json
 import signal

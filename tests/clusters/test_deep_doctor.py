@@ -250,6 +250,15 @@ def test_a_queue_that_nothing_reads_is_named(lab):
     assert "create-event-source-mapping" in found["queue", "of ledger"]["remedy"]
 
 
+def test_dead_letters_are_a_warning_and_a_deleted_queue_for_them_is_a_failure(lab):
+    wiring = deploy(lab, SALT)
+    queue = wiring.template.ref("DeadLetters")
+    wiring.sqs.send_message(QueueUrl=queue, MessageBody="{}")
+    assert troubles(examine(wiring), wiring)["queue", "of dead letters"]["status"] == "warning"
+    wiring.sqs.delete_queue(QueueUrl=queue)
+    assert troubles(examine(wiring), wiring)["queue", "of dead letters"]["status"] == "failed"
+
+
 def test_a_probe_that_is_lost_for_no_visible_reason_is_given_up(lab):
     wiring = deploy(lab, SALT)
     wiring.cloud.stand_ins["events:PutEvents"] = lambda body, path: (json.dumps({"Entries": []}), {})

@@ -43,6 +43,7 @@ def examine_deeply(stack: Stack, *, patience: float, say: Callable[[str], None])
     wiring = Wiring(deployment, answering=hops.answering, noting=hops.noting)
     rules = wiring.rules()
     checks += [*wiring.queues.values(), *wiring.unknown_rules(), *(check for rule in rules for check in rule.checks)]
+    checks.append(checked("queue", "of dead letters", partial(_dead_letters, deployment)))
     if has_a_bucket:
         checks.append(checked("bucket", "sends events", partial(_bucket, deployment)))
 
@@ -73,6 +74,18 @@ def _refuse_unless_ready(stack: Stack, deployment: Deployment) -> None:
             f"the stack {stack.name} runs an earlier release, which knows no probes, so nothing was sent. "
             "Deploy this version over it, or leave out --deep"
         )
+
+
+def _dead_letters(deployment: Deployment) -> Finding:
+    which = {"QueueUrl": deployment.parts["DeadLetters"], "AttributeNames": ["ApproximateNumberOfMessages"]}
+    found = deployment.find("sqs", "get_queue_attributes", **which)
+    if found is None:
+        detail = "it has been deleted, so an event that fails is lost, with no alarm"
+        return Finding("failed", detail, f"create it again, as template.yaml has it. {deployment.how_to_see_drift()}")
+    if count := int(found["Attributes"]["ApproximateNumberOfMessages"]):
+        detail = f"{counted(count, 'event has', 'events have')} been given up, and the alarm is silent about more"
+        return Finding("warning", detail, "read and empty the queue, as docs/runbook.md#deadlettersalarm says")
+    return Finding("ok", "empty")
 
 
 def _bucket(deployment: Deployment) -> Finding:
