@@ -32,6 +32,7 @@ class Wiring:
         """Each event that was put on a bus."""
         self.mappings = dict.fromkeys(stack.queued, "Enabled")
         """The state of each function's event source mapping."""
+        self.response_types = ["ReportBatchItemFailures"]
         self.permissions = list(self.template.of_type("AWS::Lambda::Permission").values())
         self.throttled = set()
         self._deliveries = []
@@ -159,7 +160,8 @@ class Wiring:
 
     def _list_mappings(self, body, path):
         fix = dict(parse_qsl(urlsplit(path).query))["FunctionName"].removeprefix(f"{self.stack.name}-")
-        mappings = [{"UUID": f"mapping-of-{fix}", "State": self.mappings[fix]}] if fix in self.mappings else []
+        mapping = {"UUID": f"mapping-of-{fix}", "FunctionResponseTypes": self.response_types}
+        mappings = [mapping | {"State": self.mappings[fix]}] if fix in self.mappings else []
         return json.dumps({"EventSourceMappings": mappings}), {}
 
     def _refuse_if_throttled(self, function):

@@ -250,6 +250,12 @@ def test_a_queue_that_nothing_reads_is_named(lab):
     assert "create-event-source-mapping" in found["queue", "of ledger"]["remedy"]
 
 
+def test_a_mapping_that_would_delete_unfinished_events_is_named(lab):
+    wiring = deploy(lab, VAULT)
+    wiring.response_types = []
+    assert "ReportBatchItemFailures" in troubles(examine(wiring), wiring)["queue", "of ledger"]["remedy"]
+
+
 def test_dead_letters_are_a_warning_and_a_deleted_queue_for_them_is_a_failure(lab):
     wiring = deploy(lab, SALT)
     queue = wiring.template.ref("DeadLetters")

@@ -104,13 +104,19 @@ class Wiring:
             return Finding(
                 "failed", "it has no event source mapping, so nothing reads it", self._deployment.run_aws(command)
             )
-        if any(mapping["State"] in ("Enabled", "Updating") for mapping in mappings):
-            return Finding("ok", "its function reads it")
-        return Finding(
-            "failed",
-            f"its event source mapping is {mappings[0]['State'].lower()}, so nothing reads it",
-            self._deployment.run_aws(f"lambda update-event-source-mapping --uuid {mappings[0]['UUID']} --enabled"),
-        )
+        mapping = mappings[0]  # Lambda allows only one between a queue and a function.
+        update = f"lambda update-event-source-mapping --uuid {mapping['UUID']}"
+        if mapping["State"] not in ("Enabled", "Updating"):
+            detail = f"its event source mapping is {mapping['State'].lower()}, so nothing reads it"
+            return Finding("failed", detail, self._deployment.run_aws(f"{update} --enabled"))
+        if "ReportBatchItemFailures" not in mapping.get("FunctionResponseTypes", ()):
+            detail = "its event source mapping ignores the function's answer, so events that must wait are deleted"
+            return Finding(
+                "failed",
+                detail,
+                self._deployment.run_aws(f"{update} --function-response-types ReportBatchItemFailures"),
+            )
+        return Finding("ok", "its function reads it")
 
     def _rule(self, logical_id: str, route: Route) -> Rule:
         # CloudFormation gives NAME, BUS|NAME, or an ARN that ends in rule/NAME or rule/BUS/NAME.
