@@ -158,3 +158,9 @@ def test_a_shells_vault_counts_only_when_it_is_named(init):
 )
 def test_what_may_surprise_later_is_said_now(init, variables, note):
     assert note in init.for_a_stack("--json", **{"CONSUL_HTTP_TOKEN": SECRET} | variables).report["notes"][0]
+
+
+def test_a_capital_name_after_a_comma_is_no_part_of_the_address_before_it(init):
+    init("--no-aws", "--clusters=Consul=consul.example.com,Nomad=nomad.example.com")
+    assert init.config.consul[0].address == "http://consul.example.com:8500"
+    assert init.config.nomad[0].address == "http://nomad.example.com:4646"

@@ -105,7 +105,7 @@ def read_systems(text: str) -> dict[str, str]:
     """Reads `consul, nomad=ADDRESS etcd=HOST,HOST`. Gives each system with what follows its `=`, if anything does."""
     names = "|".join(SYSTEMS)
     systems: dict[str, str] = {}
-    for word in re.split(rf"\s+|,(?=(?:{names})(?:[=,\s]|$))", text):
+    for word in re.split(rf"\s+|,(?=(?:{names})(?:[=,\s]|$))", text, flags=re.IGNORECASE):
         name, _, place = word.strip(",").partition("=")
         name = name.lower()
         if name in systems:
