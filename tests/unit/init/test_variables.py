@@ -146,6 +146,7 @@ def test_a_shells_vault_counts_only_when_it_is_named(init):
     [
         ({"CONSUL_HTTP_TOKEN": ""}, "Consul gets no token"),
         ({"CONSUL_HTTP_TOKEN": "secret:mine"}, "does not begin with consul/fleetmend"),
+        ({"CONSUL_CACERT": "s3://files/fleetmend/ca.pem"}, "as the parameter FilesBucket"),
         ({"CONSUL_HTTP_ADDR": "a:b@consul.example.com"}, "login or query in CONSUL_HTTP_ADDR was left out"),
         ({"CONSUL_HTTP_ADDR": "10.0.0.5"}, "outside any VPC"),
         ({"CONSUL_HTTP_ADDR": "consul.internal"}, "outside any VPC"),

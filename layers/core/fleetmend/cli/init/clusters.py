@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fleetmend.cli.init.addresses import host_of, is_this_machine, without_credentials
 from fleetmend.cli.init.answers import ON_HOSTS, SYSTEMS
+from fleetmend.cli.init.folder import SAMCONFIG
 from fleetmend.core.config import Config
 from fleetmend.core.config_source import VARIABLES, from_environment
 from fleetmend.core.errors import UsageError
@@ -111,7 +112,12 @@ def _reference(cluster: Cluster, key: str, *, in_stack: bool) -> str:
     value, variable = cluster.entry[key], VARIABLES[cluster.system][key]
     prefix = "nomad-management/fleetmend" if key == "management_token" else f"{cluster.system}/fleetmend"
     if value.startswith(_IN_AWS):
-        if in_stack and not value.startswith((f"secret:{prefix}", f"ssm:/{prefix}", "ssm:/fleetmend/")):
+        if in_stack and value.startswith("s3://"):
+            cluster.notes.append(
+                f"The functions can read what {variable} refers to only if its key begins with fleetmend/, and you "
+                f"name its bucket in {SAMCONFIG}, as the parameter FilesBucket."
+            )
+        elif in_stack and not value.startswith((f"secret:{prefix}", f"ssm:/{prefix}", "ssm:/fleetmend/")):
             cluster.notes.append(
                 f"The functions may not read what {variable} refers to, since its name does not begin with "
                 f"{prefix}. See docs/deploying.md#secrets."
