@@ -18,6 +18,7 @@ from fleetmend.systems.references import local_path
 _TOKENS = ("token", "management_token")
 _FILES = ("ca_cert", "client_cert", "client_key")
 _IN_AWS = ("secret:", "ssm:", "s3://")
+_AGAIN = "Then run init with the same flags and answers, and with --force: it keeps nothing of the old files."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,15 +157,13 @@ def _notes(cluster: Cluster, environ: Mapping[str, str], *, in_stack: bool) -> l
             notes.append("VAULT_TOKEN is not set, and Vault needs a token. Set it before the next steps.")
     elif "token" not in cluster.entry:
         notes.append(
-            f"{variables['token']} is not set, so {title} gets no token. If it has ACLs, set the variable, "
-            "and run init again with --force."
+            f"{variables['token']} is not set, so {title} gets no token. If it has ACLs, set the variable. {_AGAIN}"
         )
     if cluster.entry.get("verify") is False:
         notes.append(f"Your variables turn off the check of {title}'s certificate, and so does the config.")
     if environ.get(f"{tool}_CAPATH") and "ca_cert" not in cluster.entry:
         notes.append(
-            f"{tool}_CAPATH was left out, since fleetmend takes one CA file. Set {variables['ca_cert']}, "
-            "and run init again with --force."
+            f"{tool}_CAPATH was left out, since fleetmend takes one CA file. Set {variables['ca_cert']}. {_AGAIN}"
         )
     if environ.get(f"{tool}_HTTP_AUTH"):
         notes.append(f"{tool}_HTTP_AUTH was left out. fleetmend signs in with a token or a client certificate.")
