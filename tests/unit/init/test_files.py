@@ -97,3 +97,8 @@ def test_the_sample_samconfig_is_what_init_writes(init):
     network = "--network=subnet-0123456789abcdef0 subnet-0123456789abcdef1 sg-0123456789abcdef0"
     init.for_a_stack("--region=us-east-1", EVERY_SYSTEM, network, "--email=ops@example.com")
     assert init.files["samconfig.toml"] == (ROOT / "samplecfg/samconfig.toml").read_text()
+
+
+def test_a_file_where_the_folder_belongs_is_named(init):
+    Path("config").touch()
+    assert "because config is in the way" in " ".join(init.for_a_stack().err.split())

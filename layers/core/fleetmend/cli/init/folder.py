@@ -52,6 +52,11 @@ def write_all(files: Mapping[Path, str], *, replace: bool) -> None:
                 with path.open("x", encoding="utf-8") as file:
                     undo.callback(path.unlink)
                     file.write(text)
+            except FileExistsError as error:
+                raise FleetmendError(
+                    f"cannot write {path}, because {error.filename} is in the way. Nothing was changed. "
+                    "Move it, and run init again."
+                ) from None
             except OSError as error:
                 raise FleetmendError(f"cannot write {path}: {error.strerror}. Nothing was changed.") from None
         undo.pop_all()
