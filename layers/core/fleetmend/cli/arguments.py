@@ -4,7 +4,7 @@ import argparse
 import re
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fleetmend.app.commands import WHERE_FLAGS
 from fleetmend.cli.history import moment
@@ -15,6 +15,18 @@ from fleetmend.core.version import VERSION
 from fleetmend.fixes.registry import BUILT_IN, all_specs, options_of
 
 _EPILOG = "Exit status: 0 done or nothing to do, 1 failed, 2 bad usage or config, 3 a guard refused."
+_HELPS = {
+    "--config": "the YAML config, as a path or a reference",
+    "--stack": "work through this deployed stack",
+    "--region": "the AWS region, in place of AWS_REGION",
+    "--state-file": "the local state, in place of FLEETMEND_STATE",
+    "--json": "print JSON instead of text",
+}
+_HELPS_OF_INIT = _HELPS | {
+    "--config": argparse.SUPPRESS,
+    "--stack": "the name of the stack to deploy; default: fleetmend",
+    "--state-file": argparse.SUPPRESS,
+}
 
 
 def _explained(read: Callable[[str], object]) -> Callable[[str], object]:
@@ -92,13 +104,13 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
     specs = all_specs() if with_plugins else BUILT_IN
     names = [spec.name for spec in specs]
 
-    def shared(default: object) -> argparse.ArgumentParser:
+    def shared(default: object, helps: Mapping[str, str] = _HELPS) -> argparse.ArgumentParser:
         common = argparse.ArgumentParser(add_help=False, argument_default=default)
-        common.add_argument("--config", metavar="FILE", help="the YAML config, as a path or a reference")
-        common.add_argument("--stack", metavar="NAME", help="work through this deployed stack")
-        common.add_argument("--region", type=_region, help="the AWS region, in place of AWS_REGION")
-        common.add_argument("--state-file", metavar="FILE", help="the local state, in place of FLEETMEND_STATE")
-        common.add_argument("--json", action="store_true", help="print JSON instead of tables")
+        common.add_argument("--config", metavar="FILE", help=helps["--config"])
+        common.add_argument("--stack", metavar="NAME", help=helps["--stack"])
+        common.add_argument("--region", type=_region, help=helps["--region"])
+        common.add_argument("--state-file", metavar="FILE", help=helps["--state-file"])
+        common.add_argument("--json", action="store_true", help=helps["--json"])
         return common
 
     root = argparse.ArgumentParser(
@@ -111,14 +123,14 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=f"fleetmend {VERSION}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, helps: Mapping[str, str] = _HELPS) -> argparse.ArgumentParser:
         # Suppressed defaults let a shared option stand before or after the command.
-        parents = [shared(argparse.SUPPRESS)]
+        parents = [shared(argparse.SUPPRESS, helps)]
         return commands.add_parser(
             name, help=summary, description=summary, epilog=_EPILOG, parents=parents, allow_abbrev=False
         )
 
-    add_init_flags(command("init", "write a config and a samconfig.toml, from at most five answers"))
+    add_init_flags(command("init", "write a config and a samconfig.toml, from at most five answers", _HELPS_OF_INIT))
 
     for name, summary in (("plan", "show what would be done, and why"), ("apply", "do it, without a prompt")):
         run = command(name, summary)
