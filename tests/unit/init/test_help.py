@@ -19,3 +19,7 @@ def test_the_help_of_init_offers_no_flag_that_it_refuses(help_of):
     assert "--config" not in text
     assert "--state-file" not in text
     assert "the name of the stack to deploy" in text
+
+
+def test_no_name_of_a_fix_is_broken(help_of):
+    assert "-\n" not in help_of("apply")

@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Mapping, Sequence
 
@@ -39,6 +40,13 @@ def _explained(read: Callable[[str], object]) -> Callable[[str], object]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
+
+
+class _WholeNames(argparse.HelpFormatter):
+    """argparse would break a name such as nomad-servers at its hyphen."""
+
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        return textwrap.wrap(" ".join(text.split()), width, break_long_words=False, break_on_hyphens=False)
 
 
 class _Once(argparse.Action):
@@ -118,6 +126,7 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
         description="Repairs what routine infrastructure events leave broken.",
         epilog=_EPILOG,
         parents=[shared(None)],
+        formatter_class=_WholeNames,
         allow_abbrev=False,
     )
     root.add_argument("--version", action="version", version=f"fleetmend {VERSION}")
@@ -127,7 +136,13 @@ def parser(*, with_plugins: bool = True) -> argparse.ArgumentParser:
         # Suppressed defaults let a shared option stand before or after the command.
         parents = [shared(argparse.SUPPRESS, helps)]
         return commands.add_parser(
-            name, help=summary, description=summary, epilog=_EPILOG, parents=parents, allow_abbrev=False
+            name,
+            help=summary,
+            description=summary,
+            epilog=_EPILOG,
+            parents=parents,
+            allow_abbrev=False,
+            formatter_class=_WholeNames,
         )
 
     add_init_flags(command("init", "write a config and a samconfig.toml, from at most five answers", _HELPS_OF_INIT))
