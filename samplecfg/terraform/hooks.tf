@@ -50,5 +50,10 @@ resource "aws_autoscaling_lifecycle_hook" "join" {
 
   lifecycle {
     replace_triggered_by = [aws_cloudformation_stack.this.id]
+
+    precondition {
+      condition     = local.parameters.JoinHookName != local.parameters.NomadHookName
+      error_message = "JoinHookName and NomadHookName must differ, or the launch hook of ${each.key} would overwrite its terminate hook."
+    }
   }
 }

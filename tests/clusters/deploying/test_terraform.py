@@ -29,6 +29,7 @@ BAD_TOGETHER = [
     ({"parameters": PARAMETERS | {"Emial": "a"}}, "no parameter Emial"),
     ({"parameters": {"Salt": "true"}}, "Nothing would answer the hooks"),
     ({"groups": ["prod-servers"]}, "would not answer the hooks of prod-servers"),
+    ({"parameters": PARAMETERS | {"NomadHookName": "our-join"}}, "JoinHookName and NomadHookName must differ"),
 ]
 
 
