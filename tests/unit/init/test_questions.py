@@ -188,3 +188,8 @@ def test_the_printed_commands_name_the_stack_and_its_region(init):
         "fleetmend doctor --stack prod --region eu-west-1 --deep",
         "fleetmend plan --stack prod --region eu-west-1",
     ]
+
+
+def test_n_means_none(init):
+    assert init.for_a_stack(typing=["", "", "n", "N", "n"]).code == 0
+    assert init.parameters["SubnetIds"] == init.parameters["PermissionsBoundary"] == ""

@@ -37,7 +37,7 @@ class Deployment:
 
 
 def is_none(text: str) -> bool:
-    return text.lower() in ("", "none", "no")
+    return text.lower() in ("", "none", "no", "n")
 
 
 def _matching(text: str, pattern: str, expected: str) -> str:
