@@ -135,3 +135,9 @@ def test_the_record_has_what_was_paused(cli):
     cli("pause", "audit", "--fix", CLIENTS, "--cluster", "default")
     (row,) = cli("history").report["history"]
     assert (row["outcome"], row["fix"], row["cluster"]) == ("paused", CLIENTS, "default")
+
+
+@pytest.mark.parametrize("flags", [(), ("--fix", CLIENTS)])
+def test_a_run_that_meets_a_pause_ends_with_the_way_to_resume(cli, flags):
+    cli("pause", "freeze", *flags)
+    assert cli.text("apply", CLIENTS).out.splitlines()[-1].startswith("  fleetmend status")

@@ -117,8 +117,14 @@ def ending(answer: PublicReport, out: Console, flags: str, *, apply_command: str
         steps = ["Clear what stands in the way, and then plan again."]
     elif answer["mode"] == "plan" and status == "done" and not would_act:
         steps = ["There is nothing to apply."]
+    elif answer["mode"] == "apply" and any(map(_met_a_pause, results)):
+        steps.append("To see who paused it, and the command that resumes: fleetmend status")
     for step in steps:
         say(out, with_flags(step, flags))
+
+
+def _met_a_pause(result: PublicResult) -> bool:
+    return result["status"] == "refused" and "paused since " in result["message"]
 
 
 def left_out(fixes: Sequence[LeftOut], out: Console) -> None:
