@@ -141,3 +141,8 @@ def test_the_record_has_what_was_paused(cli):
 def test_a_run_that_meets_a_pause_ends_with_the_way_to_resume(cli, flags):
     cli("pause", "freeze", *flags)
     assert cli.text("apply", CLIENTS).out.splitlines()[-1].startswith("  fleetmend status")
+
+
+def test_the_history_says_that_a_pause_of_a_cluster_is_of_every_fix(cli):
+    cli("pause", "freeze", "--cluster", "default")
+    assert "every fix on default" in cli.text("history").out

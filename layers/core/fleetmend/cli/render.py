@@ -153,7 +153,7 @@ def history(answer: HistoryAnswer, out: Console) -> None:
     """What the rows of a pass share is a heading."""
     passes = groupby(answer["history"], lambda row: (row["time"], row["run"], row["fix"], row["cluster"]))
     for (time, run, fix, cluster), rows in passes:
-        say(out, f"{time}  {run}  {title_of(fix, cluster) or 'every fix'}", hang=6, style="bold")
+        say(out, f"{time}  {run}  {title_of(fix or 'every fix', cluster)}", hang=6, style="bold")
         for line in _history_lines(list(rows), out.width, keep_order=is_workflow(fix)):
             print_line(out, line)
     if not answer["history"]:
