@@ -132,3 +132,10 @@ def test_an_impossible_limit_is_bad_usage(cli, limit):
 
 def test_a_region_must_look_like_one(cli):
     assert "expected an AWS region" in cli.text("status", "--region", "Frankfurt").err
+
+
+def test_the_history_gives_each_reason_of_a_refusal_its_own_line():
+    row = {"time": "noon", "run": RUN, "fix": "consul-zombies", "cluster": "prod", "action": "", "target": ""}
+    out = Console(width=80, record=True)
+    render.history({"history": [row | {"outcome": "refused", "why": "paused | a second"}], "more": False}, out)
+    assert out.export_text().splitlines()[1:] == ["  refused: paused", "    a second"]

@@ -175,7 +175,10 @@ def _history_lines(rows: Sequence[HistoryRow], width: int, *, keep_order: bool) 
         if is_a_note:
             callers_not_named.pop(row["by"], None)
         what = f"{row['outcome']} by {row['by']}" if is_a_note else row["outcome"]
-        yield from wrapped(": ".join(filter(None, (what, row["target"], row["why"]))), width, indent=2, hang=2)
+        why, *other_reasons = row["why"].split(" | ") if row["outcome"] in SEVERITY else [row["why"]]
+        yield from wrapped(": ".join(filter(None, (what, row["target"], why))), width, indent=2, hang=2)
+        for reason in other_reasons:
+            yield from wrapped(reason, width, indent=4)
     yield from row_lines(targets, width, keep_order=keep_order)
     for caller in callers_not_named:
         yield from wrapped(f"asked for by {caller}", width, indent=2, hang=2)
