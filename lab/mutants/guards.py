@@ -90,8 +90,8 @@ GUARDS = {
         "Selection.of(key).covers(scope)", "False", "test_a_pause_stops_what_it_names_and_nothing_else", within="reason"
     ),
     "7: a pause of a cluster that a drain finds": Guard(
-        code="_clusters_with_the_host(seen)",
-        without="set()",
+        code="found - self.clusters",
+        without="False",
         test="test_a_narrow_pause_holds_a_server_from_the_drains_first_pass",
     ),
     "7: a fix's window": Guard(

@@ -2,9 +2,11 @@
 
 import json
 import uuid
+from contextlib import suppress
 
 import pytest
 
+from fleetmend.aws.runtime import EventFailed
 from lab.aws.events import sample
 from lab.aws.scaling import Group, Scaling
 from lab.aws.stack import Stack
@@ -21,6 +23,11 @@ def set_modes(stack, **modes):
 
 def store_config(stack, config):
     stack.cloud.client("s3").put_object(Bucket=stack.name, Key="fleetmend/config.yaml", Body=json.dumps(config))
+
+
+def deploy_in(stack, mode):
+    for function in stack.functions.values():
+        function["Environment"]["Variables"]["FLEETMEND_MODE"] = mode
 
 
 def sweep(stack):
@@ -108,8 +115,7 @@ def test_a_change_of_mode_is_told_once_and_is_on_record(lab):
 def test_a_deploy_that_puts_the_stack_back_in_plan_mode_is_told(lab):
     stack = Stack(lab, NOMAD, Mode="apply")
     sweep(stack)
-    for function in stack.functions.values():
-        function["Environment"]["Variables"]["FLEETMEND_MODE"] = "plan"
+    deploy_in(stack, "plan")
     sweep(stack)
     (told,) = changes_told(stack)
     assert f"From apply to plan: {CLIENTS}, nomad-servers" in told
@@ -130,6 +136,26 @@ def test_a_drain_that_was_last_in_apply_mode_holds_its_host_in_a_stack_in_plan_m
     store_config(stack, config)
     scale_in(stack, group)
     until(lambda: scaling.heartbeats.count(group.hosts[0]) >= 3, "the retries")
+    assert group.held
+
+
+def test_a_stack_that_is_deployed_in_apply_mode_with_a_broken_config_holds_its_hosts(lab, group):
+    stack = Stack(lab, NOMAD, Mode="plan")
+    sweep(stack)
+    deploy_in(stack, "apply")
+    store_config(stack, {"nomad": "broken"})
+    scale_in(stack, group)
+    assert group.held
+
+
+def test_an_event_that_comes_again_in_plan_mode_does_not_let_go_of_a_held_host(lab, group):
+    stack = Stack(lab, NOMAD, Mode="apply")
+    event = group.scale_in(group.hosts[0], "fleetmend-drain", "WarmPool")
+    stack.invoke("nomad-drain", event)
+    until(lambda: any(result["cluster"] for result in stack.logged()), "a whole pass")
+    set_modes(stack, host_drain="plan")
+    with suppress(EventFailed):  # Its plan may fail, since Nomad does not answer.
+        stack.invoke("nomad-drain", event)
     assert group.held
 
 

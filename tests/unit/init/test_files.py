@@ -42,6 +42,13 @@ def test_force_replaces_both_and_leaves_nothing_else(init):
     assert "mine" not in init.files.values()
 
 
+def test_force_does_not_rename_the_stack_unasked(init):
+    init.for_a_stack("--stack=prod")
+    before = init.files
+    assert "deploys the stack 'prod'" in init.for_a_stack("--force").err
+    assert init.files == before
+
+
 def test_force_does_not_write_through_a_link(init, tmp_path):
     put(tmp_path / "shared.toml")
     Path("samconfig.toml").symlink_to(tmp_path / "shared.toml")

@@ -168,6 +168,6 @@ def test_a_capital_name_after_a_comma_is_no_part_of_the_address_before_it(init):
 
 
 def test_a_note_that_asks_for_a_second_run_asks_for_the_same_flags(init):
-    """With --force alone, the stack prod would become the stack fleetmend."""
+    """With --force alone, the earlier answers would be lost."""
     notes = init.for_a_stack("--json", "--stack=prod", CONSUL_CAPATH="/etc/ssl/certs").report["notes"]
     assert ["the same flags and answers" in note for note in notes] == [True, True]

@@ -69,7 +69,7 @@ HOSTS = {
     "an idle client": ({"new": CLIENT}, nothing, None),
     "a fourth voter": ({"old": THREE, "new": VOTER}, nothing, None),
     "not opted in": ({"abandon": False}, nothing, "It stays held"),
-    "a pause": ({}, pause, "fleetmend is paused"),
+    "a pause": ({}, pause, "host-join is paused"),
     "a closed window": ({}, close_the_window, "window of host-join is closed"),
     "a silent cluster": ({}, silence, "there is no answer"),
     "a silent AWS": ({}, throttle, "there is no answer"),

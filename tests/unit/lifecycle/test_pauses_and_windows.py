@@ -1,9 +1,17 @@
 """What a narrow pause and a window mean to the workflows that touch several clusters."""
 
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 
 from fleetmend.app import pausing
+from fleetmend.app.runner import run_pass
 from fleetmend.core.config import FixSettings
+from fleetmend.core.errors import RemoteError
+from fleetmend.core.model import Request
+from fleetmend.fixes.consul.participant import ConsulParticipant
+from lab.simulation.context import context_over
 from tests.unit.builders import NOW
 from tests.unit.builders.consul_api import client, server
 from tests.unit.builders.drain import HOOK
@@ -35,6 +43,30 @@ def test_the_pause_of_something_else_lets_no_client_go_undrained(monkeypatch, wh
     drains.notify("leaving", hook=HOOK)
     drains.go_on_for(3)
     assert drains.node.maintenance
+
+
+def test_a_host_that_comes_back_is_not_put_back_in_a_paused_cluster(monkeypatch):
+    drains = Drains(monkeypatch, client())
+    drains.notify("leaving", hook=HOOK)
+    drains.go_on_for(3)
+    pause(drains.consul.context.store, cluster="dc1")
+    assert drains.notify("back").status == "refused"
+    assert drains.node.maintenance
+
+
+def test_a_paused_cluster_that_is_silent_refuses_a_drain_by_hand(monkeypatch):
+    world = World(monkeypatch, clients=2, consul="1.7.3")
+    consul = world.config.consul[0].model_copy(update={"name": "discovery"})
+    world.config = world.config.model_copy(update={"consul": (consul,)})
+    pause(world.store, cluster="discovery")
+    monkeypatch.setattr(ConsulParticipant, "look", Mock(side_effect=RemoteError("connection refused")))
+    references = SimpleNamespace(secret=lambda *_: "")
+    context = context_over(
+        world.config, world.store, aws=world, provider=world, clock=lambda: world.now, references=references
+    )
+    request = Request(mode="apply", instance_ids=[world["c1"].id])
+    assert run_pass(context, ["host-drain"], request, world.run, world.now + 180).status == "refused"
+    assert world["c1"].eligible
 
 
 def test_a_host_that_aws_is_taking_waits_for_no_window(monkeypatch):
@@ -93,6 +125,23 @@ def test_a_roll_finishes_its_host_and_takes_the_next_in_the_next_window(overrunn
     world.tick(HOUR)
     assert world.apply().status == "done"
     assert len(world.targets("terminate-instance")) == 3
+
+
+@pytest.mark.parametrize(("hosts", "upset"), [("clients", "lingers"), ("servers", "exempt"), ("servers", "dies")])
+def test_however_a_hosts_turn_ends_the_next_waits_for_the_window(monkeypatch, hosts, upset):
+    world = World(monkeypatch, **{hosts: 3})
+    world.reach("draining")
+    (first,) = world.work.read()["state"]["batch"]
+    host = next(host for host in world.hosts.values() if host.id == first)
+    world.config = with_window(world.config, world.fix, closed_at(world.now))
+    world.notices_deaths = upset != "lingers"
+    host.exempt = upset == "exempt"
+    if upset == "dies":
+        world.kill(host)
+        world._fill(world.groups[hosts])
+    world.apply(until=lambda: "window" in world.result.message)
+    assert "window" in world.result.message
+    assert set(world.targets("terminate-instance")) <= {host.name}
 
 
 def test_a_cancel_waits_for_no_window(overrunning):

@@ -1,6 +1,7 @@
 """What a function does for a lifecycle hook before each pass. In apply mode, only the fix itself completes it."""
 
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from fleetmend.aws.driver import Step
@@ -9,9 +10,10 @@ from fleetmend.core.config import Config
 from fleetmend.core.errors import RemoteError, StoreError
 from fleetmend.core.hook_owner import HOOK_EVENTS, HookOwner
 from fleetmend.core.journal import Entry
-from fleetmend.core.model import Action, Hook, Result
+from fleetmend.core.model import HOOK_LIMIT, Action, Hook, Result
 from fleetmend.core.settings import Settings
 from fleetmend.core.spec import Spec
+from fleetmend.core.state import Cell, Store, digest
 from fleetmend.moved import superseded_in
 from fleetmend.store import store_for
 from fleetmend.systems.autoscaling import AutoScaling
@@ -53,12 +55,28 @@ def still_holds(hook: Hook) -> bool:
         return True
 
 
+def take_on(hook: Hook, store: Store) -> None:
+    """From now on, no change of mode completes this hook."""
+    with suppress(StoreError):  # The pass meets the same error, and reports it.
+        _taken_on(store, hook).write(True, time.time() + HOOK_LIMIT)
+
+
+def _taken_on(store: Store, hook: Hook) -> Cell:
+    return Cell(store, "hook", digest(hook.token))
+
+
 def release_at_once(step: Step, fix: str, settings: Settings) -> None:
-    """Completes an event's hook as if there were no stack. It needs neither the config nor the store."""
+    """Completes an event's hook as if there were no stack. It needs neither the config nor the store.
+
+    AWS may send an event twice. If the first came in apply mode, the run that it began answers the hook.
+    """
     hook = step.request.hook
     if hook is None or step.request.trigger != "event" or step.request.notice == "lapsed":
         return
     aws, (instance,) = Aws(), step.request.instance_ids
+    with suppress(StoreError):
+        if _taken_on(store_for(settings, aws.client), hook).read():
+            return
     AutoScaling(aws).complete(hook)
     name = "admit-host" if hook.transition == "launch" else "release-host"
     release = Action(name, instance, evidence="its fix is off, or in plan mode", host=instance, outcome="done")

@@ -51,10 +51,9 @@ def _is_about_a_moving_host(request: Request) -> bool:
 
 
 def may_be_in_apply_mode(fix: str, without_config: Context) -> bool:
-    """For a config that cannot be read. If the store fails too, nothing speaks against it."""
-    default = without_config.settings.mode
+    """For a config that cannot be read. The stack's mode may be newer than the last sweep, so either counts."""
     try:
-        return KnownModes(without_config.store, _RUNNER).read().get(fix, default) == "apply"
+        return "apply" in (without_config.settings.mode, KnownModes(without_config.store, _RUNNER).read().get(fix))
     except StoreError:
         return True
 

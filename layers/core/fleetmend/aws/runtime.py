@@ -207,6 +207,9 @@ class _Invocation:
         settled, why_not_run = modes.with_its_mode(step, self.fix, self.context)
         if step.awaits_its_mode and settled.request.mode == "plan":
             hooks.release_at_once(settled, self.fix, self.settings)
+        is_first_in_its_mode = step.awaits_its_mode or not step.count
+        if step.request.hook and settled.request.mode == "apply" and is_first_in_its_mode:
+            hooks.take_on(step.request.hook, self.context.store)
         return settled, why_not_run
 
     def _pass(self, step: Step, why_not_run: str) -> Report:

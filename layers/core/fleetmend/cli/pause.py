@@ -41,7 +41,7 @@ def resume(args: Namespace, place: Place) -> int:
     what, where = what_is_paused(fix, cluster), _where(place)
     if pausing.resume(place.store, by=place.caller(), now=time.time(), fix=fix, cluster=cluster):
         return _show(args, place, [f"Ended the pause of {what}, {where}."])
-    return _show(args, place, [f"Nothing was changed: there is no pause of {what} {where}."])
+    return _show(args, place, [f"Nothing was changed: no pause was set for {what}, {where}."])
 
 
 def _selected(args: Namespace) -> tuple[str, str]:

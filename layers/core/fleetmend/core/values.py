@@ -185,6 +185,8 @@ def validated(model: type[M], data: object, what: str) -> M:
                 message = "expected keys and values"
             elif problem["type"] == "tuple_type":
                 message = "expected a list"
+            elif problem["type"] == "too_short":
+                message = "the list is empty"
             problems.append(f"{field.lstrip('.')}: {message}" if field else message)
         raise UsageError(f"{what}: {'; '.join(problems)}") from None
 

@@ -36,6 +36,8 @@ def write_files(args: Namespace, environ: Mapping[str, str]) -> InitAnswer:
     deployment, clusters = interview(args, environ)
     files = {folder.CONFIG: config_text(deployment, clusters, in_checkout=in_checkout)}
     if deployment:
+        if args.stack is None:
+            folder.refuse_to_rename(deployment.stack)
         parameters = parameters_of(deployment, [cluster.system for cluster in clusters])
         files[folder.SAMCONFIG] = samconfig_text(deployment, parameters)
     answer = InitAnswer(

@@ -1,6 +1,7 @@
 """The current directory: whether it is a checkout, what is in the way, and writing all of the files or none."""
 
 import os
+import tomllib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -34,6 +35,19 @@ def refuse_to_overwrite(*, with_stack: bool) -> None:
     if there := [str(path) for path in paths if os.path.lexists(path)]:
         verb = "exists" if len(there) == 1 else "exist"
         raise UsageError(f"{listed(there)} {verb} already, so nothing was written. To start afresh, add --force.")
+
+
+def refuse_to_rename(stack: str) -> None:
+    """With another name in samconfig.toml, the next deploy would make a second stack beside the first."""
+    try:
+        earlier = tomllib.loads(SAMCONFIG.read_text(encoding="utf-8"))["default"]["deploy"]["parameters"]["stack_name"]
+    except (OSError, ValueError, LookupError, TypeError):  # It names none.
+        return
+    if earlier != stack:
+        raise UsageError(
+            f"{SAMCONFIG} deploys the stack {earlier!r}, so nothing was written. To keep that name, or to choose "
+            "another, add --stack NAME."
+        )
 
 
 def write_all(files: Mapping[Path, str], *, replace: bool) -> None:

@@ -8,9 +8,11 @@ from fleetmend.core.context import Context
 from fleetmend.core.errors import RemoteError, UsageError
 from fleetmend.core.journal import Journal
 from fleetmend.core.machine import Machine, Triggers, Turn
-from fleetmend.core.model import Outcome, Request, Result
+from fleetmend.core.model import Outcome, Plan, Request, Result
 from fleetmend.core.state import Cell
 from fleetmend.core.steps import Decision, Step
+from fleetmend.core.values import stamp
+from fleetmend.core.window import closed_for
 from fleetmend.core.wording import counted
 from fleetmend.core.work import EARLIER_RELEASE
 from fleetmend.fixes.salt import outcomes
@@ -28,6 +30,8 @@ from fleetmend.fixes.salt.terminations import Terminations, run_that_wakes
 from fleetmend.fixes.salt.told import Told
 
 __all__ = ["SaltWake", "State", "build"]
+
+_NO_OPT_INS = {"restart_minions": False, "delete_keys": False}
 
 
 class SaltWake(Machine[State, SaltSeen]):
@@ -80,7 +84,7 @@ class SaltWake(Machine[State, SaltSeen]):
         return SaltSeen(
             now=turn.now,
             pass_began=self._pass_began,
-            config=self.config,
+            config=self.config.model_copy(update=_NO_OPT_INS) if self._closed_for(turn.now) else self.config,
             window=self._window,
             run=self.run,
             preview=self.request.mode == "plan",
@@ -93,7 +97,19 @@ class SaltWake(Machine[State, SaltSeen]):
 
     def decide(self, turn: Turn[State], seen: SaltSeen) -> Decision[State]:
         self._last_heard = seen.last_heard
-        return plan(turn.state, seen)
+        decision = plan(turn.state, seen)
+        if decision.skipped and seen.config != self.config:
+            opens = stamp(turn.now + self._closed_for(turn.now))
+            decision.end("done", f"restarts and key deletions wait for the window of salt-wake, which opens at {opens}")
+        return decision
+
+    def waits_for_its_window(self, plan: Plan) -> bool:
+        """It never waits, since the next rotation needs its pings. A sweep inside the window does the rest."""
+        return False
+
+    def _closed_for(self, now: float) -> float:
+        window = self.context.config.settings_for(self.name).window
+        return 0 if self.request.outside_window else closed_for(window, now)
 
     def report(self, result: Result) -> None:
         """The engine's last call in a pass. Also stores which silences and denied keys have now been told.

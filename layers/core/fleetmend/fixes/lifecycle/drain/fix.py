@@ -99,15 +99,26 @@ class HostDrain(Machine[DrainState, DrainSeen]):
             paused=turn.paused is not None,
         )
         seen = DrainReader(self._own, self._others, self.context, self.key).look(turn, seen)
-        if found_in := _clusters_with_the_host(seen) - self.clusters:
-            self.clusters |= found_in
-            seen.paused = self.pause_reason() is not None
+        self._mind_the_pauses_of_its_clusters(seen)
         if turn.state and self.request.mode == "apply":
             count_lost_seats_as_dead(turn.state, seen, self.context)
         last = turn.state or seen.previous
         if last and self.request.mode == "apply" and self.request.notice == "back" and not seen.still_held:
             ReleasedHosts(self.context).forget(self.instance, last.addresses, back_at=self.request.noticed or seen.now)
         return seen
+
+    def _mind_the_pauses_of_its_clusters(self, seen: DrainSeen) -> None:
+        """Only the look shows which clusters the host is in, and so which of their pauses stop this drain."""
+        found = {view.raft.cluster for view in seen.views if view.membership(seen.instance)}
+        if seen.host and (seen.host.node or seen.host.server):
+            found.add(seen.region)
+        if seen.request.notice == "back":
+            found |= self.clusters_of(seen.previous)
+        if seen.by_hand:  # Under a hook, the doubt would only let a client go undrained. A server is held anyway.
+            found |= cluster_names(seen.silent)
+        if found - self.clusters:
+            self.clusters |= found
+            seen.paused = self.pause_reason() is not None
 
     def _confirmed_request(self, state: DrainState | None) -> Request:
         """A late hook starts no deadline, and joins no drain, on its event's word. Raises if Auto Scaling is silent."""
@@ -173,11 +184,6 @@ class HostDrain(Machine[DrainState, DrainSeen]):
 
     def after(self, state: DrainState, step: Step, outcome: Outcome) -> DrainState:
         return outcomes.after(state, step, outcome, self.context.clock())
-
-
-def _clusters_with_the_host(seen: DrainSeen) -> set[str]:
-    own = {seen.region} if seen.host and (seen.host.node or seen.host.server) else set()
-    return own | {view.raft.cluster for view in seen.views if view.membership(seen.instance)}
 
 
 def build(context: Context, request: Request) -> list[HostDrain]:

@@ -113,11 +113,11 @@ def _while_paused(state: DrainState, seen: DrainSeen) -> DrainDecision:
     if seen.stopped:
         decision = releasing(state, seen, "it is not running")
     elif may_go_as_a_client(state, seen):
-        decision = releasing(state, seen, "fleetmend is paused, and it is no server")
+        decision = releasing(state, seen, "the drain is paused, and the host is no server")
         if decision.steps:
             decision.warnings.append(f"{seen.instance} was let go during a pause, so its work was not waited for")
     elif state.role == "server" or unanswered(seen):
-        why = "fleetmend is paused, and it may be a voter"
+        why = "the drain is paused, and the host may be a voter"
         decision = held(state, seen, "retiring", waits_for="the pause to end", why=why)
     else:
         decision = releasing(state, seen, "it is no server")

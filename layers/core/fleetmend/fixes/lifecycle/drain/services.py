@@ -101,7 +101,7 @@ def released(state: DrainState, seen: DrainSeen) -> DrainDecision:
     done = DrainDecision(state.changed(phase="done"), message=f"{seen.instance} may go", despite_pause=True)
     done.warnings += closing_warnings(state)
     if not seen.stopped:
-        cause = "fleetmend is paused" if seen.paused else f"its release was {span(KEPT_OUT_FOR)} ago"
+        cause = "the drain is paused" if seen.paused else f"its release was {span(KEPT_OUT_FOR)} ago"
         done.warnings.append(f"{seen.instance} may still run, and get requests again, because {cause}")
     return done
 

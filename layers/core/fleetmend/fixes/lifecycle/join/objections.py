@@ -8,7 +8,7 @@ from fleetmend.fixes.shared.participant import View
 def objection_to_abandoning(seen: JoinSeen) -> str:
     """Empty if every cluster has answered, and none would lose anything with the host."""
     if seen.paused:
-        return "fleetmend is paused"
+        return "host-join is paused"
     if seen.window_is_closed:
         return "the window of host-join is closed"
     if silence := seen.problem or next(iter(seen.silences.values()), ""):

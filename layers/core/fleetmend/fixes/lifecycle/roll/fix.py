@@ -68,7 +68,7 @@ class HostRoll(Machine[RollState, RollSeen]):
 
     def may_rest_between(self, before: RollState, after: RollState) -> bool:
         """Before it takes on the next hosts. A roll that backs out does not wait."""
-        return not before.batch and bool(after.batch) and not after.stopped
+        return not set(after.batch) <= set(before.batch) and not after.stopped
 
     def look(self, turn: Turn[RollState]) -> RollSeen:
         work = self.stored()
