@@ -1,6 +1,7 @@
 """Spares the tests work that moto and boto3 would do again and again. No answer changes."""
 
 import os
+import threading
 from functools import cache
 from unittest import mock
 
@@ -25,14 +26,15 @@ def hurry_moto():
 
 def shared_clients():
     """A context in which a client is made once for the same arguments and variables, and not in every pass."""
-    make, made = boto3.Session.client, {}
+    make, made, making = boto3.Session.client, {}, threading.Lock()
 
     def client(session, *arguments, config=None, **options):
         # With `get`, because a function's turn in another thread may take a variable away meanwhile.
         variables = [(name, os.environ.get(name)) for name in sorted(os.environ) if name.startswith("AWS_")]
         key = repr((session.region_name, variables, arguments, options, config and config._user_provided_options))
-        if key not in made:
-            made[key] = make(session, *arguments, config=config, **options)
+        with making:  # moto's executions share one session, which two threads must not use at once.
+            if key not in made:
+                made[key] = make(session, *arguments, config=config, **options)
         return made[key]
 
     return mock.patch.object(boto3.Session, "client", client)

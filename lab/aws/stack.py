@@ -79,6 +79,21 @@ def _describe(lab, body):
     raise AwsError("ValidationError", f"Stack with id {name} does not exist")
 
 
+@contextmanager
+def _with_variables(variables):
+    """`mock.patch.dict` would end by emptying the environment for a moment, while other threads read it."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
 class Crash(BaseException):
     """A function that is killed: no handler in the product catches this."""
 
@@ -223,7 +238,7 @@ class Stack:
                 from fleetmend.aws.telemetry import logger
 
                 self._patches = [
-                    mock.patch.dict(os.environ, self.environment(fix)),
+                    _with_variables(self.environment(fix)),
                     mock.patch.object(logger.registered_handler, "stream", self.log),
                     redirect_stdout(self.log),
                 ]
