@@ -102,8 +102,8 @@ class Doctor:
         if self.context.config.notify.webhook and not stack_has_its_own:
             self.check("notify", "webhook", self._webhook)
         for one in self._left_out:
-            finding = Finding("warning", one["why"], one["remedy"]) if self.context.config.accounts else _NOT_ON_EC2
-            self._report(one["fix"], "left out", finding)
+            no_aws = Finding("warning", "AWS is needed, and none is set up", one["remedy"])
+            self._report(one["fix"], "left out", no_aws if self.context.config.accounts else _NOT_ON_EC2)
         needs: dict[str, set[str]] = defaultdict(set)
         for spec in (spec for spec in self._specs if not spec.is_plugin):
             for check in spec.checks:

@@ -41,7 +41,8 @@ def resume(args: Namespace, place: Place) -> int:
     what, where = what_is_paused(fix, cluster), _where(place)
     if pausing.resume(place.store, by=place.caller(), now=time.time(), fix=fix, cluster=cluster):
         return _show(args, place, [f"Ended the pause of {what}, {where}."])
-    return _show(args, place, [f"Nothing was changed: no pause was set for {what}, {where}."])
+    missing = f"no pause was set for {what}" if fix or cluster else "there is no general pause"
+    return _show(args, place, [f"Nothing was changed: {missing}, {where}."])
 
 
 def _selected(args: Namespace) -> tuple[str, str]:

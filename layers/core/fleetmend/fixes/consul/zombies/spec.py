@@ -13,7 +13,7 @@ SPEC = Spec(
         Option(name="service", help="only this service", metavar="NAME", many=True, field="services"),
         Option(
             name="critical_for",
-            help="let time count",
+            help="also remove an entry that has been critical for this long, if nothing says that it runs",
             type=Duration,
             metavar="TIME",
             parse=seconds,
