@@ -43,7 +43,7 @@ def _explained(read: Callable[[str], object]) -> Callable[[str], object]:
 
 
 class _WholeNames(argparse.HelpFormatter):
-    """argparse would break a name such as a fix's name at its hyphen."""
+    """argparse would break the name of a fix at its hyphen."""
 
     def _split_lines(self, text: str, width: int) -> list[str]:
         return textwrap.wrap(" ".join(text.split()), width, break_long_words=False, break_on_hyphens=False)
