@@ -7,6 +7,7 @@ import pytest
 from fleetmend.cli.doctor.needs import function_roles, needs_of
 from fleetmend.cli.doctor.rights import Obstacle, decisions_in
 from fleetmend.cli.doctor.routes import routes
+from fleetmend.cli.doctor.rules import lets_the_rule
 from lab import ROOT
 from lab.aws import iam
 from lab.aws.events import sample
@@ -114,3 +115,20 @@ def test_a_denial_is_in_doubt_if_somebody_elses_condition_lacked_its_key(key, ob
     result = {"EvalActionName": "events:PutEvents", "EvalResourceName": "*", "EvalDecision": "implicitDeny"}
     (decision,) = decisions_in([result | {"MissingContextValues": [key]}])
     assert decision.obstacle is obstacle
+
+
+@pytest.mark.parametrize(
+    ("condition", "may_send"),
+    [
+        ({}, False),
+        ({"ArnLike": {"aws:SourceArn": "*:rule/prod-*"}}, False),
+        ({"ArnLike": {"aws:SourceArn": "*:rule/other-*"}}, True),
+        ({"ArnNotLike": {"aws:SourceArn": "*:rule/prod-*"}}, True),
+        ({"Bool": {"aws:SecureTransport": "false"}}, True),
+    ],
+)
+def test_a_denial_in_a_queues_policy_counts_if_it_surely_holds_for_the_rule(condition, may_send):
+    allow = {"Effect": "Allow", "Principal": {"Service": "events.amazonaws.com"}, "Action": "sqs:SendMessage"}
+    deny = {"Effect": "Deny", "Principal": "*", "Action": "sqs:*", "Condition": condition}
+    rule = "arn:aws:events:us-east-1:123456789012:rule/prod-sweep"
+    assert lets_the_rule({"Statement": [allow, deny]}, "sqs:SendMessage", rule) is may_send

@@ -22,6 +22,7 @@ from fleetmend.core.wording import listed
 T = TypeVar("T")
 
 _NO_PROBE = "so no probe was sent through the rule"
+_SOURCE_ARN = "aws:sourcearn"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,27 +239,36 @@ class Wiring:
 
 
 def lets_the_rule(policy: Json, action: str, rule_arn: str) -> bool:
-    """Whether a queue's or a function's own policy has a statement like the template's for this rule."""
+    """Whether a queue's or a function's own policy has a statement like the template's for this rule, and no denial.
+
+    A denial that depends on more than the rule, such as one of calls without TLS, cannot be judged and is passed over.
+    """
 
     def fits(text: str, patterns: str | list[str]) -> bool:
         return any(fnmatchcase(text.lower(), pattern.lower()) for pattern in _as_list(patterns))
 
-    def allows(statement: Json) -> bool:
+    def is_about_the_rule(statement: Json) -> bool:
         principal = statement.get("Principal", {})
-        sources = [
-            patterns
-            for condition in statement.get("Condition", {}).values()
-            for key, patterns in condition.items()
-            if key.lower() == "aws:sourcearn"
-        ]
+        services = principal.get("Service", []) if isinstance(principal, dict) else principal
+        sources = [patterns for _, key, patterns in _conditions(statement) if key == _SOURCE_ARN]
         return (
-            statement["Effect"] == "Allow"
-            and fits("events.amazonaws.com", principal.get("Service", []) if isinstance(principal, dict) else principal)
+            fits("events.amazonaws.com", services)
             and fits(action, statement.get("Action", []))
             and all(fits(rule_arn, patterns) for patterns in sources)
         )
 
-    return any(map(allows, _as_list(policy.get("Statement", []))))
+    def denies(statement: Json) -> bool:
+        can_be_judged = all(key == _SOURCE_ARN and "Not" not in operator for operator, key, _ in _conditions(statement))
+        return statement["Effect"] == "Deny" and can_be_judged
+
+    statements = list(filter(is_about_the_rule, _as_list(policy.get("Statement", []))))
+    return any(statement["Effect"] == "Allow" for statement in statements) and not any(map(denies, statements))
+
+
+def _conditions(statement: Json) -> list[tuple[str, str, str | list[str]]]:
+    """Each with its operator, its key in small letters, and its values."""
+    blocks = statement.get("Condition", {}).items()
+    return [(operator, key.lower(), values) for operator, block in blocks for key, values in block.items()]
 
 
 def _as_list(value: T | list[T]) -> list[T]:
