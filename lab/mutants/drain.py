@@ -258,7 +258,12 @@ GUARDS = {
     "voters: the probe": Guard("peer.id in silent", "False", _server("another fails its probe"), within="doubt"),
     "voters: gossip": Guard("peer.id not in alive", "False", _server("another is dead in gossip"), within="doubt"),
     "voters: new figures": Guard(
-        'report.get("LastContact") != before[voter.id]', "True", _probe("none is within reach, and one has just died")
+        'report.get("LastContact") != before[voter.id].get("LastContact")',
+        "True",
+        _probe("none is within reach, and one has just died"),
+    ),
+    "voters: figures of the same term": Guard(
+        'leader.get("LastTerm") != term', "False", _probe("the leader is elected again, and has other figures")
     ),
     "voters: figures of a failure": Guard(
         'not report["Healthy"]', "False", _probe("its figures change because it has failed")

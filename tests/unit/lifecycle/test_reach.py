@@ -40,7 +40,7 @@ class Servers:
 
     def _report(self, name):
         rounds = 0 if name == "a" or name in self.dead else self.now // 2
-        return {"ID": name, "Healthy": True, "Leader": name == "a", "LastContact": f"{rounds}ms"}
+        return {"ID": name, "Healthy": True, "Leader": name == "a", "LastTerm": 2, "LastContact": f"{rounds}ms"}
 
 
 @pytest.fixture
@@ -68,6 +68,10 @@ WORLDS = {
     "a new leader has other figures for a dead one": (
         {"in_reach": "", "dead": "c", "later": {"a": {"Leader": False}, "c": {"LastContact": "7ms"}}},
         {"a", "b", "c"},
+    ),
+    "the leader is elected again, and has other figures": (
+        {"dead": "c", "later": {"a": {"LastTerm": 3}, "c": {"LastContact": "7ms"}}},
+        {"c"},
     ),
 }
 

@@ -44,19 +44,21 @@ def _heard_by_the_leader(
     voters: Collection[Peer], leader_id: str, read_autopilot: Callable[[], Sequence[Json]]
 ) -> set[str]:
     """`LastContact` is a time in nanoseconds, so each answer of a follower changes it."""
-    before = {report["ID"]: report.get("LastContact") for report in read_autopilot()}
+    before = {report["ID"]: report for report in read_autopilot()}
+    term = before.get(leader_id, {}).get("LastTerm")
 
     def is_heard(voter: Peer, report: Json | None) -> bool:
         if report is None or not report["Healthy"] or voter.id not in before:
             return False
         if voter.leader:
             return True  # Only the leader gives out this report.
-        return report.get("LastContact") != before[voter.id]
+        return report.get("LastContact") != before[voter.id].get("LastContact")
 
     def read_heard() -> set[str]:
         reports = {report["ID"]: report for report in read_autopilot()}
-        if not reports.get(leader_id, {}).get("Leader"):
-            return set()  # A new leader has figures of its own, so a change in them shows nothing.
+        leader = reports.get(leader_id, {})
+        if not leader.get("Leader") or leader.get("LastTerm") != term:
+            return set()  # After an election the figures start afresh, so a change in them shows nothing.
         return {voter.id for voter in voters if is_heard(voter, reports.get(voter.id))}
 
     return settle(read_heard, lambda heard: len(heard) == len(voters), FIGURES_CHANGE_WITHIN)
