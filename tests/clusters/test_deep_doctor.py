@@ -97,12 +97,18 @@ def slack(lab):
     return slack
 
 
+def bucket_in(location):
+    """One that sends its events to EventBridge. For us-east-1, S3 gives an empty location."""
+    where = f"<LocationConstraint>{location}</LocationConstraint>"
+    return lambda body, path: (where if path.endswith("?location") else SENDS_EVENTS, {})
+
+
 @pytest.fixture(scope="module")
 def everything(lab):
     """The parameters of a stack that has every part."""
     s3 = lab.cloud.client("s3")
     s3.create_bucket(Bucket="certificates")
-    lab.cloud.stand_ins["s3:"] = lambda body, path: (SENDS_EVENTS, {})
+    lab.cloud.stand_ins["s3:"] = bucket_in("")
     config = {"etcd": [{"name": "main"}], "fixes": {"consul-hosts": {"mode": "off"}, "salt-wake": {"mode": "plan"}}}
     lab.cloud.client("ssm").put_parameter(Name="/fleetmend/config", Value=json.dumps(config), Type="String")
     yield EVERYTHING | EXTRAS
@@ -413,6 +419,13 @@ def test_a_bucket_that_sends_no_events_is_named(lab, everything, monkeypatch):
     wiring = deploy(lab, {key: everything[key] for key in ("Etcd", "EtcdBucket", "Config")})
     monkeypatch.setitem(lab.cloud.stand_ins, "s3:", lambda body, path: ("<NotificationConfiguration/>", {}))
     assert troubles(examine(wiring), wiring).keys() == {("bucket", "sends events")}
+
+
+@pytest.mark.parametrize(("location", "region"), [("eu-central-1", "eu-central-1"), ("EU", "eu-west-1")])
+def test_a_bucket_in_another_region_is_named(lab, everything, monkeypatch, location, region):
+    wiring = deploy(lab, {key: everything[key] for key in ("Etcd", "EtcdBucket", "Config")})
+    monkeypatch.setitem(lab.cloud.stand_ins, "s3:", bucket_in(location))
+    assert f"sends its events to {region}" in troubles(examine(wiring), wiring)["bucket", "sends events"]["detail"]
 
 
 def test_a_rule_that_the_command_does_not_know_is_not_passed_over_in_silence(lab, monkeypatch):

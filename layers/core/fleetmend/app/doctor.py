@@ -20,6 +20,7 @@ from fleetmend.core.errors import FleetmendError, UsageError, explain
 from fleetmend.core.spec import Spec
 from fleetmend.core.state import Cell
 from fleetmend.fixes.registry import all_specs, find, installed, spec_of
+from fleetmend.store import state_path
 
 _NOT_ON_EC2 = Finding("ok", "it works only on EC2, and the config says that no host is there")
 
@@ -137,7 +138,8 @@ class Doctor:
         if pauses := pauses_in_force(self.context.store, problems=[]):
             resume = resume_command(pauses[0]["fix"], pauses[0]["cluster"])
             return Finding("warning", "; ".join(map(sentence_about_pause, pauses)), resume)
-        return Finding("ok", self.context.settings.table)
+        settings = self.context.settings
+        return Finding("ok", settings.table or str(state_path(settings)))
 
     def _webhook(self) -> Finding:
         webhook_url(self.context.references, self.context.config.notify.webhook)

@@ -44,7 +44,10 @@ def _for_aws(error: FleetmendError) -> str:
             return "give this shell AWS credentials and a region, or set `accounts: []` if no host is on EC2"
     advice = _BY_AWS_CODE.get(refusal.code if refusal else getattr(error, "code", ""), "")
     if isinstance(error, StoreError) and advice in ("", _CREATE_IT):
-        return "check that the table in FLEETMEND_TABLE exists, or that the file in FLEETMEND_STATE can be written"
+        return (
+            "check that the table exists (FLEETMEND_TABLE, or a stack's ExistingTable), "
+            "or that the file in FLEETMEND_STATE can be written"
+        )
     if refusal and not advice:
         return f"run doctor again; if it stays, look up {refusal.code} in AWS's reference for {refusal.operation}"
     return advice

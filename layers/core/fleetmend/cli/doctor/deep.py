@@ -23,6 +23,8 @@ NOT_PROVEN = (
     "That a real change is allowed. Rights are simulated, which leaves out the policies of VPC endpoints and KMS keys.",
     "That a person gets the notification, or an alarm. Look for the test in your inbox or channel.",
 )
+_OLD_LOCATIONS = {None: "us-east-1", "EU": "eu-west-1"}
+"""S3 names every other region as the rest of AWS does."""
 
 
 def examine_deeply(stack: Stack, *, patience: float, say: Callable[[str], None]) -> DoctorAnswer:
@@ -90,10 +92,17 @@ def _dead_letters(deployment: Deployment) -> Finding:
 
 def _bucket(deployment: Deployment) -> Finding:
     bucket = deployment.parameters["EtcdBucket"]
-    if "EventBridgeConfiguration" in deployment.call("s3", "get_bucket_notification_configuration", Bucket=bucket):
-        return Finding("ok", bucket)
-    detail = f"{bucket} sends no events to EventBridge, so a new certificate waits for the next sweep"
-    return Finding("failed", detail, "turn on Amazon EventBridge in the bucket's properties")
+    if "EventBridgeConfiguration" not in deployment.call("s3", "get_bucket_notification_configuration", Bucket=bucket):
+        detail = f"{bucket} sends no events to EventBridge, so a new certificate waits for the next sweep"
+        return Finding("failed", detail, "turn on Amazon EventBridge in the bucket's properties")
+    location = deployment.call("s3", "get_bucket_location", Bucket=bucket)["LocationConstraint"]
+    region = _OLD_LOCATIONS.get(location, location)
+    if region != deployment.region:
+        detail = f"{bucket} sends its events to {region}, where the stack does not hear them unless you forward them"
+        return Finding(
+            "warning", detail, f"forward them to the default bus in {deployment.region}, or use a bucket there"
+        )
+    return Finding("ok", bucket)
 
 
 def _subscriptions(deployment: Deployment) -> Finding:
