@@ -1,4 +1,12 @@
-"""The mode in which a function takes a step. The config may give each fix one of its own."""
+"""The mode in which a function takes a step.
+
+An event arrives with the stack's `Mode`, but the config may give its fix another, and reading the config can fail or
+have to wait its turn. So a run's mode is settled in up to three stages:
+
+1. `first_step` gives the run a provisional mode, and marks it `awaits_its_mode`.
+2. Once the config is read, `with_its_mode` sets the fix's own mode and clears the mark.
+3. If the config cannot be read, `may_be_in_apply_mode` decides whether a hook stays held or is released.
+"""
 
 import time
 from contextlib import suppress
