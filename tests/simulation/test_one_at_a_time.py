@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+from fleetmend.fixes.lifecycle import instances
 from fleetmend.fixes.lifecycle.half_out import WAITED_FOR
 from lab.simulation.fleet.calls import HOST_DRAIN, HOST_ROLL
 from lab.simulation.fleet.world import SERVERS
@@ -70,6 +71,15 @@ def test_two_that_can_both_be_spared_both_go_in_turn():
             assert len(half_out(fleet)) <= 1
         assert len(hosts_of(fleet.world.consul)) == 3
         assert fleet.story.now - began < WAITED_FOR
+
+
+def test_a_server_that_has_begun_finishes_though_other_drains_take_every_turn_to_ask_ec2(monkeypatch):
+    with fleet_with(layout="shared servers", servers=5) as fleet:
+        scale_in(fleet, SERVERS, by=1)
+        advance_until(fleet, lambda: half_out(fleet))
+        monkeypatch.setattr(instances, "take_turn", lambda *_: False)
+        go_on_until(fleet, fleet.story.now + 120)
+        assert len(hosts_of(fleet.world.consul)) == 4
 
 
 def test_an_abandoned_drain_is_waited_for_only_for_a_time():

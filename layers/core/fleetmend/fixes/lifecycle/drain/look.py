@@ -79,7 +79,7 @@ class DrainReader:
 
     def _with_ec2_and_clusters(self, seen: DrainSeen, state: DrainState | None) -> DrainSeen:
         try:
-            found = self._describe(seen)
+            found = self._describe(seen, state)
         except RemoteError as error:
             if state and state.addresses:  # What lapses must be repeated all the same.
                 self._clusters.ask_only(state.lapsing, seen, state, _as_last_described(seen.instance, state))
@@ -97,7 +97,7 @@ class DrainReader:
     def _look_at_a_released_host(self, seen: DrainSeen, state: DrainState) -> DrainSeen:
         """Its agent runs while it shuts down. And its address may be another's at any time, so EC2 must answer."""
         with suppress(RemoteError):
-            found = self._describe(seen)
+            found = self._describe(seen, state)
             if found is None or found.instance.state in _OFF:
                 return replace(seen, stopped=True)
             self._clusters.ask_only(state.lapsing, seen, state, found)
@@ -109,7 +109,7 @@ class DrainReader:
         if not last.withdrawals:
             return seen
         try:
-            if found := self._describe(seen):
+            if found := self._describe(seen, last):
                 # Every server may have been replaced while the host was away.
                 state = last.changed(origins={}) if seen.request.notice == "back" else last
                 self._clusters.ask_only(last.withdrawals, seen, state, found)
@@ -117,10 +117,12 @@ class DrainReader:
             seen.silent = dict.fromkeys(last.withdrawals, explain(error))
         return seen
 
-    def _describe(self, seen: DrainSeen) -> Ec2Answer | None:
-        if seen.request.trigger == "event":
+    def _describe(self, seen: DrainSeen, state: DrainState | None) -> Ec2Answer | None:
+        """A server needs no turn. There are few, and one that has begun to leave keeps the others waiting."""
+        by_event = seen.request.trigger == "event"
+        if by_event and not (state and state.role == "server"):
             return describe_in_turn(self._context, seen.instance)
-        return describe(self._context, [seen.instance], own=False).get(seen.instance)
+        return describe(self._context, [seen.instance], own=by_event).get(seen.instance)
 
     def _read_the_siblings(self, seen: DrainSeen, state: DrainState | None) -> None:
         regions = [config.name for config in self._context.config.nomad]
