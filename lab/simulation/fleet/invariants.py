@@ -143,13 +143,16 @@ class Judge(Referee):
     def withdraw(self, agent):
         """In the last minute of a Spot host, its services need not wait for its work.
 
-        Nothing is held against repeating the withdrawal of a host that AWS is taking.
+        Nothing is held against repeating the withdrawal of a host that AWS is taking. Nor does such a host's exemption
+        count while only a silent Nomad knows of it.
         """
         host = agent.host
         if host.leaving and host in self._withdrawn:
             return
         self._withdrawn.add(host)
-        self._touch(host, "withdrawn from Consul")
+        is_taken = host.leaving or host.spot_ends is not None
+        if not (is_taken and host.tagged is None and self.world.is_out("Nomad")):
+            self._touch(host, "withdrawn from Consul")
         if host.spot_ends is None or self.story.now < host.spot_ends - 60 - ROUNDING:
             self._refuse_early(host, "withdrawn from Consul", invariant="order")
         self.services.withdraw(agent)

@@ -108,6 +108,7 @@ class Catalog:
         entry.created = entry.modified = entry.check_modified = self._next_index()
         if old := self.entries.get(entry.target):
             entry.created = old.created
+            entry.passed_unlisted |= old.passed_unlisted  # Nothing tells fleetmend that it is another.
             if old.definition() == entry.definition():
                 entry.modified = old.modified
             if old.status == entry.status:
