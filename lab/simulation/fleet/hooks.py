@@ -7,6 +7,8 @@ from lab.simulation.story import broken
 
 LOOK_IS_SHARED_FOR = 15
 """Seconds, as docs/host-join.md says."""
+LONGEST_PAUSE = 12
+"""Seconds between two passes. A hook that is too short for a pass and a pause is one that doctor warns of."""
 
 
 class Hooks(Referee):
@@ -47,7 +49,8 @@ class Hooks(Referee):
             for system in call.asked - call.silent:
                 self._on_record[system] |= {host for host in hosts if self._has_settled(host, system)}
         if call.hold and call.hold.hook.ours and call.hold not in self._taken_over:
-            self.attended[call.hold] = not call.troubled
+            was_too_slow = self.story.now - call.time > self.world.setup.heartbeat_timeout - LONGEST_PAUSE
+            self.attended[call.hold] = not (call.troubled or was_too_slow)
 
     def cancelled(self, host):
         """A person who cancels a join takes its hook over."""

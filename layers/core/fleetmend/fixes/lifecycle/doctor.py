@@ -20,6 +20,8 @@ MOST_GROUPS = 100
 HOSTS_OF_A_GROUP = 3
 """How many are looked for in the clusters."""
 MOST_NAMED = 20
+LEAST_HEARTBEAT_TIMEOUT = 120
+"""Seconds, for a terminate hook. A pass sends its heartbeat first, and may then wait long for a server."""
 
 
 class _Kind(NamedTuple):
@@ -93,6 +95,11 @@ class Groups:
                 yield f"the hook of {group} names no stack, so any stack may answer it"
             elif not owner.is_named_in(hook["NotificationMetadata"]):
                 yield f"the hook of {group} does not name {owner.stack}, so this stack leaves it alone"
+            elif transition == "terminate" and hook["HeartbeatTimeout"] < LEAST_HEARTBEAT_TIMEOUT:
+                yield (
+                    f"the hook of {group} has a HeartbeatTimeout of {hook['HeartbeatTimeout']} s, and below "
+                    f"{LEAST_HEARTBEAT_TIMEOUT} s one slow pass can let a held server go"
+                )
 
     @cached_property
     def _hosts(self) -> dict[str, list[str]]:
