@@ -169,7 +169,12 @@ GUARDS = {
         "test_a_voter_that_goes_unreleased_counts_as_dead[somebody completes its hook]",
     ),
     "drain: a crash is no try": Guard(
-        "was_cut_short and not last.tried_late", "False", _order("a crash is no try, even past the deadline")
+        "was_cut_short or was_undone", "was_undone", _order("a crash is no try, even past the deadline")
+    ),
+    "drain: services that are back go again": Guard(
+        "was_cut_short or was_undone",
+        "was_cut_short",
+        _order("services that are back go again, even past the deadline"),
     ),
     "drain: an old start": Guard(
         "seen.request.noticed >= last.since", "True", _put_back("the start is older than the drain")

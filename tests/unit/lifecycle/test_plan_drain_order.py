@@ -1,6 +1,6 @@
 """The order of a drain through several clusters: ask all, move the work, withdraw the services, leave each raft."""
 
-from fleetmend.core.model import Outcome
+from fleetmend.core.model import DONE, Outcome
 from fleetmend.fixes.nomad.participant import NomadView
 from fleetmend.fixes.shared.seats import DeadSeat
 from tests.unit.builders import NOW
@@ -53,6 +53,11 @@ def cut_short(state, after=0):
     return drain(EMPTY, state=state, consul=as_a_client(), after=after).state
 
 
+def with_its_services_back(state):
+    """A pass after the deadline, once somebody has ended the maintenance."""
+    return drain(EMPTY, state=state, consul=as_a_client(), after=900)
+
+
 def held_with_its_work():
     return drain(BUSY, consul=as_a_server("c1", down=["s3"])).state
 
@@ -67,6 +72,11 @@ ORDER = {
     ),
     "a second crash does not hold a client": (
         lambda: drain(EMPTY, state=cut_short(cut_short(begun()), after=900), consul=as_a_client(), after=990),
+        RELEASED,
+    ),
+    "services that are back go again, even past the deadline": (lambda: with_its_services_back(tried(DONE)), WITHDRAWS),
+    "services that come back once more do not hold a client": (
+        lambda: with_its_services_back(state_after(with_its_services_back(tried(DONE)), DONE)),
         RELEASED,
     ),
     "then a client goes": (lambda: drain(EMPTY, state=begun(), consul=as_a_client(withdrawn="maintenance")), RELEASED),

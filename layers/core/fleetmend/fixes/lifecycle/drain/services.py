@@ -51,7 +51,8 @@ def withdrawing(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
         if has_time:
             return not (last.taken and last.lapses)
         was_cut_short = not last.taken and not last.problem  # A crash is no try.
-        return was_cut_short and not last.tried_late
+        was_undone = last.taken and not last.lapses  # As by an operator, while a server was held for long.
+        return (was_cut_short or was_undone) and not last.tried_late
 
     due = {cluster: services for cluster, services in to_withdraw(state, seen).items() if is_due(cluster, services)}
     if not due:
