@@ -111,7 +111,9 @@ class Hooks(Referee):
         """
         now = self.story.now
         group = self.world.groups[hold.host.group]
-        is_silent = system in self.call.silent or not self.world.raft_of(system).leader or self.call.troubled
+        was_out_in_the_shared_look = now < self.world.outages.get(system, 0) + LOOK_IS_SHARED_FOR
+        has_no_leader = system in self.call.silent or not self.world.raft_of(system).leader
+        is_silent = was_out_in_the_shared_look or has_no_leader or self.call.troubled
         began = self._began_again.get(hold.host.group, min(host.launched for host in group.hosts))
         is_new = now < began + JOIN_TIMEOUT or all(now < host.launched + JOIN_TIMEOUT for host in group.hosts)
         is_on_record = not self._on_record[system].isdisjoint(self._joined_kin(hold.host, system))
