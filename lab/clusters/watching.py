@@ -7,6 +7,7 @@ from functools import partial
 from requests import Timeout
 
 from lab import LabError
+from lab.process import until
 
 PATIENCE = 3
 """Seconds after which a server counts as silent."""
@@ -22,7 +23,9 @@ class RaftWatch:
         self.leaders = []
         """The hosts that led, in turn."""
         self.dips = []
-        """What the servers said in each sample that had fewer healthy voters than the one before."""
+        """What the servers said in each sample that had fewer healthy voters than the one before, and in the first."""
+        # A Consul server that has just restarted is a healthy voter a moment before it knows any token.
+        until(self._all_answer, "every server to answer the watch")
 
     def sample(self):
         views, errors = self._views()
@@ -31,10 +34,16 @@ class RaftWatch:
         believed = leaders or [host for host in views if host.address in voters[host]]
         answered = {host.address for host in views}
         self.voters.append(min((len(voters[host] & answered) for host in believed), default=0))
-        if self.voters[-1] < max(self.voters[-2:]):
+        if len(self.voters) == 1 or self.voters[-1] < max(self.voters[-2:]):
             self.dips.append({"healthy": self.voters[-1], "voters": voters, "leaders": leaders, "errors": errors})
         if len(leaders) == 1 and self.leaders[-1:] != leaders:
             self.leaders += leaders
+
+    def _all_answer(self):
+        _, errors = self._views()
+        if errors:
+            raise LabError(str(errors))
+        return True
 
     def _views(self):
         """Each voter's own list of peers, by address. A server that never had a vote would keep the caller waiting."""
