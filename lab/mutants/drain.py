@@ -169,11 +169,11 @@ GUARDS = {
         "test_a_voter_that_goes_unreleased_counts_as_dead[somebody completes its hook]",
     ),
     "drain: a crash is no try": Guard(
-        "was_cut_short or was_undone", "was_undone", _order("a crash is no try, even past the deadline")
+        "was_cut_short and not last.tried_late", "False", _order("a crash is no try, even past the deadline")
     ),
     "drain: services that are back go again": Guard(
-        "was_cut_short or was_undone",
-        "was_cut_short",
+        "was_undone and not last.redone_late",
+        "False",
         _order("services that are back go again, even past the deadline"),
     ),
     "drain: an old start": Guard(
@@ -269,6 +269,9 @@ GUARDS = {
     ),
     "voters: figures of the same term": Guard(
         'leader.get("LastTerm") != term', "False", _probe("the leader is elected again, and has other figures")
+    ),
+    "voters: figures of the same leader": Guard(
+        "host_of(read_leader()) != leader", "False", _probe("a new leader's own report still names the old one")
     ),
     "voters: figures of a failure": Guard(
         'not report["Healthy"]', "False", _probe("its figures change because it has failed")

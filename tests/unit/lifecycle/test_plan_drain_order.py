@@ -58,6 +58,10 @@ def with_its_services_back(state):
     return drain(EMPTY, state=state, consul=as_a_client(), after=900)
 
 
+def first_withdrawn_late():
+    return state_after(drain(EMPTY, state=begun(), consul=as_a_client(), after=900), DONE)
+
+
 def held_with_its_work():
     return drain(BUSY, consul=as_a_server("c1", down=["s3"])).state
 
@@ -75,6 +79,11 @@ ORDER = {
         RELEASED,
     ),
     "services that are back go again, even past the deadline": (lambda: with_its_services_back(tried(DONE)), WITHDRAWS),
+    "they do so after a first try that was late": (lambda: with_its_services_back(first_withdrawn_late()), WITHDRAWS),
+    "a crash is no try at that either": (
+        lambda: with_its_services_back(with_its_services_back(tried(DONE)).state),
+        WITHDRAWS,
+    ),
     "services that come back once more do not hold a client": (
         lambda: with_its_services_back(state_after(with_its_services_back(tried(DONE)), DONE)),
         RELEASED,
@@ -185,6 +194,23 @@ def test_a_hold_uses_up_none_of_the_works_time():
 def test_a_client_that_goes_with_its_services_says_so():
     (warning,) = drain(EMPTY, state=tried(ERROR), consul=as_a_client(), after=900).warnings
     assert warning == f"Consul dc1 may still send it requests: {DOWN}"
+
+
+def test_a_client_whose_services_came_back_twice_says_so():
+    decision = with_its_services_back(state_after(with_its_services_back(tried(DONE)), DONE))
+    assert decision.warnings == ["Consul dc1 may still send it requests: somebody has put its services back again"]
+
+
+def test_a_client_whose_last_try_was_cut_short_says_so():
+    decision = with_its_services_back(cut_short(cut_short(begun()), after=900))
+    assert decision.warnings == ["Consul dc1 may still send it requests: the last try was cut short"]
+
+
+def test_a_hook_brings_late_tries_of_its_own():
+    late = drain(EMPTY, request=BY_HAND, state=begun(BY_HAND), consul=as_a_client(), after=900).state
+    assert late.withdrawals["consul/dc1"].tried_late
+    hooked = drain(EMPTY, request=SCALE_IN | {"noticed": NOW + 910}, state=late, consul=as_a_client(), after=910).state
+    assert summary(drain(EMPTY, state=hooked, consul=as_a_client(), after=9000)) == WITHDRAWS
 
 
 def test_a_plan_lists_work_then_services_then_each_raft():

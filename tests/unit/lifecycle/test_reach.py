@@ -16,11 +16,12 @@ PEERS = [Peer(name, name, True, name == "a", True) for name in "abc"]
 class Servers:
     """Every two seconds the leader notes new figures for each follower that lives."""
 
-    def __init__(self, *, in_reach="abc", dead="", later=None):
+    def __init__(self, *, in_reach="abc", dead="", later=None, leader_later="a"):
         self.in_reach = set(in_reach) - set(dead)
         self.dead = dead
         self.later = later or {}
         """Where a server's report differs after the first read. None takes it off the list."""
+        self.leader_later = leader_later
         self.now = 0
         self.reads = 0
 
@@ -31,6 +32,9 @@ class Servers:
         if address not in self.in_reach:
             raise RemoteError("connection refused")
         return "a:8300"
+
+    def read_leader(self):
+        return f"{self.leader_later if self.reads else 'a'}:8300"
 
     def read_autopilot(self):
         changes = self.later if self.reads else {}
@@ -47,7 +51,12 @@ class Servers:
 def doubted(monkeypatch):
     def probe(servers, peers=PEERS):
         monkeypatch.setattr(calls, "time", SimpleNamespace(monotonic=lambda: servers.now, sleep=servers.sleep))
-        return doubted_voters(peers, ask_for_leader=servers.ask_for_leader, read_autopilot=servers.read_autopilot)
+        return doubted_voters(
+            peers,
+            ask_for_leader=servers.ask_for_leader,
+            read_leader=servers.read_leader,
+            read_autopilot=servers.read_autopilot,
+        )
 
     return probe
 
@@ -67,6 +76,10 @@ WORLDS = {
     "the leader is out of reach, and loses its office": ({"in_reach": "bc", "later": {"a": {"Leader": False}}}, {"a"}),
     "a new leader has other figures for a dead one": (
         {"in_reach": "", "dead": "c", "later": {"a": {"Leader": False}, "c": {"LastContact": "7ms"}}},
+        {"a", "b", "c"},
+    ),
+    "a new leader's own report still names the old one": (
+        {"in_reach": "", "dead": "c", "leader_later": "b", "later": {"c": {"LastContact": "7ms"}}},
         {"a", "b", "c"},
     ),
     "the leader is elected again, and has other figures": (

@@ -76,6 +76,7 @@ class DatacenterReader:
             silent = doubted_voters(
                 peers,
                 ask_for_leader=lambda address: agents.at(address, server=True).leader(),
+                read_leader=self.consul.leader,
                 read_autopilot=self.consul.autopilot,
             )
         released |= released_in(self.departures.read())

@@ -146,6 +146,7 @@ class RegionReader:
             cluster.silent = doubted_voters(
                 cluster.peers,
                 ask_for_leader=lambda address: nomad.leader_known_to(address, PROBE_TIMEOUT),
+                read_leader=nomad.leader,
                 read_autopilot=nomad.autopilot,
             )
             cluster.on_released_hosts = ReleasedHosts(self._context).servers_among(cluster.peers)

@@ -17,9 +17,16 @@ FIGURES_CHANGE_WITHIN = 5
 
 
 def doubted_voters(
-    peers: Sequence[Peer], *, ask_for_leader: Callable[[str], str], read_autopilot: Callable[[], Sequence[Json]]
+    peers: Sequence[Peer],
+    *,
+    ask_for_leader: Callable[[str], str],
+    read_leader: Callable[[], str],
+    read_autopilot: Callable[[], Sequence[Json]],
 ) -> set[str]:
-    """The ids of the voters that name another leader, or answer neither this caller nor the leader."""
+    """The ids of the voters that name another leader, or answer neither this caller nor the leader.
+
+    `ask_for_leader` asks one server. The two readers ask at the cluster's address.
+    """
     leader, leader_id = next(((peer.address, peer.id) for peer in peers if peer.leader), ("", ""))
     voters = [peer for peer in peers if peer.voter]
 
@@ -36,6 +43,8 @@ def doubted_voters(
     heard: set[str] = set()
     if maybe_out_of_reach := [voter for voter in voters if answers[voter] is None and voter.healthy]:
         heard = _heard_by_the_leader(maybe_out_of_reach, leader_id, read_autopilot)
+        if host_of(read_leader()) != leader:
+            heard = set()  # For a moment, a new leader can give out a report of its own that still names the old one.
         answers |= ask([voter for voter in voters if answers[voter] == leader])  # Their answers are seconds old by now.
     return {voter.id for voter in voters if answers[voter] != leader} - heard
 

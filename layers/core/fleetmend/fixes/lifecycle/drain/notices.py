@@ -32,6 +32,7 @@ def _new_drain(last: DrainState | None, seen: DrainSeen) -> DrainState:
 
 
 def _with_new_deadline(state: DrainState, seen: DrainSeen) -> DrainState:
+    unspent = {key: last.changed(tried_late=False, redone_late=False) for key, last in state.withdrawals.items()}
     return state.changed(
         run=seen.run,
         since=seen.noticed,
@@ -41,6 +42,7 @@ def _with_new_deadline(state: DrainState, seen: DrainSeen) -> DrainState:
         hook_ends=None,
         was_cleared=False,
         released_at=None,
+        withdrawals=unspent,
     )
 
 

@@ -20,6 +20,7 @@ from fleetmend.fixes.lifecycle.drain.seen import DrainSeen
 from fleetmend.fixes.lifecycle.drain.services import (
     keeping_them_out,
     released,
+    with_missed_withdrawals,
     withdrawing,
 )
 from fleetmend.fixes.lifecycle.drain.siblings import client_deadline, given_up, may_go_as_a_client, still_moving_work
@@ -72,7 +73,7 @@ def _leaving(state: DrainState, seen: DrainSeen) -> DrainDecision:
     if decision := _withdrawing_services(state, seen):
         return decision
 
-    state = state.changed(services_are_out=True)
+    state = with_missed_withdrawals(state, seen).changed(services_are_out=True)
     return _leaving_rafts(state, seen)
 
 

@@ -52,7 +52,7 @@ def withdrawing(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
             return not (last.taken and last.lapses)
         was_cut_short = not last.taken and not last.problem  # A crash is no try.
         was_undone = last.taken and not last.lapses  # As by an operator, while a server was held for long.
-        return (was_cut_short or was_undone) and not last.tried_late
+        return (was_cut_short and not last.tried_late) or (was_undone and not last.redone_late)
 
     due = {cluster: services for cluster, services in to_withdraw(state, seen).items() if is_due(cluster, services)}
     if not due:
@@ -69,8 +69,24 @@ def withdrawing(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
 
 def _with_late_tries(state: DrainState | None, clusters: Iterable[str]) -> DrainState:
     assert state
-    late = {cluster: state.withdrawals[cluster].changed(tried_late=True) for cluster in clusters}
-    return state.changed(withdrawals=state.withdrawals | late)
+    for cluster in clusters:
+        last = state.withdrawals[cluster]
+        if last.taken:
+            late = last.changed(taken=False, tried_late=False, redone_late=True)
+        else:
+            late = last.changed(tried_late=True)
+        state = state.with_withdrawal(cluster, late)
+    return state
+
+
+def with_missed_withdrawals(state: DrainState, seen: DrainSeen) -> DrainState:
+    """For a drain that has no try left. If a cluster still serves the host, the closing warnings must say why."""
+    for cluster, services in to_withdraw(state, seen).items():
+        last = _last_try(state, cluster, services)
+        if last and not (last.lapses or last.problem):
+            problem = "somebody has put its services back again" if last.taken else "the last try was cut short"
+            state = state.with_withdrawal(cluster, last.changed(taken=False, problem=problem))
+    return state
 
 
 def keeping_them_out(decision: DrainDecision, seen: DrainSeen) -> DrainDecision:

@@ -56,6 +56,8 @@ class Withdrawal(Record):
     """Why its last try did not."""
     tried_late: bool = False
     """That step was planned when no time was left, so it gets no further try."""
+    redone_late: bool = False
+    """Somebody undid that step when no time was left, and it was planned anew. That happens once."""
     restoring: bool = False
     """That step puts the services back."""
     nothing_left_since: float | None = None
