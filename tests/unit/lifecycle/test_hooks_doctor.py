@@ -61,7 +61,8 @@ def test_a_group_with_both_hooks_is_well_and_one_outside_the_clusters_needs_none
         (replace(GOOD_JOIN, transition=TERMINATING), "launch", "is no launch hook"),
         (replace(GOOD_JOIN, metadata=""), "launch", "names no stack"),
         (replace(GOOD_JOIN, metadata="production"), "launch", "leaves it alone"),
-        (replace(GOOD_DRAIN, timeout=119), "terminate", "a HeartbeatTimeout of 119 s"),
+        (replace(GOOD_DRAIN, timeout=239), "terminate", "a HeartbeatTimeout of 239 s"),
+        (replace(GOOD_DRAIN, timeout=30, metadata=""), "terminate", "a HeartbeatTimeout of 30 s"),
     ],
 )
 def test_a_missing_or_useless_hook_is_a_warning(account, hook, transition, detail):

@@ -20,8 +20,8 @@ MOST_GROUPS = 100
 HOSTS_OF_A_GROUP = 3
 """How many are looked for in the clusters."""
 MOST_NAMED = 20
-LEAST_HEARTBEAT_TIMEOUT = 120
-"""Seconds, for a terminate hook. A pass sends its heartbeat first, and may then wait long for a server."""
+LEAST_HEARTBEAT_TIMEOUT = 240
+"""Seconds, for a terminate hook. A pass sends its heartbeat first, and may then run for the function's 180."""
 
 
 class _Kind(NamedTuple):
@@ -66,8 +66,8 @@ class Groups:
         if not problems:
             return Finding("ok")
         remedy = (
-            f"give each group the {transition} hook of samplecfg/lifecycle-hook.yaml, and set its NotificationMetadata "
-            "to the name of the stack that is to answer it"
+            f"give each group the {transition} hook of samplecfg/lifecycle-hook.yaml, keep its HeartbeatTimeout, and "
+            "set its NotificationMetadata to the name of the stack that is to answer it"
         )
         return Finding("warning", _listed(problems, "; "), remedy)
 
@@ -91,11 +91,13 @@ class Groups:
         for group, hook in ((group, hooks[name]) for group, hooks in self._hooks.items() if name in hooks):
             if hook["LifecycleTransition"] != _KINDS[transition].in_aws:
                 yield f"the hook {name} of {group} is no {transition} hook, but is for {hook['LifecycleTransition']}"
-            elif not hook.get("NotificationMetadata"):
+                continue
+            if not hook.get("NotificationMetadata"):
                 yield f"the hook of {group} names no stack, so any stack may answer it"
             elif not owner.is_named_in(hook["NotificationMetadata"]):
                 yield f"the hook of {group} does not name {owner.stack}, so this stack leaves it alone"
-            elif transition == "terminate" and hook["HeartbeatTimeout"] < LEAST_HEARTBEAT_TIMEOUT:
+                continue
+            if transition == "terminate" and hook["HeartbeatTimeout"] < LEAST_HEARTBEAT_TIMEOUT:
                 yield (
                     f"the hook of {group} has a HeartbeatTimeout of {hook['HeartbeatTimeout']} s, and below "
                     f"{LEAST_HEARTBEAT_TIMEOUT} s one slow pass can let a held server go"
