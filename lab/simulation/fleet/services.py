@@ -44,15 +44,17 @@ class Services(Referee):
     def work_ended(self, fix, subject, phase, report):
         """A roll answers for its changes however it ends, and a drain when it is cancelled.
 
-        A roll may name the host instead, and a drain the command that ends the maintenance.
+        A roll may name the host instead, and a drain the command that ends the maintenance. A host that AWS has
+        taken is put back by the event of its start, which may still be waiting, so `all_is_back` judges that.
         """
+        was_to_put_back = phase == "cancelled" and not names(report, "AWS has taken the host")
         for agent in self._in_our_maintenance():
             host = agent.host
             if agent.maintenance.by != fix or subject not in ("", host.id):
                 continue
             if names(report, "maint") if subject else names(report, repr(host), host.id, host.address):
                 self.excused.add(host)
-            elif fix == ROLL or phase == "cancelled":
+            elif fix == ROLL or was_to_put_back:
                 raise broken("put back", f"{fix} ended {phase} and left {host} in maintenance, but says: {report}")
 
     def all_is_back(self):
