@@ -66,8 +66,8 @@ class Groups:
         if not problems:
             return Finding("ok")
         remedy = (
-            f"give each group the {transition} hook of samplecfg/lifecycle-hook.yaml, keep its HeartbeatTimeout, and "
-            "set its NotificationMetadata to the name of the stack that is to answer it"
+            f"give each group the {transition} hook of samplecfg/lifecycle-hook.yaml, with that sample's "
+            "HeartbeatTimeout, and set its NotificationMetadata to the name of the stack that is to answer it"
         )
         return Finding("warning", _listed(problems, "; "), remedy)
 

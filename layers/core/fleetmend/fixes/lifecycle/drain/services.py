@@ -68,6 +68,7 @@ def withdrawing(state: DrainState, seen: DrainSeen) -> DrainDecision | None:
 
 
 def _with_late_tries(state: DrainState | None, clusters: Iterable[str]) -> DrainState:
+    """Notes that a try is spent. A withdrawal that was undone starts afresh, so a crash in its repeat is no try."""
     assert state
     for cluster in clusters:
         last = state.withdrawals[cluster]
